@@ -1,0 +1,80 @@
+cmake_minimum_required(VERSION 3.22)
+project(flopwatch VERSION 0.1.0 LANGUAGES CXX)
+
+include(CMakeDependentOption)
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+option(FLOPWATCH_BUILD_TOOLS "Build the flopwatch command and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+cmake_dependent_option(FLOPWATCH_BUILD_TESTS "Build the tests" ON FLOPWATCH_BUILD_TOOLS OFF)
+option(FLOPWATCH_BUILD_EXAMPLES "Build the examples" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+add_compile_options(-Wall -Wextra)
+# The layout of at::RecordFunction depends on NDEBUG, and LibTorch is built with it.
+add_compile_definitions(NDEBUG)
+
+include(cmake/dependencies.cmake)
+include(cmake/import_torch.cmake)
+flopwatch_import_torch()
+message(STATUS "Using torch ${FLOPWATCH_TORCH_VERSION} in ${FLOPWATCH_TORCH_ROOT}")
+
+add_library(flopwatch SHARED)
+add_library(flopwatch::flopwatch ALIAS flopwatch)
+target_compile_features(flopwatch PUBLIC cxx_std_20)
+target_compile_definitions(flopwatch PRIVATE FLOPWATCH_VERSION="${PROJECT_VERSION}"
+                                             FLOPWATCH_TORCH_VERSION="${FLOPWATCH_TORCH_VERSION}")
+target_compile_options(flopwatch PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+target_link_options(flopwatch PRIVATE "LINKER:-Bsymbolic-functions" "LINKER:-z,nodelete")
+target_include_directories(flopwatch PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(flopwatch INTERFACE flopwatch::torch)
+target_link_libraries(flopwatch PRIVATE flopwatch_private nlohmann_json::nlohmann_json)
+
+# What it takes to include the private headers.
+add_library(flopwatch_private INTERFACE)
+target_include_directories(flopwatch_private INTERFACE "${PROJECT_SOURCE_DIR}")
+target_link_libraries(
+  flopwatch_private
+  INTERFACE flopwatch::torch_core Threads::Threads absl::flat_hash_map absl::flat_hash_set
+            absl::function_ref absl::inlined_vector absl::int128 absl::str_format absl::strings)
+
+foreach(part hooks reports profiler)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${part}/*.cpp)
+  target_sources(flopwatch PRIVATE ${sources})
+endforeach()
+foreach(part hooks reports profiler bench)
+  target_include_directories(flopwatch PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${part}/include>)
+endforeach()
+
+if(NOT SKBUILD)
+  set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/flopwatch")
+  configure_file(cmake/flopwatchConfig.cmake.in flopwatchConfig.cmake @ONLY)
+  write_basic_package_version_file(flopwatchConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+  install(TARGETS flopwatch EXPORT flopwatchTargets)
+  install(EXPORT flopwatchTargets NAMESPACE flopwatch:: DESTINATION "${package_dir}")
+  install(DIRECTORY hooks/include/ reports/include/ profiler/include/ bench/include/ TYPE INCLUDE)
+  install(FILES cmake/import_torch.cmake cmake/locate_torch.cmake
+                "${PROJECT_BINARY_DIR}/flopwatchConfig.cmake"
+                "${PROJECT_BINARY_DIR}/flopwatchConfigVersion.cmake" DESTINATION "${package_dir}")
+endif()
+
+if(FLOPWATCH_BUILD_TOOLS)
+  add_subdirectory(bench)
+  add_subdirectory(tools)
+endif()
+if(FLOPWATCH_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(FLOPWATCH_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

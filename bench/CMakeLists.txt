@@ -1,0 +1,16 @@
+file(GLOB model_sources CONFIGURE_DEPENDS models/*.cpp)
+add_library(flopwatch_models STATIC ${model_sources})
+target_link_libraries(flopwatch_models PUBLIC flopwatch flopwatch_private)
+target_precompile_headers(flopwatch_models PRIVATE <torch/torch.h>)
+
+# A program that uses the reference models, and their precompiled header.
+function(flopwatch_add_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE flopwatch_models benchmark::benchmark)
+  target_precompile_headers(${name} REUSE_FROM flopwatch_models)
+  # The header was compiled for a library: with -fPIC, not -fPIE.
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(${name} PRIVATE -fPIC)
+endfunction()
+
+flopwatch_add_program(flopwatch_overhead overhead.cpp)

@@ -1,0 +1,22 @@
+#include "bench/models/count.h"
+
+#include "bench/models/meta_kernels.h"
+#include "bench/models/workload.h"
+#include "hooks/libtorch_modules.h"
+#include "profiler/session.h"
+
+namespace flopwatch::models {
+
+Report count(std::string_view name) {
+  using detail::Session;
+  register_meta_kernels();
+  const Workload workload = workload_named(name)({.tensors = torch::kMeta}, 1);
+  Session session({.warmup_steps = 0}, Session::Mode::count);
+  for (const auto& [path, model] : workload.models) session.attach(detail::describe(path, *model));
+  session.begin_step();
+  workload.loss().backward();
+  session.end_step(/*failed=*/false);
+  return session.report();
+}
+
+}  // namespace flopwatch::models

@@ -1,0 +1,19 @@
+// The original DiT (Peebles and Xie, 2022): class-conditional, with adaLN blocks and learned sigma.
+#pragma once
+
+#include "bench/models/workload.h"
+
+namespace flopwatch::models {
+
+struct DiTConfig {
+  int64_t depth;
+  int64_t width;
+  int64_t heads;
+  int64_t patch = 2;
+  int64_t latent_size = 32;  ///< That of an image of 256 x 256 pixels.
+};
+
+/// One model, "dit", that learns to predict the noise added to a latent.
+Workload dit_workload(const DiTConfig& config, const Build& build, int64_t batch);
+
+}  // namespace flopwatch::models

@@ -1,0 +1,133 @@
+#include "hooks/autograd_position.h"
+
+#include <ATen/SavedTensorHooks.h>
+#include <ATen/SequenceNumber.h>
+#include <ATen/ThreadLocalState.h>
+#include <absl/strings/match.h>
+#include <torch/csrc/autograd/engine.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/graph_task.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include <cstddef>
+
+namespace flopwatch::detail {
+namespace {
+
+using torch::autograd::GraphTask;
+using torch::autograd::Node;
+using torch::autograd::variable_list;
+
+// What a checkpoint changes when it runs its forward again: it turns grad mode on and, unless it
+// is reentrant, installs hooks on saved tensors.
+struct Modes {
+  bool grad = c10::GradMode::is_enabled();
+  size_t saved_tensor_hooks = at::SavedTensorDefaultHooks::get_tls_state().stack.size();
+};
+
+// The modes in which the engine starts every node of the current pass. LibTorch exposes the pass
+// only through pointers to its members.
+Modes modes_of_pass(int pass) {
+  thread_local int cached_pass = kNoPass;
+  thread_local Modes cached;
+  if (pass != cached_pass) {
+    const auto* member = torch::autograd::get_current_graph_task_exec_info();
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Winvalid-offsetof"
+    const auto* task = reinterpret_cast<const GraphTask*>(reinterpret_cast<const char*>(member) -
+                                                          offsetof(GraphTask, exec_info_));
+#pragma GCC diagnostic pop
+    const at::ThreadLocalStateGuard as_at_start(task->thread_locals_);
+    cached = Modes{};
+    cached_pass = pass;
+  }
+  return cached;
+}
+
+bool is_recomputing(int pass) {
+  const Modes now;
+  if (!now.grad && now.saved_tensor_hooks == 0) return false;
+  const Modes start = modes_of_pass(pass);
+  return (now.grad && !start.grad) || now.saved_tensor_hooks > start.saved_tensor_hooks;
+}
+
+// Tensor::grad_fn() would create nodes for a stale view, or throw.
+Node* node_of(const at::Tensor& tensor) {
+  const auto* meta = tensor.defined() ? torch::autograd::impl::get_autograd_meta(tensor) : nullptr;
+  return meta ? meta->grad_fn_.get() : nullptr;
+}
+
+template <typename Callback>
+class PreHook final : public torch::autograd::FunctionPreHook {
+ public:
+  explicit PreHook(Callback callback) : callback_(std::move(callback)) {}
+
+  variable_list operator()(const variable_list& gradients) override {
+    callback_();
+    return gradients;
+  }
+  // The default throws, which would stop compiled autograd.
+  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& /*args*/) const override {}
+
+ private:
+  Callback callback_;
+};
+
+}  // namespace
+
+Position current_position() {
+  Position position{.thread = at::RecordFunction::currentThreadId(),
+                    .next_node = at::sequence_number::peek(),
+                    .grad_mode = c10::GradMode::is_enabled()};
+  if (const int pass = torch::autograd::get_current_graph_task_id(); pass != kNoPass) {
+    if (const auto node = torch::autograd::get_current_node()) {
+      position.pass = pass;
+      position.node_thread = node->thread_id();
+      position.node = node->sequence_nr();
+      position.recomputing = is_recomputing(pass);
+    }
+  }
+  return position;
+}
+
+void at_end_of_pass(std::function<void()> callback) {
+  torch::autograd::Engine::get_default_engine().queue_callback(std::move(callback));
+}
+
+void probe_node_of(const at::Tensor& tensor, void (*probe)()) {
+  using Probe = PreHook<void (*)()>;
+  Node* node = node_of(tensor);
+  if (!node) return;
+  for (const auto& hook : node->pre_hooks()) {
+    if (dynamic_cast<const Probe*>(hook.get())) return;
+  }
+  node->add_pre_hook(std::make_unique<Probe>(probe));
+}
+
+void before_node_of(const at::Tensor& tensor, std::function<void()> callback) {
+  if (Node* node = node_of(tensor)) {
+    node->add_pre_hook(std::make_unique<PreHook<std::function<void()>>>(std::move(callback)));
+  }
+}
+
+std::optional<uint64_t> node_number_of(const at::Tensor& tensor) {
+  const Node* node = node_of(tensor);
+  return node ? std::optional(node->sequence_nr()) : std::nullopt;
+}
+
+std::optional<std::array<bool, 4>> needed_by_attention_node() {
+  const auto node = torch::autograd::get_current_node();
+  if (!node) return std::nullopt;
+  // A custom Function may have any name and any inputs, so go by the generated classes.
+  const std::string type = typeid(*node.get()).name();
+  if (!absl::StrContains(type, "autograd9generated") || !absl::StrContains(type, "Attention")) {
+    return std::nullopt;
+  }
+  std::array<bool, 4> needed{};
+  for (size_t i = 0; i < needed.size() && i < node->num_outputs(); ++i) {
+    needed[i] = node->task_should_compute_output(i);
+  }
+  return needed;
+}
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,52 @@
+#include "hooks/function_survey.h"
+
+#include <ATen/record_function.h>
+
+#include "hooks/counted_call.h"
+#include "hooks/recorder.h"
+#include "hooks/rules/table.h"
+
+namespace flopwatch::detail {
+namespace {
+
+// PyTorch's own Functions that only move tensors or attach hooks.
+constexpr std::string_view kHarmlessFunctions[] = {
+    "BackwardHookFunction", "CheckpointFunction",   "Redistribute", "RegisterPostBackwardFunction",
+    "ViewBufferFromNested", "ViewNestedFromBuffer", "_DDPSink",     "_FromTorchTensor",
+    "_NoopSaveInputs",      "_ToTorchTensor"};
+
+struct Call final : at::ObserverContext {
+  uint64_t accounted_before = recorder::accounted_on_this_thread();
+};
+
+bool is_suspect(const at::RecordFunction& function) {
+  const std::string_view name = function.name();
+  if (name.find("::") != std::string_view::npos) {
+    return may_hide_products(name) && function.operator_name();
+  }
+  // Of the records that are not ops, only a Function's has the number of an autograd node.
+  return function.seqNr() >= 0 && std::ranges::count(kHarmlessFunctions, name) == 0;
+}
+
+std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& function) {
+  return is_suspect(function) && is_countable(function.inputs()) ? std::make_unique<Call>()
+                                                                 : nullptr;
+}
+
+void on_end(const at::RecordFunction& function, at::ObserverContext* context) {
+  const auto* call = static_cast<const Call*>(context);
+  if (call && call->accounted_before == recorder::accounted_on_this_thread()) {
+    recorder::note_uncounted(function.name());
+  }
+}
+
+}  // namespace
+
+FunctionSurvey::FunctionSurvey()
+    : callback_(at::addGlobalCallback(at::RecordFunctionCallback(on_start, on_end)
+                                          .needsInputs(true)
+                                          .scopes({at::RecordScope::FUNCTION}))) {}
+
+FunctionSurvey::~FunctionSurvey() { at::removeCallback(callback_); }
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,283 @@
+#include "hooks/interception.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/_safe_softmax_ops.h>
+#include <ATen/ops/copy_ops.h>
+
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "hooks/counted_call.h"
+#include "hooks/recorder.h"
+#include "hooks/rules/table.h"
+
+namespace flopwatch {
+namespace detail {
+namespace {
+
+constexpr c10::DispatchKey kKey = c10::DispatchKey::BackendSelect;
+constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER, kKey);
+
+// How one op is counted. Never freed, since its kernel may be running on any thread.
+struct Treatment {
+  const Rule* rule = nullptr;
+  bool is_elementwise = false;
+  std::atomic<const CustomRule*> custom = nullptr;
+};
+
+class CountingKernel final : public c10::OperatorKernel {
+ public:
+  explicit CountingKernel(const Treatment& treatment) : treatment_(treatment) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                  torch::jit::Stack* stack) const {
+    const c10::FunctionSchema& schema = op.schema();
+    const auto run = [&] { op.redispatchBoxed(keys & kBelow, stack); };
+    const auto settings = recorder::settings();
+    const Values inputs = torch::jit::last(*stack, schema.arguments().size());
+    const CustomRule* custom = treatment_.custom.load(std::memory_order_acquire);
+    const bool wanted = settings && (custom || settings->elementwise || !treatment_.is_elementwise);
+    if (!wanted || !is_countable(inputs)) {
+      run();
+    } else if (custom) {
+      run_counted(schema, *custom, inputs, [&] {
+        run();
+        return torch::jit::last(*stack, schema.returns().size());
+      });
+    } else if (treatment_.rule && treatment_.rule->count) {
+      run_counted(schema, *treatment_.rule, inputs, run);
+    } else {
+      run_watched(schema, run);
+    }
+  }
+
+ private:
+  const Treatment& treatment_;
+};
+
+// Only such a copy can stand for a weight. One that spreads a bias over an output cannot.
+bool fills_storage_one_to_one(const at::Tensor& target, const at::Tensor& source) {
+  if (!address_of(target).storage || !address_of(source).storage) return false;
+  const c10::TensorImpl& to = *target.unsafeGetTensorImpl();
+  const c10::TensorImpl& from = *source.unsafeGetTensorImpl();
+  const int64_t bytes = to.numel_default() * static_cast<int64_t>(to.itemsize());
+  return to.unsafe_storage().sym_nbytes().maybe_as_int() == bytes &&
+         from.numel_default() == to.numel_default() &&
+         std::ranges::count(from.strides_default(), 0) == 0;
+}
+
+// Autocast and `to(dtype)` pass through here; `_to_copy` has a kernel of its own at this key.
+at::Tensor& follow_copy(c10::DispatchKeySet keys, at::Tensor& target, const at::Tensor& source,
+                        bool non_blocking) {
+  if (is_countable({}) && fills_storage_one_to_one(target, source)) {
+    recorder::note_copy(address_of(source), target.unsafeGetTensorImpl()->unsafe_storage());
+  }
+  return at::_ops::copy_::redispatch(keys & kBelow, target, source, non_blocking);
+}
+
+// Only the unfused path of scaled_dot_product_attention calls this op, between its two products.
+at::Tensor follow_attention_softmax(c10::DispatchKeySet keys, const at::Tensor& scores,
+                                    int64_t axis, std::optional<at::ScalarType> dtype) {
+  if (recorder::is_open() && is_countable({c10::IValue(scores)}))
+    recorder::note_attention_softmax();
+  return at::_ops::_safe_softmax::redispatch(keys & kBelow, scores, axis, dtype);
+}
+
+// Quantised linear layers keep their weights packed, so only the output tells their width.
+Work packed_linear(Values inputs, Values outputs) {
+  return {multiply_add_flops({inputs.at(0).toTensor().numel(), outputs.at(0).toTensor().size(-1)})};
+}
+constexpr const char* kPackedLinearOps[] = {
+    "quantized::linear",
+    "quantized::linear_relu",
+    "quantized::linear_dynamic",
+    "quantized::linear_relu_dynamic",
+    "quantized::linear_dynamic_fp16",
+    "quantized::linear_relu_dynamic_fp16",
+    "onednn::qlinear_pointwise",
+    "mkl::_mkl_linear",
+    "mkldnn::_linear_pointwise",
+};
+
+// A composite op is taken apart above this key, except in inference mode. Intercepting it would
+// count it there and nowhere else.
+bool is_composite(const c10::OperatorHandle& op) {
+  return op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
+         !op.hasKernelForDispatchKey(c10::DispatchKey::CPU) &&
+         !op.hasKernelForDispatchKey(c10::DispatchKey::CUDA);
+}
+
+// The dispatcher calls its listeners under its own lock, so they can only take notes.
+class OpQueue final : public c10::OpRegistrationListener {
+ public:
+  void onOperatorRegistered(const c10::OperatorHandle& op) override { push(op.operator_name()); }
+  void onOperatorDeregistered(const c10::OperatorHandle& op) override { push(op.operator_name()); }
+
+  void push(const c10::OperatorName& name) {
+    const std::scoped_lock lock(mutex_);
+    names_.insert(name);
+  }
+  std::unordered_set<c10::OperatorName> take() {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(names_, {});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_set<c10::OperatorName> names_;
+};
+
+class Interceptor {
+ public:
+  // Never destroyed: the dispatcher may be gone by then.
+  static Interceptor& instance() {
+    static auto* interceptor = new Interceptor;
+    return *interceptor;
+  }
+
+  void update(bool only_aten) {
+    const std::scoped_lock lock(mutex_);
+    for (const c10::OperatorName& name : queue_->take()) {
+      if (only_aten && !name.name.starts_with("aten::")) {
+        queue_->push(name);
+      } else {
+        update(name);
+      }
+    }
+  }
+
+  void set_rule(const std::string& name, CustomRule rule) {
+    const std::scoped_lock lock(mutex_);
+    std::vector<c10::OperatorName> overloads = dispatcher_.getAllOpNames();
+    std::erase_if(overloads,
+                  [&](const auto& op) { return op.name != name || !dispatcher_.findSchema(op); });
+    const auto cannot_intercept = [&](const c10::OperatorName& overload) {
+      const auto op = dispatcher_.findSchema(overload);
+      return op && (is_composite(*op) ||
+                    (op->hasKernelForDispatchKey(kKey) && !kernels_.contains(overload)));
+    };
+    TORCH_CHECK_VALUE(overloads.empty() || !std::ranges::all_of(overloads, cannot_intercept),
+                      "flopwatch: ", name,
+                      " is a composite or factory op and cannot be intercepted; the ops inside it "
+                      "are counted, and add_flops can supply the rest");
+    treatment_of(name).custom = &custom_rules_.emplace_back(std::move(rule));
+    for (const c10::OperatorName& overload : overloads) queue_->push(overload);
+  }
+
+  void add_elementwise_users(int change) {
+    const std::scoped_lock lock(mutex_);
+    elementwise_users_ += change;
+    for (const c10::OperatorName& name : dispatcher_.getAllOpNames()) {
+      if (find_elementwise_rule(name.name)) update(name);
+    }
+  }
+
+  void set_enabled(bool enabled) {
+    const std::scoped_lock lock(mutex_);
+    enabled_ = enabled;
+    for (const c10::OperatorName& name : dispatcher_.getAllOpNames()) update(name);
+  }
+
+ private:
+  Interceptor() {
+    auto queue = std::make_unique<OpQueue>();
+    queue_ = queue.get();
+    listener_ = dispatcher_.addRegistrationListener(std::move(queue));
+    for (const char* name : kPackedLinearOps) {
+      treatment_of(name).custom = &custom_rules_.emplace_back(packed_linear);
+    }
+  }
+
+  Treatment& treatment_of(const std::string& name) {
+    const auto [entry, is_new] = treatments_.try_emplace(name);
+    if (is_new) {
+      const Rule* elementwise = find_elementwise_rule(name);
+      entry->second.rule = elementwise ? elementwise : find_rule(name);
+      entry->second.is_elementwise = elementwise != nullptr;
+    }
+    return entry->second;
+  }
+
+  std::optional<c10::KernelFunction> kernel_for(const c10::OperatorHandle& op) {
+    using c10::KernelFunction;
+    const auto& [name, overload] = op.operator_name();
+    if (name == "aten::copy_" && overload.empty()) {
+      return KernelFunction::makeFromUnboxedFunction(TORCH_FN(follow_copy));
+    }
+    if (name == "aten::_safe_softmax" && overload.empty()) {
+      return KernelFunction::makeFromUnboxedFunction(TORCH_FN(follow_attention_softmax));
+    }
+    const Rule* rule = find_rule(name);
+    if (is_composite(op) && !(rule && rule->has_nested_kernel)) return std::nullopt;
+    const auto known = treatments_.find(name);
+    const bool wanted = rule || may_hide_products(name) ||
+                        (known != treatments_.end() && known->second.custom) ||
+                        (elementwise_users_ > 0 && find_elementwise_rule(name));
+    if (!wanted) return std::nullopt;
+    return KernelFunction::makeFromBoxedFunctor(
+        std::make_unique<CountingKernel>(treatment_of(name)));
+  }
+
+  void update(const c10::OperatorName& name) {
+    const auto op = dispatcher_.findSchema(name);
+    auto kernel = op && enabled_ ? kernel_for(*op) : std::nullopt;
+    if (!kernel) {
+      kernels_.erase(name);
+    } else if (!op->hasKernelForDispatchKey(kKey)) {
+      kernels_.emplace(name, dispatcher_.registerImpl(name, kKey, *std::move(kernel), std::nullopt,
+                                                      nullptr, "flopwatch"));
+    }
+  }
+
+  c10::Dispatcher& dispatcher_ = c10::Dispatcher::singleton();
+  std::mutex mutex_;  // Taken before the dispatcher's lock, which comes before the queue's.
+  OpQueue* queue_;    // The dispatcher owns it.
+  std::optional<c10::RegistrationHandleRAII> listener_;
+  std::map<std::string, Treatment> treatments_;
+  std::deque<CustomRule> custom_rules_;
+  std::unordered_map<c10::OperatorName, c10::RegistrationHandleRAII> kernels_;
+  int elementwise_users_ = 0;
+  bool enabled_ = true;
+};
+
+[[gnu::constructor]] void intercept_aten_on_load() {
+  if (!recorder::is_disabled()) Interceptor::instance().update(/*only_aten=*/true);
+}
+
+}  // namespace
+
+void intercept_new_ops() { Interceptor::instance().update(/*only_aten=*/false); }
+
+void set_interception(bool enabled) { Interceptor::instance().set_enabled(enabled); }
+
+ElementwiseInterception::ElementwiseInterception() {
+  Interceptor::instance().add_elementwise_users(1);
+}
+
+ElementwiseInterception::~ElementwiseInterception() {
+  Interceptor::instance().add_elementwise_users(-1);
+}
+
+}  // namespace detail
+
+void register_rule(std::string_view name, std::function<Work(Values, Values)> rule) {
+  if (detail::recorder::is_disabled()) return;
+  const size_t separator = name.find("::");
+  TORCH_CHECK_VALUE(separator != std::string_view::npos && separator > 0 &&
+                        separator + 2 < name.size() && name.find('.') == std::string_view::npos,
+                    "flopwatch: \"", name,
+                    "\" is not an op name; write it as \"namespace::op\", without an overload");
+  TORCH_CHECK_VALUE(rule, "flopwatch: the rule for ", name, " is empty");
+  detail::Interceptor::instance().set_rule(std::string(name), std::move(rule));
+}
+
+void register_rule(std::string_view name, std::function<int64_t(Values, Values)> rule) {
+  std::function<Work(Values, Values)> as_work;
+  if (rule) {
+    as_work = [rule = std::move(rule)](Values in, Values out) { return Work{rule(in, out)}; };
+  }
+  register_rule(name, std::move(as_work));
+}
+
+}  // namespace flopwatch

@@ -1,0 +1,26 @@
+// Puts a kernel at the BackendSelect dispatch key of each op that is counted or watched.
+//
+// That key lies below autograd, autocast, vmap and tensor subclasses and is always on, so a product
+// arrives once, with its real shape. Other ops pay nothing. The dispatch table is not safe to
+// change under running threads, so ATen's kernels go in when the library loads, and others between
+// steps.
+#pragma once
+
+namespace flopwatch::detail {
+
+/// Catches up with the ops and rules that have been defined since the last call.
+void intercept_new_ops();
+
+/// While one exists, elementwise ops are intercepted too.
+class ElementwiseInterception {
+ public:
+  ElementwiseInterception();
+  ~ElementwiseInterception();
+  ElementwiseInterception(const ElementwiseInterception&) = delete;
+  ElementwiseInterception& operator=(const ElementwiseInterception&) = delete;
+};
+
+/// Takes all kernels out or puts them back, so that a benchmark can time a truly bare step.
+void set_interception(bool enabled);
+
+}  // namespace flopwatch::detail

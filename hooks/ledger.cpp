@@ -1,0 +1,64 @@
+#include "hooks/ledger.h"
+
+#include <algorithm>
+
+namespace flopwatch::detail {
+
+void Ledger::open(ModuleId modules, SegmentListener& listener) {
+  counts_.tallies.assign(modules, {});
+  listener_ = &listener;
+  total_flops_ = 0;
+  reads_ = 0;
+}
+
+StepCounts Ledger::close() {
+  StepCounts counts = std::exchange(counts_, {});
+  counts_.segments.reserve(counts.segments.size());
+  return counts;
+}
+
+Tally& Ledger::tally(ModuleId module) {
+  // Regions join the tree during a step.
+  if (static_cast<size_t>(module) >= counts_.tallies.size()) counts_.tallies.resize(module + 1);
+  return counts_.tallies[module];
+}
+
+bool Ledger::charge(ModuleId owner, Phase phase, Kind kind, int64_t flops) {
+  int64_t total = 0;
+  if (__builtin_add_overflow(total_flops_, flops, &total)) {
+    warn("overflow", "a step has more FLOPs than 64 bits hold, and the rest is left out");
+    return false;
+  }
+  total_flops_ = total;
+  tally(owner).flops[phase][static_cast<size_t>(kind)] += flops;
+  return true;
+}
+
+void Ledger::note_read(ModuleId module, const void* weight) {
+  Tally& own = tally(module);
+  own.last_read = ++reads_;
+  if (own.reads == 0) {
+    own.first_weight = weight;
+    own.first_read = reads_;
+  }
+  own.reads += own.first_weight == weight ? 1 : 0;
+}
+
+void Ledger::note_uncounted(std::string_view op) { ++counts_.uncounted[std::string(op)]; }
+
+void Ledger::warn(std::string code, std::string message) {
+  constexpr size_t kMaxNotices = 32;
+  Notice notice{std::move(code), std::move(message)};
+  auto& notices = counts_.notices;
+  if (notices.size() < kMaxNotices && std::ranges::find(notices, notice) == notices.end()) {
+    notices.push_back(std::move(notice));
+  }
+}
+
+size_t Ledger::begin_segment(const Segment& segment, std::optional<size_t> ended) {
+  counts_.segments.push_back(segment);
+  listener_->begin_segment(ended);
+  return counts_.segments.size() - 1;
+}
+
+}  // namespace flopwatch::detail

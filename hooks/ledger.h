@@ -1,0 +1,34 @@
+#pragma once
+
+#include "hooks/step_counts.h"
+
+namespace flopwatch::detail {
+
+/// Collects the counts of the open step, for all threads. The recorder's lock guards it.
+class Ledger {
+ public:
+  void open(ModuleId modules, SegmentListener& listener);
+  StepCounts close();
+
+  /// Returns false, and warns, if the step's total would overflow. A negative amount takes back an
+  /// earlier one.
+  bool charge(ModuleId owner, Phase phase, Kind kind, int64_t flops);
+  void note_call(ModuleId module) { ++tally(module).calls; }
+  void note_read(ModuleId module, const void* weight);
+  void note_uncounted(std::string_view op);
+  void warn(std::string code, std::string message);
+
+  /// Returns the new segment's index.
+  size_t begin_segment(const Segment& segment, std::optional<size_t> ended);
+  Segment& segment(size_t index) { return counts_.segments[index]; }
+
+ private:
+  Tally& tally(ModuleId module);
+
+  StepCounts counts_;
+  SegmentListener* listener_ = nullptr;
+  int64_t total_flops_ = 0;
+  int64_t reads_ = 0;
+};
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,252 @@
+#include "hooks/recorder.h"
+
+#include <ATen/record_function.h>
+#include <pthread.h>
+
+#include <cstdlib>
+#include <mutex>
+
+namespace flopwatch::detail::recorder {
+namespace {
+
+struct State {
+  std::mutex mutex;
+  Hooks* hooks = nullptr;  // Null while no step is open.
+  uint64_t step = 0;
+  uint64_t forks = 0;
+  std::optional<at::CallbackHandle> node_callback;
+};
+
+// One word, so that ops can read it without the lock.
+struct alignas(4) Published {
+  bool is_open = false;
+  Settings settings;
+};
+std::atomic<Published> published;
+thread_local uint64_t accounted = 0;
+
+// Never destroyed: other threads may run ops while the process exits.
+State& state() {
+  static State* instance = [] {
+    // A forked data-loader worker counts nothing, and may have inherited a lock that is held.
+    pthread_atfork(nullptr, nullptr, [] {
+      published = Published{};
+      instance = new State{
+          .mutex = {}, .step = instance->step, .forks = instance->forks + 1, .node_callback = {}};
+    });
+    return new State;
+  }();
+  return *instance;
+}
+
+// Runs `update` under the lock if a step is open. A fault becomes a warning.
+template <typename Update>
+void with_step(Update&& update) noexcept {
+  if (!is_open()) return;
+  State& s = state();
+  const std::scoped_lock lock(s.mutex);
+  if (!s.hooks) return;
+  try {
+    std::forward<Update>(update)(s);
+  } catch (const std::exception& error) {
+    s.hooks->ledger.warn("internal_error", error.what());
+  }
+}
+
+void end_pass(int pass) {
+  with_step([&](State& s) {
+    for (auto& [thread, tracker] : s.hooks->threads) tracker->end_pass(pass);
+  });
+}
+
+// The same, with the calling thread's tracker and position.
+template <typename Update>
+void with_tracker(Update&& update) noexcept {
+  if (!is_open()) return;
+  try {
+    const Position at = current_position();
+    bool is_new_pass = false;
+    with_step([&](State& s) {
+      auto& tracker = s.hooks->threads[at.thread];
+      if (!tracker) tracker = std::make_unique<ThreadTracker>(*s.hooks);
+      is_new_pass = at.pass != kNoPass && tracker->begin_pass(at.pass);
+      std::forward<Update>(update)(s, *tracker, at);
+    });
+    if (is_new_pass) at_end_of_pass([pass = at.pass] { end_pass(pass); });
+  } catch (const std::exception& error) {
+    warn("internal_error", error.what());
+  }
+}
+
+void follow_node() {
+  with_tracker([](State&, ThreadTracker& tracker, const Position& at) {
+    if (at.pass != kNoPass) tracker.follow_node(at);
+  });
+}
+
+void follow_every_node(State& s) {
+  if (s.node_callback) return;
+  const auto on_start = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
+    follow_node();
+    return nullptr;
+  };
+  s.node_callback = at::addGlobalCallback(
+      at::RecordFunctionCallback(on_start).scopes({at::RecordScope::BACKWARD_FUNCTION}));
+}
+
+}  // namespace
+
+bool is_disabled() {
+  const char* value = std::getenv("FLOPWATCH_DISABLE");
+  return value && *value != '\0' && std::string_view(value) != "0";
+}
+
+uint64_t forks() noexcept { return state().forks; }
+
+void check_closed() {
+  TORCH_CHECK(!is_open(),
+              "flopwatch: a step is already open in this process; end it before this call");
+}
+
+void open(Hooks& hooks, SegmentListener& listener, const Settings& settings) {
+  State& s = state();
+  const std::scoped_lock lock(s.mutex);
+  check_closed();
+  hooks.ledger.open(hooks.tree.size(), listener);
+  s.hooks = &hooks;
+  ++s.step;
+  published = {true, settings};
+}
+
+StepCounts close() {
+  State& s = state();
+  const std::scoped_lock lock(s.mutex);
+  published = Published{};
+  Hooks* hooks = std::exchange(s.hooks, nullptr);
+  if (!hooks) return {};
+  if (s.node_callback) at::removeCallback(*std::exchange(s.node_callback, std::nullopt));
+  absl::erase_if(hooks->threads, [](const auto& entry) { return !entry.second->end_step(); });
+  return hooks->ledger.close();
+}
+
+std::optional<Settings> settings() noexcept {
+  const Published now = published.load(std::memory_order_acquire);
+  return now.is_open ? std::optional(now.settings) : std::nullopt;
+}
+
+void while_locked(absl::FunctionRef<void()> read) {
+  const std::scoped_lock lock(state().mutex);
+  read();
+}
+
+Entered enter_module(const void* key, bool ruled) noexcept {
+  Entered entered;
+  with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
+    const ModuleTree& tree = s.hooks->tree;
+    if (const auto module = tree.find(key)) {
+      entered = {{s.step, tracker.enter(*module, ruled, at)}, tree.is_timed(*module)};
+    }
+  });
+  return entered;
+}
+
+ScopeToken enter_region(std::string_view name) noexcept {
+  ScopeToken token;
+  with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
+    if (tracker.phase_at(at) == kBackward) return;  // That work belongs to its node.
+    if (const auto region = s.hooks->tree.region(tracker.scope_at(at.pass), name)) {
+      token = {s.step, tracker.enter(*region, false, at)};
+    } else {
+      s.hooks->ledger.warn("scope_ignored",
+                           "a named scope was ignored: its name is empty or a module's, or there "
+                           "are too many names");
+    }
+  });
+  return token;
+}
+
+void exit(const ScopeToken& token) noexcept {
+  if (token.depth == 0) return;
+  with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
+    if (token.step == s.step) tracker.exit(token.depth, at);
+  });
+}
+
+void exit_unprobed(const ScopeToken& token) noexcept {
+  if (token.depth == 0) return;
+  with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
+    if (token.step == s.step && tracker.exit(token.depth, at)) follow_every_node(s);
+  });
+}
+
+void time_backward_from(const at::Tensor& tensor) noexcept { probe_node_of(tensor, follow_node); }
+
+void replace_work(const ScopeToken& token, const Work& forward, int64_t backward,
+                  std::span<const at::Tensor> outputs) noexcept {
+  std::optional<ModuleId> module;
+  const Hooks* hooks = nullptr;
+  with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
+    if (token.step == s.step) module = tracker.replace(token.depth, forward, at);
+    hooks = s.hooks;
+  });
+  if (!module) return;
+  ++accounted;
+  const auto charge = [hooks, id = *module, work = Work{backward, forward.kind},
+                       charged_pass = std::make_shared<int>(kNoPass)] {
+    with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
+      if (s.hooks != hooks || *charged_pass == at.pass) return;
+      if (tracker.charge_ruled_backward(id, work, at)) *charged_pass = at.pass;
+    });
+  };
+  for (const at::Tensor& output : outputs) before_node_of(output, charge);
+}
+
+void prepare(const Charge& charge, Values inputs) noexcept {
+  bool began_segment = false;
+  with_tracker([&](State&, ThreadTracker& tracker, const Position& at) {
+    began_segment = tracker.prepare(charge, at) && at.grad_mode;
+  });
+  if (!began_segment) return;
+  // Nodes run in falling order, so backward leaves this owner at the newest input.
+  const at::Tensor* newest = nullptr;
+  for (const c10::IValue& input : inputs) {
+    if (input.isTensor() &&
+        (!newest || node_number_of(input.toTensor()) > node_number_of(*newest))) {
+      newest = &input.toTensor();
+    }
+  }
+  if (newest) time_backward_from(*newest);
+}
+
+void commit(std::span<const Charge> charges) noexcept {
+  with_tracker([&](State&, ThreadTracker& tracker, const Position& at) {
+    for (const Charge& charge : charges) {
+      tracker.commit(charge, at);
+      accounted += charge.work.kind == Kind::elementwise ? 0 : 1;
+    }
+  });
+}
+
+void note_attention_softmax() noexcept {
+  with_tracker(
+      [](State&, ThreadTracker& tracker, const Position&) { tracker.note_attention_softmax(); });
+}
+
+void note_copy(const Address& source, const c10::Storage& target) noexcept {
+  with_step([&](State& s) { s.hooks->weights.note_copy(source, target); });
+}
+
+void note_uncounted(std::string_view op) noexcept {
+  ++accounted;
+  with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
+    if (!tracker.is_ruled(at)) s.hooks->ledger.note_uncounted(op);
+  });
+}
+
+void warn(std::string code, std::string message) noexcept {
+  with_step([&](State& s) { s.hooks->ledger.warn(std::move(code), std::move(message)); });
+}
+
+uint64_t accounted_on_this_thread() noexcept { return accounted; }
+
+}  // namespace flopwatch::detail::recorder

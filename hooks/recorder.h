@@ -1,0 +1,73 @@
+// The one open step of the process. Ops, scopes and autograd report to it from any thread.
+//
+// Nothing here but `open` throws, and all of it does nothing while no step is open. One lock guards
+// the step. Python's lock may be held when it is taken, so nothing under it may wait for Python.
+#pragma once
+
+#include <atomic>
+#include <span>
+
+#include "flopwatch/module_scope.h"
+#include "hooks/thread_tracker.h"
+
+namespace flopwatch::detail::recorder {
+
+struct Settings {
+  bool skip_masked = false;  ///< Attention counts only what a causal or window flag leaves.
+  bool elementwise = false;
+  bool count_fake = false;  ///< Fake tensors are the caller's own and not a compiler's.
+};
+
+/// Whether FLOPWATCH_DISABLE is set.
+bool is_disabled();
+/// How many forks lie between this process and the one that loaded flopwatch.
+uint64_t forks() noexcept;
+
+/// Throws if a step is open.
+void check_closed();
+/// `hooks` and `listener` are the recorder's until `close`. Throws if a step is open.
+void open(Hooks& hooks, SegmentListener& listener, const Settings& settings);
+StepCounts close();
+
+/// The open step's settings, or nothing. Takes no lock.
+std::optional<Settings> settings() noexcept;
+inline bool is_open() noexcept { return settings().has_value(); }
+
+/// Runs `read` while no hook is changing a module tree.
+void while_locked(absl::FunctionRef<void()> read);
+
+// ---- Scopes
+
+struct Entered {
+  ScopeToken token;
+  bool is_timed = false;
+};
+Entered enter_module(const void* key, bool ruled = false) noexcept;
+ScopeToken enter_region(std::string_view name) noexcept;
+/// For a caller that passes the scope's inputs and outputs to `time_backward_from`.
+void exit(const ScopeToken& token) noexcept;
+/// For a caller that cannot: if the scope made autograd nodes, this step follows every node.
+void exit_unprobed(const ScopeToken& token) noexcept;
+/// Backward time passes to the owner of the node that made `tensor`, when that node runs.
+void time_backward_from(const at::Tensor& tensor) noexcept;
+
+/// Makes `forward` stand for the work in a ruled scope that is still open, and `backward` for the
+/// work of its nodes, once a gradient reaches one of `outputs`.
+void replace_work(const ScopeToken& token, const Work& forward, int64_t backward,
+                  std::span<const at::Tensor> outputs) noexcept;
+
+// ---- Work
+
+/// Before a product runs. `inputs` are those of its op.
+void prepare(const Charge& charge, Values inputs) noexcept;
+/// After it has returned.
+void commit(std::span<const Charge> charges) noexcept;
+void note_attention_softmax() noexcept;
+void note_copy(const Address& source, const c10::Storage& target) noexcept;
+void note_uncounted(std::string_view op) noexcept;
+void warn(std::string code, std::string message) noexcept;
+
+/// Rises whenever this thread counts a product or reports an op as uncounted.
+uint64_t accounted_on_this_thread() noexcept;
+
+}  // namespace flopwatch::detail::recorder

@@ -1,0 +1,120 @@
+// Fused attention: scores = Q K', then output = softmax(scores) V.
+#include "hooks/autograd_position.h"
+#include "hooks/rules/attention_shape.h"
+
+namespace flopwatch::detail {
+namespace {
+
+constexpr AttentionKernel kSdpa{.heads_first = true, .aligns_last = false, .is_padded = false};
+constexpr AttentionKernel kSdpaFlash{.heads_first = true, .aligns_last = true, .is_padded = true};
+constexpr AttentionKernel kFlash{.heads_first = false, .aligns_last = true, .is_padded = true};
+constexpr AttentionKernel kEfficient{
+    .heads_first = false, .aligns_last = false, .is_padded = false};
+
+template <const AttentionKernel& Kernel>
+Products forward(const OpCall& call) {
+  const AttentionShape shape = attention_shape(call, Kernel);
+  return {
+      {{multiply_add_flops({shape.pairs, shape.key_width + shape.value_width}), Kind::attention}}};
+}
+
+// Which of query, key, value and bias need a gradient. Most kernels compute all and take no mask.
+std::array<bool, 4> needed_gradients(const OpCall& call) {
+  if (const auto needed = needed_by_attention_node()) return *needed;
+  const bool query = call.tensor({"query", "q"}).requires_grad();
+  const bool key = call.tensor({"key", "k"}).requires_grad();
+  const bool value = call.tensor({"value", "v"}).requires_grad();
+  const at::Tensor* bias = call.find_tensor({"attn_bias", "bias"});
+  // Compiled graphs and padding wrappers pass tensors that have lost that flag.
+  if (!query && !key && !value) return {true, true, true, false};
+  return {query, key, value, bias && bias->requires_grad()};
+}
+
+// Only the products that autograd needs: not the scores that a fused kernel computes again.
+template <const AttentionKernel& Kernel>
+Products backward(const OpCall& call) {
+  const AttentionShape shape = attention_shape(call, Kernel);
+  const auto [query, key, value, bias] = needed_gradients(call);
+  const bool scores = query || key || bias;
+  const int64_t width = ((int64_t{query} + int64_t{key}) * shape.key_width) +
+                        ((int64_t{scores} + int64_t{value}) * shape.value_width);
+  return {{{multiply_add_flops({shape.pairs, width}), Kind::attention}}};
+}
+
+Product projection(const at::Tensor& tokens, const at::Tensor& weight) {
+  return {{multiply_add_flops({tokens.numel() / tokens.size(-1), weight.numel()})}, {&weight}};
+}
+
+// The fused inference path of nn.MultiheadAttention. It takes queries and keys of one shape only.
+Products self_attention_layer(const OpCall& call) {
+  const at::Tensor& input = call.tensor(0);  // (batch, tokens, width)
+  int64_t pairs = 0;
+  if (input.is_nested()) {
+    for (const auto sizes : component_sizes(input)) pairs += times({sizes.at(0), sizes.at(0)});
+  } else {
+    pairs = times({input.size(0), input.size(1), input.size(1)});
+  }
+  return {projection(input, call.tensor({"qkv_weight"})),
+          {{multiply_add_flops({pairs, 2, input.size(-1)}), Kind::attention}},
+          projection(input, call.tensor({"proj_weight"}))};
+}
+
+Products encoder_layer(const OpCall& call) {
+  Products products = self_attention_layer(call);
+  products.push_back(projection(call.tensor(0), call.tensor({"ffn_weight_1"})));
+  products.push_back(projection(call.tensor(0), call.tensor({"ffn_weight_2"})));
+  return products;
+}
+
+constexpr Rule kRules[] = {
+    {"aten::_scaled_dot_product_flash_attention_for_cpu", forward<kSdpa>},
+    {"aten::_scaled_dot_product_flash_attention_for_cpu_backward", backward<kSdpa>},
+    {"aten::_scaled_dot_product_flash_attention", forward<kSdpaFlash>},
+    {"aten::_scaled_dot_product_flash_attention_backward", backward<kSdpaFlash>},
+    {"aten::_scaled_dot_product_efficient_attention", forward<kSdpa>},
+    {"aten::_scaled_dot_product_efficient_attention_backward", backward<kSdpa>},
+    {"aten::_scaled_dot_product_cudnn_attention", forward<kSdpa>},
+    {"aten::_scaled_dot_product_cudnn_attention_backward", backward<kSdpa>},
+    {"aten::_scaled_dot_product_fused_attention_overrideable", forward<kSdpa>},
+    {"aten::_scaled_dot_product_fused_attention_overrideable_backward", backward<kSdpa>},
+    {"aten::_scaled_dot_product_attention_math_for_mps", forward<kSdpa>},
+    {"aten::_triton_scaled_dot_attention", forward<kSdpa>},
+    {"aten::_cudnn_attention_forward", forward<kSdpa>},
+    {"aten::_cudnn_attention_forward_no_dropout_inplace", forward<kSdpa>},
+    {"aten::_cudnn_attention_backward", backward<kSdpa>},
+    {"aten::_flash_attention_forward", forward<kFlash>},
+    {"aten::_flash_attention_forward_no_dropout_inplace", forward<kFlash>},
+    {"aten::_flash_attention_backward", backward<kFlash>},
+    {"aten::_efficient_attention_forward", forward<kEfficient>},
+    {"aten::_efficient_attention_backward", backward<kEfficient>},
+    {"aten::_native_multi_head_attention", self_attention_layer},
+    {"aten::_triton_multi_head_attention", self_attention_layer},
+    {"aten::_transformer_encoder_layer_fwd", encoder_layer},
+
+    {"flash_attn::_flash_attn_forward", forward<kFlash>},
+    {"flash_attn::_flash_attn_backward", backward<kFlash>},
+    {"flash_attn::_flash_attn_varlen_forward", forward<kFlash>},
+    {"flash_attn::_flash_attn_varlen_backward", backward<kFlash>},
+    {"flash_attn_3::_flash_attn_forward", forward<kFlash>},
+    {"flash_attn_3::_flash_attn_backward", backward<kFlash>},
+    {"flash_attn_3::fwd", forward<kFlash>},
+    {"flash_attn_3::bwd", backward<kFlash>},
+    {"xformers_flash::flash_fwd", forward<kFlash>},
+    {"xformers_flash::flash_bwd", backward<kFlash>},
+    {"xformers_flash3::flash_fwd", forward<kFlash>},
+    {"xformers_flash3::flash_bwd", backward<kFlash>},
+    {"xformers::efficient_attention_forward_cutlass", forward<kEfficient>},
+    {"xformers::efficient_attention_backward_cutlass", backward<kEfficient>},
+    {"xformers::efficient_attention_forward_ck", forward<kEfficient>},
+    {"xformers::efficient_attention_backward_ck", backward<kEfficient>},
+
+    // Flex attention is no dispatcher op. The Python package reports its calls under these names.
+    {"higher_order::flex_attention", forward<kSdpa>},
+    {"higher_order::flex_attention_backward", backward<kSdpa>},
+};
+
+}  // namespace
+
+std::span<const Rule> attention_rules() { return kRules; }
+
+}  // namespace flopwatch::detail

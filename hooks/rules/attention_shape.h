@@ -1,0 +1,27 @@
+// Reads the size of an attention call, in the argument conventions of ATen, flash-attn and
+// xformers.
+#pragma once
+
+#include "hooks/rules/rule.h"
+
+namespace flopwatch::detail {
+
+/// How a family of kernels lays out its arguments.
+struct AttentionKernel {
+  /// (batch, heads, tokens, width) if set, else (batch, tokens, heads, width).
+  bool heads_first;
+  /// A causal flag pairs the last query with the last key, not the first with the first.
+  bool aligns_last;
+  /// The caller pads the width to a multiple of 8.
+  bool is_padded;
+};
+
+struct AttentionShape {
+  int64_t pairs;  ///< Pairs of a query and a key, over all heads and sequences.
+  int64_t key_width;
+  int64_t value_width;
+};
+
+AttentionShape attention_shape(const OpCall& call, const AttentionKernel& kernel);
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,168 @@
+// Matrix and vector products. Adding a bias is free.
+#include <algorithm>
+
+#include "hooks/rules/rule.h"
+
+namespace flopwatch::detail {
+namespace {
+
+int64_t dense_numel(const at::Tensor& tensor) {
+  TORCH_CHECK(tensor.layout() == at::kStrided || tensor.is_mkldnn(), "an operand is sparse");
+  return tensor.numel();
+}
+
+int64_t nested_flops(const at::Tensor& a, const at::Tensor& b) {
+  if (!b.is_nested()) return multiply_add_flops({a.numel(), b.size(-1)});
+  if (!a.is_nested()) return multiply_add_flops({a.size(-2), b.numel()});
+  const auto left = component_sizes(a);
+  const auto right = component_sizes(b);
+  int64_t flops = 0;
+  for (size_t i = 0; i < left.size(); ++i) {
+    flops += multiply_add_flops({volume(left[i]), right.at(i).back()});
+  }
+  return flops;
+}
+
+// Every element of `a` meets one row of `b`, whether or not there is a batch.
+int64_t product_flops(const at::Tensor& a, const at::Tensor& b) {
+  if (a.is_nested() || b.is_nested()) return nested_flops(a, b);
+  const int64_t columns = b.dim() == 1 ? 1 : b.size(-1);
+  // Two fp4 values share an element.
+  const int64_t packing = a.scalar_type() == at::kFloat4_e2m1fn_x2 ? 2 : 1;
+  return dense_numel(b) == 0 ? 0 : multiply_add_flops({dense_numel(a), packing, columns});
+}
+
+Products product(const OpCall& call) {
+  const at::Tensor &a = call.tensor(0), &b = call.tensor(1);
+  return {{{product_flops(a, b)}, {&b, &a}}};
+}
+
+Products product_with_bias(const OpCall& call) {
+  const at::Tensor &a = call.tensor(1), &b = call.tensor(2);
+  Product result{{product_flops(a, b)}, {&b, &a}};
+  // A bias vector tells the owner of a computed weight. A mask does not.
+  if (call.tensor(0).dim() == 1) result.operands.push_back(&call.tensor(0));
+  return {result};
+}
+
+Products outer_product(const OpCall& call) {
+  const at::Tensor &a = call.tensor(1), &b = call.tensor(2);
+  return {{{multiply_add_flops({a.numel(), b.numel()})}, {&b, &a}}};
+}
+
+// Only nested tensors stop here: their kernel pads them, which is no work of the model's.
+Products nested_product(const OpCall& call) {
+  return call.tensor(0).is_nested() || call.tensor(1).is_nested() ? product(call) : Products{};
+}
+
+Products product_list(const OpCall& call) {
+  const auto left = call[0].toListRef();
+  const auto right = call[1].toListRef();
+  Products products;
+  for (size_t i = 0; i < left.size(); ++i) {
+    const at::Tensor &a = left[i].toTensor(), &b = right.at(i).toTensor();
+    products.push_back({{product_flops(a, b)}, {&b, &a}});
+  }
+  return products;
+}
+
+// `offs` cuts one axis into groups, and its last value says how much of that axis is in use. On a
+// device it cannot be read, and the whole axis counts.
+Products grouped_product(const OpCall& call) {
+  const at::Tensor &a = call.tensor(0), &b = call.tensor(1);
+  const at::Tensor* offsets = call.find_tensor({"offs"});
+  if (!offsets) return product(call);
+  const int64_t packing = a.scalar_type() == at::kFloat4_e2m1fn_x2 ? 2 : 1;
+  int64_t rows = a.size(-2), inner = a.size(-1) * packing, columns = b.size(-1);
+  int64_t* cut = &inner;
+  if (b.dim() == 3) cut = &rows;
+  if (a.dim() == 3) cut = &columns;
+  if (const auto ends = host_values(*offsets); ends && !ends->empty()) {
+    *cut = std::clamp<int64_t>(ends->back(), 0, *cut);
+  }
+  return {{{multiply_add_flops({rows, inner, columns})}, {&b, &a}}};
+}
+
+// Packed weights have a layout of their own, so the output width comes from elsewhere.
+Products packed_product(const OpCall& call, int64_t columns) {
+  return {{{multiply_add_flops({dense_numel(call.tensor(0)), columns})}, {&call.tensor(1)}}};
+}
+
+// Stored as (out, in), like a linear layer's weight.
+Products linear(const OpCall& call) { return packed_product(call, call.tensor(1).size(0)); }
+
+// The scales have the shape (groups, out, ...).
+Products int4_linear(const OpCall& call) { return packed_product(call, call.tensor(3).size(1)); }
+
+// Three tensors, each lacking the axes in its `expand` list. The first two are contracted over the
+// summed axes that the third lacks, and the result with the third over the rest.
+Products trilinear(const OpCall& call) {
+  const auto has = [&](size_t list, int64_t axis) {
+    const auto axes = call[list].toDimVector();
+    return std::ranges::find(axes, axis) != axes.end();
+  };
+  const auto rank = call.tensor(0).dim() + static_cast<int64_t>(call[3].toListRef().size());
+  std::array<int64_t, 3> next_axis{};
+  std::array<int64_t, 2> multiply_adds{1, 1};
+  std::array<bool, 2> contracts{};
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    std::array<int64_t, 3> size{1, 1, 1};
+    for (size_t i = 0; i < 3; ++i) {
+      if (!has(3 + i, axis)) size[i] = call.tensor(i).size(next_axis[i]++);
+    }
+    const int64_t pair = size[0] == 1 ? size[1] : size[0];
+    const bool summed = has(6, axis);
+    const bool summed_first = summed && has(5, axis);
+    if (summed) contracts[summed_first ? 0 : 1] = true;
+    multiply_adds[0] = times({multiply_adds[0], pair});
+    if (!summed_first) multiply_adds[1] = times({multiply_adds[1], pair == 1 ? size[2] : pair});
+  }
+  const int64_t total =
+      (contracts[0] ? multiply_adds[0] : 0) + (contracts[1] ? multiply_adds[1] : 0);
+  return {{{multiply_add_flops({total})}, {&call.tensor(1)}}};
+}
+
+constexpr Rule kRules[] = {
+    {"aten::dot", product},
+    {"aten::vdot", product},
+    {"aten::mv", product},
+    {"aten::mm", product},
+    {"aten::bmm", product},
+    {"aten::_int_mm", product},
+    {"aten::_scaled_mm", product},
+    {"aten::_scaled_mm_v2", product},
+    {"aten::matmul", nested_product, true},
+    {"aten::addmv", product_with_bias},
+    {"aten::addmv_", product_with_bias},
+    {"aten::addmm", product_with_bias},
+    {"aten::addmm_", product_with_bias},
+    {"aten::_addmm_activation", product_with_bias},
+    {"aten::_scaled_addmm", product_with_bias},
+    {"aten::_scaled_addmm_", product_with_bias},
+    {"aten::addbmm", product_with_bias},
+    {"aten::addbmm_", product_with_bias},
+    {"aten::baddbmm", product_with_bias},
+    {"aten::baddbmm_", product_with_bias},
+    {"aten::addr", outer_product},
+    {"aten::addr_", outer_product},
+    {"aten::_foreach_mm", product_list},
+    {"aten::_grouped_mm", grouped_product},
+    {"aten::_scaled_grouped_mm", grouped_product},
+    {"aten::_scaled_grouped_mm_v2", grouped_product},
+    {"aten::_trilinear", trilinear},
+    {"aten::mkldnn_linear", linear},
+    {"aten::_weight_int8pack_mm", linear},
+    {"aten::_weight_int4pack_mm", int4_linear},
+    {"aten::_weight_int4pack_mm_for_cpu", int4_linear},
+    {"aten::_weight_int4pack_mm_with_scales_and_zeros", int4_linear},
+    {"aten::_mixed_dtypes_linear",
+     [](const OpCall& call) { return packed_product(call, call.tensor(2).numel()); }},
+    {"aten::_dyn_quant_matmul_4bit",
+     [](const OpCall& call) { return packed_product(call, call[4].toInt()); }},
+};
+
+}  // namespace
+
+std::span<const Rule> matrix_rules() { return kRules; }
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,84 @@
+// A rule is a pure function from an op's arguments to the products that the op runs.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/function_schema.h>
+#include <c10/util/SmallVector.h>
+
+#include <initializer_list>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "flopwatch/work.h"
+
+namespace flopwatch::detail {
+
+/// The arguments of one call. Accessors throw on anything that they cannot answer.
+class OpCall {
+ public:
+  using Names = std::initializer_list<std::string_view>;
+
+  OpCall(const c10::FunctionSchema& schema, Values inputs, bool skip_masked)
+      : schema_(schema), inputs_(inputs), skip_masked_(skip_masked) {}
+
+  const c10::IValue& operator[](size_t index) const { return inputs_.at(index); }
+  const at::Tensor& tensor(size_t index) const { return (*this)[index].toTensor(); }
+
+  /// The first argument with one of `names`; null if there is none, or it is None or undefined.
+  const c10::IValue* find(Names names) const;
+  const at::Tensor* find_tensor(Names names) const;
+  const at::Tensor& tensor(Names names) const;
+  int64_t integer(Names names, int64_t otherwise) const;
+
+  /// Whether attention counts only what a causal or window flag leaves.
+  bool skip_masked() const { return skip_masked_; }
+
+ private:
+  const c10::FunctionSchema& schema_;
+  Values inputs_;
+  bool skip_masked_;
+};
+
+struct Product {
+  Work work;
+  /// The operands that may be a module's weight, the likeliest first.
+  c10::SmallVector<const at::Tensor*, 3> operands = {};
+};
+using Products = c10::SmallVector<Product, 1>;
+
+struct Rule {
+  /// Covers all overloads.
+  std::string_view op;
+  /// Throws if the count cannot be known. Returns nothing to leave the call to the ops inside it.
+  /// Null for an op that is only watched: it is reported if nothing is counted inside it.
+  Products (*count)(const OpCall&) = nullptr;
+  /// Set for a composite op that has real kernels for nested tensors.
+  bool has_nested_kernel = false;
+};
+
+std::span<const Rule> matrix_rules();
+std::span<const Rule> convolution_rules();
+std::span<const Rule> attention_rules();
+std::span<const Rule> recurrent_rules();
+std::span<const Rule> elementwise_rules();
+std::span<const Rule> watched_ops();
+
+/// The product of `factors`. Throws on overflow.
+int64_t times(std::initializer_list<int64_t> factors);
+int64_t volume(c10::IntArrayRef sizes);
+/// Twice the product of `factors`: a multiply and an add each.
+inline int64_t multiply_add_flops(std::initializer_list<int64_t> factors) {
+  return times({2, times(factors)});
+}
+
+/// The shape of each component of a strided nested tensor.
+std::vector<c10::IntArrayRef> component_sizes(const at::Tensor& nested);
+
+/// The values of an integer tensor, or nothing if reading them would wait for a device.
+std::optional<std::vector<int64_t>> host_values(const at::Tensor& tensor);
+
+/// Whether `tensor` belongs to a tracer or compiler and stands for no real work.
+bool is_fake(const at::Tensor& tensor);
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,15 @@
+// All the built-in rules, by op name.
+#pragma once
+
+#include "hooks/rules/rule.h"
+
+namespace flopwatch::detail {
+
+/// The rule for a product, or the entry of a watched op; null if there is neither.
+const Rule* find_rule(std::string_view op);
+const Rule* find_elementwise_rule(std::string_view op);
+
+/// Whether an op without a rule might run products that flopwatch cannot see.
+bool may_hide_products(std::string_view op);
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,372 @@
+#include "hooks/thread_tracker.h"
+
+#include <absl/strings/str_cat.h>
+
+namespace flopwatch::detail {
+
+Phase ThreadTracker::phase_at(const Position& at) const {
+  if (at.pass == kNoPass) return kForward;
+  const bool in_scope = !frames_.empty() && frames_.back().pass == at.pass;
+  return in_scope || at.recomputing ? kRecompute : kBackward;
+}
+
+ModuleId ThreadTracker::scope_at(int pass) const {
+  return !frames_.empty() && frames_.back().pass == pass ? frames_.back().module : kOutside;
+}
+
+void ThreadTracker::enter_phase(Phase phase, const Position& at) {
+  if (phase == phase_ && at.pass == pass_) return;
+  settle(anchor_);
+  phase_ = phase;
+  pass_ = at.pass;
+  const ModuleId scope = scope_at(pass_);
+  restart_inference(phase == kRecompute && scope == kOutside ? running_node(at).owner : scope);
+}
+
+void ThreadTracker::restart_inference(ModuleId anchor) {
+  anchor_ = previous_ = anchor;
+  next_is_attention_ = false;
+}
+
+// ---- Scopes
+
+size_t ThreadTracker::enter(ModuleId module, bool ruled, const Position& at) {
+  enter_phase(at.pass == kNoPass ? kForward : kRecompute, at);
+  settle(tree_[module].parent);
+  frames_.push_back(
+      {module, at.pass, at.next_node, ruled ? std::optional(journal_.size()) : std::nullopt});
+  ruled_frames_ += ruled ? 1 : 0;
+  if (phase_ == kForward) shared_.ledger.note_call(module);
+  restart_inference(module);
+  begin_run(module, at);
+  switch_segment(module);
+  return frames_.size();
+}
+
+bool ThreadTracker::exit(size_t depth, const Position& at) {
+  if (depth > frames_.size()) return false;
+  enter_phase(phase_at(at), at);
+  settle(anchor_);
+  const ModuleId parent = tree_[frames_[depth - 1].module].parent;
+  const bool made_nodes = at.next_node > frames_[depth - 1].first_node;
+  for (; frames_.size() >= depth; frames_.pop_back()) {
+    ruled_frames_ -= frames_.back().first_entry ? 1 : 0;
+  }
+  if (ruled_frames_ == 0) journal_.clear();
+
+  const ModuleId scope = scope_at(pass_);
+  const bool left_recompute = phase_ == kRecompute && scope == kOutside;
+  restart_inference(left_recompute ? running_node(at).owner : scope);
+  // If the parent has no scope, as when its `forward` is called directly, it may still be running.
+  previous_ = within_scope(parent);
+  begin_run(previous_, at);
+  if (left_recompute) {
+    // More may be recomputed, so inference goes on; only the time returns to the node.
+    phase_ = kBackward;
+    switch_segment(anchor_);
+    phase_ = kRecompute;
+  } else {
+    begin_tail();
+  }
+  return made_nodes;
+}
+
+std::optional<ModuleId> ThreadTracker::replace(size_t depth, const Work& work, const Position& at) {
+  if (depth > frames_.size()) return std::nullopt;
+  const Frame& frame = frames_[depth - 1];
+  if (!frame.first_entry) return std::nullopt;
+  enter_phase(phase_at(at), at);
+  settle(anchor_);
+  for (; journal_.size() > *frame.first_entry; journal_.pop_back()) {
+    const Entry& entry = journal_.back();
+    shared_.ledger.charge(entry.owner, entry.phase, entry.work.kind, -entry.work.flops);
+  }
+  nodes_.mark_ruled(frame.first_node, frame.module);
+  book(frame.module, work);
+  return frame.module;
+}
+
+bool ThreadTracker::charge_ruled_backward(ModuleId module, const Work& work, const Position& at) {
+  return running_node(at).ruled_by == module &&
+         shared_.ledger.charge(module, kBackward, work.kind, work.flops);
+}
+
+bool ThreadTracker::is_ruled(const Position& at) const {
+  return ruled_frames_ > 0 || (phase_at(at) == kBackward && running_node(at).ruled_by != kOutside);
+}
+
+// ---- Inference from weights
+
+// `module` if it lies inside the current scope, else the scope. A region limits no further than the
+// module around it does.
+ModuleId ThreadTracker::within_scope(ModuleId module) const {
+  const ModuleId scope = scope_at(pass_);
+  ModuleId limit = scope;
+  while (tree_[limit].is_region) limit = tree_[limit].parent;
+  return module != limit && tree_.contains(limit, module) ? module : scope;
+}
+
+std::optional<ThreadTracker::Owner> ThreadTracker::owner_by_weight(const Charge& charge) {
+  const ModuleId scope = scope_at(pass_);
+  for (const Address& operand : charge.operands) {
+    const WeightIndex::Weight* weight = shared_.weights.find(operand);
+    if (!weight) continue;
+    std::optional<ModuleId> owner;
+    int candidates = 0;
+    for (const ModuleId candidate : weight->owners) {
+      if (candidate == scope) return Owner{scope, weight};
+      if (within_scope(candidate) != candidate) continue;
+      owner = tree_.common_ancestor(owner.value_or(candidate), candidate);
+      ++candidates;
+    }
+    if (!owner) return Owner{scope, weight};
+    if (candidates > 1) {
+      shared_.ledger.warn(
+          "owner_in_doubt",
+          absl::StrCat(tree_[weight->owners[0]].path, " and ", tree_[weight->owners[1]].path,
+                       " share a weight, so its products are charged to ", tree_[*owner].path,
+                       "; a scope in their forward tells them apart"));
+    }
+    return Owner{within_scope(*owner), weight};
+  }
+  return std::nullopt;
+}
+
+// The owner after the waiting products is known now.
+void ThreadTracker::settle(ModuleId next) {
+  if (waiting_.empty() && !tail_) return;
+  const ModuleId scope = scope_at(pass_);
+  ModuleId owner = within_scope(tree_.common_ancestor(previous_, next));
+  if (tail_ && owner == scope) shared_.ledger.segment(*tail_).owner = tree_[scope].timed;
+  tail_.reset();
+  if (waiting_.empty()) return;
+
+  while (owner != scope && tree_[owner].depth > 1 && tree_.is_container(owner)) {
+    owner = within_scope(tree_[owner].parent);
+  }
+  for (const Waiting& product : waiting_) book_with_node(owner, product.charge, product.run);
+  waiting_.clear();
+  warn_if_in_doubt(previous_, owner);
+  warn_if_in_doubt(next, owner);
+}
+
+void ThreadTracker::warn_if_in_doubt(ModuleId neighbour, ModuleId owner) {
+  if (within_scope(neighbour) != neighbour) return;
+  for (ModuleId id = neighbour; !tree_.contains(id, owner); id = tree_[id].parent) {
+    if (!tree_[id].is_block) continue;
+    shared_.ledger.warn("owner_in_doubt",
+                        absl::StrCat("a product without weights ran at the edge of a ",
+                                     tree_[id].type, " and is charged to ", tree_[owner].path,
+                                     "; a scope in that block's forward makes it exact"));
+    return;
+  }
+}
+
+// ---- Products
+
+bool ThreadTracker::prepare(const Charge& charge, const Position& at) {
+  enter_phase(phase_at(at), at);
+  if (phase_ == kBackward) {
+    const NodeOwners::Run node = running_node(at);
+    if (!node.is_mixed) {
+      switch_segment(node.owner);
+    } else if (const auto owner = weight_owner_in(node.owner, charge)) {
+      switch_segment(*owner);
+    }
+    return false;
+  }
+  const auto owner = owner_by_weight(charge);
+  if (!owner) return !tail_ && switch_segment(previous_);
+  settle(owner->module);
+  previous_ = owner->module;
+  return switch_segment(owner->module);
+}
+
+void ThreadTracker::commit(const Charge& charge, const Position& at) {
+  if (charge.work.kind == Kind::elementwise) {
+    const Phase phase = phase_at(at);
+    ModuleId owner = scope_at(at.pass);
+    if (phase == kBackward) owner = running_node(at).owner;
+    if (phase != kBackward && phase == phase_) owner = previous_;
+    while (tree_[owner].depth > 1 && tree_.is_container(owner)) owner = tree_[owner].parent;
+    shared_.ledger.charge(owner, phase, Kind::elementwise, charge.work.flops);
+    return;
+  }
+  enter_phase(phase_at(at), at);
+  if (phase_ == kBackward) {
+    commit_backward(charge, at);
+  } else {
+    commit_forward(charge, at);
+  }
+}
+
+void ThreadTracker::commit_forward(Charge charge, const Position& at) {
+  const auto owner = owner_by_weight(charge);
+  if (owner) settle(owner->module);
+  const size_t run = claim_node(charge, at);
+  if (std::exchange(next_is_attention_, false) && charge.work.kind == Kind::matmul) {
+    charge.work.kind = Kind::attention;
+    nodes_[run].is_attention = !nodes_[run].is_shared;
+  }
+  if (!owner) {
+    waiting_.push_back({std::move(charge), run});
+    return;
+  }
+  book_with_node(owner->module, charge, run);
+  if (phase_ == kForward && owner->module != scope_at(pass_)) {
+    shared_.ledger.note_read(owner->module, owner->weight);
+  }
+  previous_ = owner->module;
+  begin_tail();
+}
+
+void ThreadTracker::commit_backward(const Charge& charge, const Position& at) {
+  NodeOwners::Run node = running_node(at);
+  Work work = charge.work;
+  if (node.is_attention && work.kind == Kind::matmul) work.kind = Kind::attention;
+  if (node.is_mixed) {
+    auto owner = weight_owner_in(node.owner, charge);
+    if (!owner)
+      owner = creator_of_node(at)->match_gradient(at.node, charge.operands, work.flops, at.pass);
+    node.owner = owner.value_or(node.owner);
+  }
+  if (node.ruled_by == kOutside) book(node.owner, work);
+  if (at.grad_mode) {  // It has made a node of its own, for a second backward.
+    NodeOwners::Run& made = nodes_[claim_node(charge, at)];
+    made = {made.first_node, node.owner, node.ruled_by, node.is_attention};
+  }
+}
+
+std::optional<ModuleId> ThreadTracker::weight_owner_in(ModuleId module,
+                                                       const Charge& charge) const {
+  for (const Address& operand : charge.operands) {
+    const WeightIndex::Weight* weight = shared_.weights.find(operand);
+    if (weight && weight->owners.size() == 1 && tree_.contains(module, weight->owners[0])) {
+      return weight->owners[0];
+    }
+  }
+  return std::nullopt;
+}
+
+void ThreadTracker::note_attention_softmax() {
+  if (waiting_.empty() || waiting_.back().charge.work.kind != Kind::matmul) return;
+  auto& [charge, run] = waiting_.back();
+  charge.work.kind = Kind::attention;
+  nodes_[run].is_attention = !nodes_[run].is_shared;
+  next_is_attention_ = true;
+}
+
+void ThreadTracker::book(ModuleId owner, const Work& work) {
+  if (shared_.ledger.charge(owner, phase_, work.kind, work.flops) && ruled_frames_ > 0) {
+    journal_.push_back({owner, phase_, work});
+  }
+}
+
+// ---- Autograd nodes
+
+// A product's node is the newest one, unless an earlier product or scope has that already.
+size_t ThreadTracker::claim_node(const Charge& charge, const Position& at) {
+  const bool is_new = at.next_node > unclaimed_node_;
+  if (!is_new && shared_run_) return *shared_run_;
+  const size_t run = nodes_.begin({is_new ? at.next_node - 1 : at.next_node, previous_});
+  if (settled_run_ == run) settled_run_.reset();  // It has replaced an empty run.
+  unclaimed_node_ = at.next_node;
+  // A custom Function or a TorchScript graph makes one node, and then runs products that make none.
+  const bool made_node = at.grad_mode && charge.needs_gradient;
+  nodes_[run].is_shared = is_new && !made_node;
+  shared_run_ = nodes_[run].is_shared ? std::optional(run) : std::nullopt;
+  return run;
+}
+
+void ThreadTracker::book_with_node(ModuleId owner, const Charge& charge, size_t index) {
+  book(owner, charge.work);
+  NodeOwners::Run& run = nodes_[index];
+  if (run.is_shared) nodes_.note_product(run.first_node, charge.operands, charge.work.flops, owner);
+  if (run.is_shared && settled_run_ == index) {
+    run.is_mixed |= run.owner != owner;
+    run.owner = tree_.common_ancestor(run.owner, owner);
+  } else {
+    run.owner = owner;
+  }
+  settled_run_ = index;
+}
+
+void ThreadTracker::begin_run(ModuleId owner, const Position& at) {
+  nodes_.begin({at.next_node, owner});
+  unclaimed_node_ = at.next_node;
+  shared_run_.reset();
+}
+
+NodeOwners* ThreadTracker::creator_of_node(const Position& at) const {
+  const auto creator = shared_.threads.find(at.node_thread);
+  return creator == shared_.threads.end() ? nullptr : &creator->second->nodes_;
+}
+
+NodeOwners::Run ThreadTracker::running_node(const Position& at) const {
+  const NodeOwners* creator = creator_of_node(at);
+  return creator ? creator->find(at.node) : NodeOwners::Run{};
+}
+
+void ThreadTracker::follow_node(const Position& at) {
+  if (at.node == kAccumulatingNode) return;  // It runs right after the node that feeds it.
+  enter_phase(kBackward, at);
+  switch_segment(running_node(at).owner);
+}
+
+bool ThreadTracker::begin_pass(int pass) {
+  if (std::ranges::find(passes_, pass, &Pass::id) != passes_.end()) return false;
+  // Whoever called `backward()` is between products, so only a scope can own the time after it.
+  const ModuleId owner =
+      pass_ == kNoPass || !segment_ ? scope_at(pass_) : shared_.ledger.segment(*segment_).owner;
+  const bool in_node = pass_ != kNoPass && scope_at(pass_) == kOutside;
+  passes_.push_back({pass, {owner, in_node ? kBackward : phase_}, pass_});
+  return true;
+}
+
+void ThreadTracker::end_pass(int pass) {
+  const auto found = std::ranges::find(passes_, pass, &Pass::id);
+  if (found == passes_.end()) return;
+  settle(anchor_);
+  phase_ = found->interrupted.phase;
+  pass_ = found->interrupted_pass;
+  restart_inference(scope_at(pass_));
+  switch_segment(found->interrupted.owner);
+  passes_.erase(found, passes_.end());
+}
+
+// ---- Segments
+
+bool ThreadTracker::switch_segment(ModuleId owner) {
+  const Segment next{tree_[owner].timed, phase_};
+  if (segment_) {
+    const Segment& current = shared_.ledger.segment(*segment_);
+    if (current.owner == next.owner && current.phase == next.phase) return false;
+  }
+  segment_ = shared_.ledger.begin_segment(next, segment_);
+  return true;
+}
+
+void ThreadTracker::begin_tail() {
+  const ModuleId timed = tree_[previous_].timed;
+  if (timed == tree_[scope_at(pass_)].timed) {
+    switch_segment(previous_);
+  } else {
+    tail_ = segment_ = shared_.ledger.begin_segment({timed, phase_}, segment_);
+  }
+}
+
+bool ThreadTracker::end_step() {
+  settle(anchor_);
+  frames_.clear();
+  passes_.clear();
+  journal_.clear();
+  ruled_frames_ = 0;
+  phase_ = kForward;
+  pass_ = kNoPass;
+  restart_inference(kOutside);
+  shared_run_ = settled_run_ = segment_ = std::nullopt;
+  nodes_.end_step();
+  return !nodes_.empty();
+}
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,120 @@
+#include "hooks/weight_index.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+
+namespace flopwatch::detail {
+namespace {
+
+// Both read the plain fields: the usual accessors may call into a Python subclass.
+int64_t elements_of(const c10::TensorImpl& impl) {
+  return impl.has_symbolic_sizes_strides() ? 0 : impl.numel_default();
+}
+
+int64_t bytes_spanned(const at::Tensor& tensor) {
+  int64_t last = 0;
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    last += (tensor.size(axis) - 1) * tensor.stride(axis);
+  }
+  return (last + 1) * static_cast<int64_t>(tensor.itemsize());
+}
+
+}  // namespace
+
+Address address_of(const at::Tensor& tensor) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  if (!impl.unsafe_storage() || impl.has_symbolic_sizes_strides() || impl.is_nested()) return {};
+  return {impl.unsafe_storage().unsafeGetStorageImpl(),
+          impl.storage_offset_default() * static_cast<int64_t>(impl.itemsize())};
+}
+
+WeightIndex::Sighting WeightIndex::sight(ModuleId module, const at::Tensor& weight) {
+  const c10::TensorImpl* impl = weight.unsafeGetTensorImpl();
+  return {module, impl, address_of(weight), elements_of(*impl)};
+}
+
+void WeightIndex::refresh(const ModuleTree& tree) {
+  if (has_changed(tree)) rebuild(tree);
+  absl::erase_if(copies_, [](const auto& entry) { return entry.second.weak.expired(); });
+}
+
+bool WeightIndex::has_changed(const ModuleTree& tree) const {
+  size_t seen = 0;
+  bool changed = false;
+  for (ModuleId id = 1; id < tree.size() && !changed; ++id) {
+    // A dead module keeps what was last known of it.
+    if (!tree[id].handle || !tree[id].handle->is_alive()) {
+      while (seen < sightings_.size() && sightings_[seen].module == id) ++seen;
+      continue;
+    }
+    tree[id].handle->visit_weights([&](const at::Tensor& weight, bool /*is_parameter*/) {
+      changed = changed || seen == sightings_.size() || sightings_[seen++] != sight(id, weight);
+    });
+  }
+  return changed || seen != sightings_.size();
+}
+
+void WeightIndex::rebuild(const ModuleTree& tree) {
+  sightings_.clear();
+  storages_.clear();
+  copies_.clear();
+  device_ = c10::kCPU;
+  parameters_.resize(tree.size());
+  const auto is_alive = [&](ModuleId id) { return tree[id].handle && tree[id].handle->is_alive(); };
+  for (ModuleId id = 1; id < tree.size(); ++id) {
+    if (is_alive(id)) parameters_[id] = 0;
+  }
+
+  absl::flat_hash_set<std::pair<ModuleId, const void*>> counted;
+  for (ModuleId id = 1; id < tree.size(); ++id) {
+    if (!is_alive(id)) continue;
+    tree[id].handle->visit_weights([&](const at::Tensor& weight, bool is_parameter) {
+      const Sighting& sighting = sightings_.emplace_back(sight(id, weight));
+      if (sighting.address.storage && sighting.elements > 0) add(id, weight);
+      if (!is_parameter) return;
+      for (ModuleId above = id; above != kOutside; above = tree[above].parent) {
+        if (is_alive(above) && counted.emplace(above, sighting.tensor).second) {
+          parameters_[above] += sighting.elements;
+        }
+      }
+    });
+  }
+}
+
+void WeightIndex::add(ModuleId module, const at::Tensor& weight) {
+  const c10::Storage& storage = weight.unsafeGetTensorImpl()->unsafe_storage();
+  const bool on_accelerator = !device_.is_cpu() && !device_.is_meta();
+  if (!on_accelerator && storage.device_type() != c10::kCPU) device_ = storage.device();
+  const Address address = address_of(weight);
+  auto& weights = storages_.try_emplace(address.storage, Storage{storage.getWeakStorageImpl(), {}})
+                      .first->second.weights;
+  const auto place = std::ranges::lower_bound(weights, address.byte, {}, &Weight::begin);
+  if (place == weights.end() || place->begin != address.byte) {
+    weights.insert(place, {address.byte, address.byte + bytes_spanned(weight), {module}});
+  } else if (place->owners.back() != module) {
+    place->owners.push_back(module);
+  }
+}
+
+const WeightIndex::Weight* WeightIndex::find(const Address& address) const {
+  if (const auto found = storages_.find(address.storage); found != storages_.end()) {
+    const auto& weights = found->second.weights;
+    const auto after = std::ranges::upper_bound(weights, address.byte, {}, &Weight::begin);
+    const bool inside = after != weights.begin() && address.byte < std::prev(after)->end;
+    return inside ? &*std::prev(after) : nullptr;
+  }
+  const auto copy = copies_.find(address.storage);
+  return copy == copies_.end() ? nullptr : copy->second.original;
+}
+
+void WeightIndex::note_copy(const Address& source, const c10::Storage& target) {
+  const c10::StorageImpl* key = target.unsafeGetStorageImpl();
+  if (const Weight* original = find(source)) {
+    copies_.insert_or_assign(key, Copy{target.getWeakStorageImpl(), original});
+  } else {
+    copies_.erase(key);
+  }
+}
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,79 @@
+// Says whose weight a tensor is. LibTorch has no forward hooks, so this is how a module is seen to
+// run: a product reads its weight.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/inlined_vector.h>
+#include <c10/core/StorageImpl.h>
+
+#include "hooks/module_tree.h"
+
+namespace flopwatch::detail {
+
+/// Where a tensor starts. Views of a weight share its storage, and so may many weights.
+struct Address {
+  const c10::StorageImpl* storage = nullptr;  ///< Null for a tensor that has none.
+  int64_t byte = 0;
+
+  bool operator==(const Address&) const = default;
+};
+Address address_of(const at::Tensor& tensor);
+
+class WeightIndex {
+ public:
+  struct Weight {
+    int64_t begin;
+    int64_t end;
+    absl::InlinedVector<ModuleId, 1> owners;  ///< Several if it is tied.
+  };
+
+  /// Catches up with weights that have moved, and forgets copies that have died.
+  void refresh(const ModuleTree& tree);
+
+  /// Valid until the next refresh.
+  const Weight* find(const Address& address) const;
+
+  /// Follows a weight through autocast or `weight.to(dtype)`. `target` starts its storage.
+  void note_copy(const Address& source, const c10::Storage& target);
+
+  /// Including those of the module's children. A tied parameter counts once.
+  int64_t parameters(ModuleId id) const {
+    return static_cast<size_t>(id) < parameters_.size() ? parameters_[id] : 0;
+  }
+  /// Where the weights are: the first accelerator that has any, else the CPU or the meta device.
+  c10::Device device() const { return device_; }
+
+ private:
+  // Also keeps the address from being used again.
+  using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
+
+  struct Sighting {
+    ModuleId module;
+    const void* tensor;
+    Address address;
+    int64_t elements;
+
+    bool operator==(const Sighting&) const = default;
+  };
+  struct Storage {
+    WeakStorage weak;
+    std::vector<Weight> weights;  ///< Sorted by `begin`.
+  };
+  struct Copy {
+    WeakStorage weak;
+    const Weight* original;
+  };
+
+  static Sighting sight(ModuleId module, const at::Tensor& weight);
+  bool has_changed(const ModuleTree& tree) const;
+  void rebuild(const ModuleTree& tree);
+  void add(ModuleId module, const at::Tensor& weight);
+
+  std::vector<Sighting> sightings_;
+  absl::flat_hash_map<const c10::StorageImpl*, Storage> storages_;
+  absl::flat_hash_map<const c10::StorageImpl*, Copy> copies_;
+  std::vector<int64_t> parameters_;
+  c10::Device device_ = c10::kCPU;
+};
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace flopwatch {
+
+/// Name the fields that you set: `{.output = "runs/wan", .log_every = 10}`.
+struct Options {
+  // Designated initialisers depend on the order of the fields, so new ones go at the end.
+
+  /// The folder for steps.jsonl, report.json and the CSV files. Empty writes nothing. The files are
+  /// written on a thread of their own.
+  std::filesystem::path output = {};
+  /// This many first steps stay out of the summary.
+  int64_t warmup_steps = 1;
+  /// Rank 0 prints a line to stderr every so many steps. 0 is silent.
+  int64_t log_every = 0;
+  /// Type names or path globs of the blocks. By default they are the outermost repeated composite
+  /// children of a list or sequence.
+  std::vector<std::string> blocks = {};
+  /// A step's record lists its blocks every so many steps, at some 500 bytes each. 0 means never.
+  int64_t blocks_every = 10;
+  /// Times every module, not only models and blocks. Costs a timer reading at each boundary.
+  bool time_all = false;
+  /// "auto" or "host".
+  std::string timer = "auto";
+  /// The device's peak, for `mfu` and `hfu`.
+  std::optional<double> peak_tflops = std::nullopt;
+  /// "dense" counts attention whatever its mask; "half" only what a causal or window flag leaves.
+  std::string causal = "dense";
+  /// Estimates norms, activations and gates in `elementwise_flops`. Intercepts many more ops.
+  bool elementwise = false;
+};
+
+}  // namespace flopwatch

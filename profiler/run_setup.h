@@ -1,0 +1,18 @@
+// What a profiler checks and finds out before its first step.
+#pragma once
+
+#include "flopwatch/options.h"
+#include "flopwatch/report.h"
+
+namespace flopwatch::detail {
+
+/// Throws c10::ValueError with the option and what it may be.
+void check_options(const Options& options);
+
+/// All but the device and the timer.
+RunInfo describe_run(const Options& options);
+
+/// With several ranks, each has a folder of its own.
+std::filesystem::path folder_of(const std::filesystem::path& output, const RunInfo& run);
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,239 @@
+#include "profiler/session.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <iostream>
+#include <sstream>
+
+#include "hooks/counted_call.h"
+#include "profiler/host_timer.h"
+#include "profiler/run_setup.h"
+
+namespace flopwatch::detail {
+
+std::shared_ptr<Session> Session::create(const Options& options, Mode mode) {
+  // A forked child has the writer's locks but not its thread, so it must leave all of it alone.
+  return {new Session(options, mode), [](const Session* session) {
+            if (!session->is_forked()) delete session;
+          }};
+}
+
+Session::Session(const Options& options, Mode mode)
+    : options_(options),
+      mode_(mode),
+      run_(describe_run(options)),
+      hooks_{ModuleTree(options.blocks, options.time_all)},
+      timer_(std::make_unique<HostTimer>()),
+      aggregator_(options_, hooks_.tree, hooks_.weights) {
+  if (is_disabled_) return;
+  check_options(options_);
+  if (mode_ == Mode::profile) run_.timer = timer_->name();
+  if (!options_.output.empty()) {
+    const auto folder = folder_of(options_.output, run_);
+    try {
+      writer_ = std::make_unique<RunWriter>(folder);
+    } catch (const std::exception& error) {
+      TORCH_CHECK(false, "flopwatch: cannot write to the output folder ", folder, ": ",
+                  error.what());
+    }
+  }
+  if (options_.elementwise) elementwise_.emplace();
+}
+
+bool Session::is_forked() const { return recorder::forks() != forks_at_start_; }
+
+void Session::attach(const ModuleSpec& model) {
+  if (is_inert()) return;
+  TORCH_CHECK(!is_closed_, "flopwatch: this profiler is closed");
+  TORCH_CHECK(!open_, "flopwatch: attach \"", model.name, "\" between steps, not during one");
+  if (const auto path = hooks_.tree.attach(model)) {
+    warn("attached_twice",
+         absl::StrCat(model.name, " is attached already as ", *path, ", and is counted there"));
+  }
+  refresh();
+}
+
+void Session::check_blocks() const {
+  if (!is_inert()) hooks_.tree.check_block_patterns();
+}
+
+void Session::on_step(std::function<void(const StepRecord&)> callback) {
+  TORCH_CHECK_VALUE(callback, "flopwatch: the on_step callback is empty");
+  callbacks_.push_back(std::move(callback));
+}
+
+void Session::refresh() {
+  guarded([&] { hooks_.weights.refresh(hooks_.tree); });
+  if (steps_begun_ == 0) run_.device = hooks_.weights.device().str();
+}
+
+void Session::begin_step() {
+  if (is_inert()) return;
+  TORCH_CHECK(!is_closed_, "flopwatch: this profiler is closed");
+  guarded([&] { collect(false); });
+  recorder::check_closed();
+  if (steps_begun_ == 0) check_blocks();
+  guarded(intercept_new_ops);
+  refresh();
+  if (steps_begun_ == 0 && writer_) writer_->set_run(run_);
+  if (const c10::Device device = hooks_.weights.device();
+      mode_ == Mode::profile && !device.is_cpu() && !device.is_meta()) {
+    warn("host_timer",
+         "the host clock times launches on a GPU and not the work: FLOPs are exact, "
+         "but times and rates are not");
+  }
+
+  timer_->begin_step();
+  recorder::open(hooks_, *timer_,
+                 {.skip_masked = options_.causal == "half",
+                  .elementwise = options_.elementwise,
+                  .count_fake = mode_ == Mode::count});
+  const bool is_warmup = ++steps_begun_ <= options_.warmup_steps;
+  open_ = Step{{steps_begun_, is_warmup ? Status::warmup : Status::ok}};
+  if (is_warmup || steps_begun_ == 1) survey_.emplace();
+}
+
+void Session::end_step(bool failed) noexcept {
+  if (is_inert() || !open_) return;
+  guarded([&] {
+    Step step = *std::exchange(open_, std::nullopt);
+    step.ended.counts = recorder::close();
+    timer_->end_step();
+    survey_.reset();
+    if (failed) step.ended.status = Status::failed;
+    for (const Notice& notice : step.ended.counts.notices) warn(notice.code, notice.message);
+    pending_.push_back(std::move(step));
+    collect(false);
+  });
+}
+
+void Session::store(std::string_view name, LoggedValue value) {
+  auto& logged = open_->logged;
+  const auto known =
+      std::ranges::find_if(logged, [&](const auto& entry) { return entry.first == name; });
+  if (known == logged.end()) {
+    logged.emplace_back(name, std::move(value));
+  } else {
+    known->second = std::move(value);
+  }
+}
+
+void Session::log(std::string_view name, double value) {
+  if (!is_inert() && open_) store(name, LoggedValue(value));
+}
+
+void Session::log(std::string_view name, const at::Tensor& value) {
+  if (is_inert() || !open_) return;
+  TORCH_CHECK_VALUE(value.defined() && value.numel() == 1, "flopwatch: the logged tensor \"", name,
+                    "\" must have one element, not ", value.defined() ? value.numel() : 0);
+  guarded([&] { store(name, LoggedValue(value)); });
+}
+
+void Session::add_count(std::optional<int64_t> EndedStep::* total, const char* what,
+                        int64_t count) {
+  if (is_inert() || !open_) return;
+  TORCH_CHECK_VALUE(count >= 0, "flopwatch: the number of ", what, " must be 0 or more, not ",
+                    count);
+  std::optional<int64_t>& sum = open_->ended.*total;
+  sum = sum.value_or(0) + count;
+}
+
+void Session::add_tokens(int64_t count) { add_count(&EndedStep::tokens, "tokens", count); }
+
+void Session::add_samples(int64_t count) { add_count(&EndedStep::samples, "samples", count); }
+
+void Session::collect(bool wait) {
+  while (!pending_.empty()) {
+    const auto is_ready = [](const auto& entry) { return entry.second.is_ready(); };
+    if (!wait && !std::ranges::all_of(pending_.front().logged, is_ready)) break;
+    const std::optional<StepTimes> times = timer_->take(wait);
+    if (!times) break;
+    // Off the queue first: a callback may ask for a report.
+    const Step step = std::move(pending_.front());
+    pending_.pop_front();
+    publish(step, mode_ == Mode::count ? StepTimes{} : *times);
+  }
+  if (!writer_) return;
+  if (const auto error = writer_->take_error()) warn("write_failed", *error);
+}
+
+void Session::publish(const Step& step, const StepTimes& times) {
+  StepRecord record;
+  recorder::while_locked([&] { record = aggregator_.add(step.ended, times); });
+  record.rank = run_.rank;
+  for (const auto& [name, value] : step.logged) record.logged.emplace_back(name, value.get());
+  last_step_ = record;
+
+  if (options_.log_every > 0 && record.step % options_.log_every == 0 && run_.rank == 0) {
+    std::ostringstream line;  // One write, so that other output cannot land inside the line.
+    line << record << '\n';
+    std::cerr << line.str();
+  }
+  // By index: a callback may add another.
+  for (size_t i = 0, count = callbacks_.size(); i < count; ++i) {
+    try {
+      callbacks_[i](record);
+    } catch (...) {
+      warn("callback_failed", "an on_step callback failed: " + current_error());
+    }
+  }
+  if (writer_) {
+    writer_->add_step(std::move(record));
+    if (writer_->wants_report()) writer_->set_report(current_report());
+  }
+}
+
+Report Session::current_report() const {
+  Report report;
+  recorder::while_locked([&] { report = aggregator_.report(); });
+  report.run = run_;
+  report.warnings.insert(report.warnings.end(), warnings_.begin(), warnings_.end());
+  return report;
+}
+
+Report Session::report() {
+  if (!is_inert()) guarded([&] { collect(true); });
+  return current_report();
+}
+
+void Session::close() noexcept {
+  if (is_inert() || std::exchange(is_closed_, true)) return;
+  end_step(/*failed=*/true);
+  guarded([&] {
+    collect(true);
+    elementwise_.reset();
+    if (const auto writer = std::exchange(writer_, nullptr)) {
+      writer->finish(current_report());
+      if (const auto error = writer->take_error()) warn("write_failed", *error);
+    }
+  });
+}
+
+void Session::warn(const std::string& code, const std::string& message) noexcept {
+  constexpr std::ptrdiff_t kMaxPerCode = 8;
+  // What follows the first ": " quotes an exception, and may differ from step to step.
+  const auto subject = [](std::string_view text) { return text.substr(0, text.find(": ")); };
+  const auto is_same = [&](const Warning& known) {
+    return known.code == code && subject(known.message) == subject(message);
+  };
+  if (std::ranges::any_of(warnings_, is_same) ||
+      std::ranges::count(warnings_, code, &Warning::code) >= kMaxPerCode) {
+    return;
+  }
+  warnings_.push_back({code, message});
+  try {
+    TORCH_WARN("flopwatch: ", message);
+  } catch (
+      ...) {  // NOLINT(bugprone-empty-catch): a warning handler that throws must not end a step.
+  }
+}
+
+void Session::guarded(absl::FunctionRef<void()> action) noexcept {
+  try {
+    action();
+  } catch (...) {
+    warn("internal_error", current_error());
+  }
+}
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,87 @@
+// The profiler behind both front ends: the C++ Profiler and the Python package.
+#pragma once
+
+#include <deque>
+
+#include "hooks/function_survey.h"
+#include "hooks/interception.h"
+#include "hooks/recorder.h"
+#include "profiler/aggregator.h"
+#include "profiler/logged_value.h"
+#include "reports/run_writer.h"
+
+namespace flopwatch::detail {
+
+/// Methods throw as Profiler's do. They do nothing if profiling is disabled, or in a forked child.
+class Session {
+ public:
+  enum class Mode : uint8_t {
+    profile,
+    count,  ///< Nothing really runs, so there are no times, and fake tensors count.
+  };
+
+  static std::shared_ptr<Session> create(const Options& options, Mode mode = Mode::profile);
+  Session(const Options& options, Mode mode);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() { close(); }
+
+  void attach(const ModuleSpec& model);
+  /// Throws if a `blocks` pattern matches nothing that is attached.
+  void check_blocks() const;
+  void on_step(std::function<void(const StepRecord&)> callback);
+
+  void begin_step();
+  void end_step(bool failed) noexcept;
+  void log(std::string_view name, double value);
+  void log(std::string_view name, const at::Tensor& value);
+  void add_tokens(int64_t count);
+  void add_samples(int64_t count);
+
+  const Options& options() const { return options_; }
+  const std::optional<StepRecord>& last_step() const { return last_step_; }
+  Report report();
+  void close() noexcept;
+
+  /// Records a warning for the report and raises it, once for each subject.
+  void warn(const std::string& code, const std::string& message) noexcept;
+
+ private:
+  struct Step {
+    EndedStep ended;
+    std::vector<std::pair<std::string, LoggedValue>> logged = {};
+  };
+
+  bool is_inert() const { return is_disabled_ || is_forked(); }
+  bool is_forked() const;
+  void refresh();
+  void store(std::string_view name, LoggedValue value);
+  void add_count(std::optional<int64_t> EndedStep::* total, const char* what, int64_t count);
+  void collect(bool wait);
+  void publish(const Step& step, const StepTimes& times);
+  Report current_report() const;
+  void guarded(absl::FunctionRef<void()> action) noexcept;
+
+  const Options options_;
+  const Mode mode_;
+  const bool is_disabled_ = recorder::is_disabled();
+  const uint64_t forks_at_start_ = recorder::forks();
+  RunInfo run_;
+
+  Hooks hooks_;
+  std::unique_ptr<Timer> timer_;
+  Aggregator aggregator_;
+  std::unique_ptr<RunWriter> writer_;
+  std::optional<ElementwiseInterception> elementwise_;
+  std::optional<FunctionSurvey> survey_;
+
+  int64_t steps_begun_ = 0;
+  std::optional<Step> open_;
+  std::deque<Step> pending_;  ///< Ended, and waiting for the timer or for a logged value.
+  std::optional<StepRecord> last_step_;
+  std::deque<std::function<void(const StepRecord&)>> callbacks_;
+  std::vector<Warning> warnings_;
+  bool is_closed_ = false;
+};
+
+}  // namespace flopwatch::detail

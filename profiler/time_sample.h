@@ -1,0 +1,29 @@
+#pragma once
+
+#include <random>
+#include <vector>
+
+#include "flopwatch/report.h"
+
+namespace flopwatch::detail {
+
+/// The spread of step times, in constant memory. Percentiles are exact up to `kKept` steps, and
+/// from then on come from a uniform sample of that size.
+class TimeSample {
+ public:
+  static constexpr size_t kKept = 4096;
+
+  void add(double ms);
+  std::optional<TimeStats> stats() const;
+
+ private:
+  int64_t count_ = 0;
+  double mean_ = 0;
+  double squared_deviations_ = 0;
+  double min_ = 0;
+  double max_ = 0;
+  std::vector<double> kept_;
+  std::minstd_rand random_;  // Our own: the user's generators must not advance.
+};
+
+}  // namespace flopwatch::detail

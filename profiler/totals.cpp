@@ -1,0 +1,137 @@
+#include "profiler/totals.h"
+
+#include <algorithm>
+
+namespace flopwatch::detail {
+namespace {
+
+constexpr auto kElementwise = static_cast<size_t>(Kind::elementwise);
+
+Totals own_work(const Tally& tally) {
+  Totals totals{.calls = tally.calls};
+  for (size_t phase = 0; phase < kPhases; ++phase) {
+    for (size_t kind = 0; kind < kKinds; ++kind) {
+      totals.flops_by_kind[kind] += tally.flops[phase][kind];
+      if (kind != kElementwise) totals.flops[phase] += tally.flops[phase][kind];
+    }
+  }
+  return totals;
+}
+
+// A module without boundaries was called as often as the first weight in it was read. A layer that
+// it applies in a loop would raise that number, so the last weight read sets a limit.
+void infer_calls(const ModuleTree& tree, const std::vector<Tally>& tallies,
+                 std::vector<Totals>& totals) {
+  struct Ends {
+    const Tally* first = nullptr;
+    const Tally* last = nullptr;
+
+    void include(const Tally* tally) {
+      if (!tally || tally->reads == 0) return;
+      if (!first || tally->first_read < first->first_read) first = tally;
+      if (!last || tally->last_read > last->last_read) last = tally;
+    }
+  };
+  std::vector<Ends> ends(tallies.size());
+  for (auto id = static_cast<ModuleId>(tallies.size()) - 1; id > kOutside; --id) {
+    if (tallies[id].calls > 0) continue;
+    Ends& own = ends[id];
+    own.include(&tallies[id]);
+    if (!own.first) continue;
+    const bool is_callable = tree[id].type != "ModuleList" && tree[id].type != "ModuleDict";
+    if (is_callable) totals[id].inferred_calls = std::min(own.first->reads, own.last->reads);
+    ends[tree[id].parent].include(own.first);
+    ends[tree[id].parent].include(own.last);
+  }
+}
+
+std::optional<double> ratio(std::optional<double> value, std::optional<double> whole) {
+  return value && whole && *whole > 0 ? std::optional(*value / *whole) : std::nullopt;
+}
+
+}  // namespace
+
+void Totals::add_work(const Totals& other) {
+  for (size_t phase = 0; phase < kPhases; ++phase) {
+    flops[phase] += other.flops[phase];
+    ms[phase] += other.ms[phase];
+  }
+  for (size_t kind = 0; kind < kKinds; ++kind) flops_by_kind[kind] += other.flops_by_kind[kind];
+  has_time |= other.has_time;
+}
+
+void TreeTotals::add(const TreeTotals& step) {
+  modules.resize(std::max(modules.size(), step.modules.size()));
+  for (size_t id = 0; id < step.modules.size(); ++id) {
+    modules[id].add_work(step.modules[id]);
+    modules[id].calls += step.modules[id].calls;
+    modules[id].inferred_calls += step.modules[id].inferred_calls;
+  }
+  other.add_work(step.other);
+}
+
+TreeTotals totals_of(const ModuleTree& tree, const StepCounts& counts, const StepTimes& times) {
+  TreeTotals totals;
+  std::vector<Totals>& modules = totals.modules;
+  modules.reserve(tree.size());
+  for (const Tally& tally : counts.tallies) modules.push_back(own_work(tally));
+  modules.resize(tree.size());
+  totals.other = modules[kOutside];
+  infer_calls(tree, counts.tallies, modules);
+
+  for (size_t i = 0; i < times.segment_ms.size(); ++i) {
+    const Segment& segment = counts.segments[i];
+    if (segment.owner == kOutside) continue;
+    modules[segment.owner].ms[segment.phase] += times.segment_ms[i];
+    modules[segment.owner].has_time = true;
+  }
+  for (ModuleId id = tree.size() - 1; id > kOutside; --id) {
+    Totals part = modules[id];
+    // The step's time by phase is the models'. An optimizer's region is no forward.
+    if (tree[id].parent == kOutside && tree[id].is_region) {
+      part.ms = {};
+      part.has_time = false;
+    }
+    modules[tree[id].parent].add_work(part);
+  }
+  return totals;
+}
+
+int64_t mean(absl::int128 total, int64_t steps) {
+  if (steps == 1) return static_cast<int64_t>(total);
+  return steps == 0 ? 0 : static_cast<int64_t>((total + (steps / 2)) / steps);
+}
+
+Figures figures_of(const Totals& totals, int64_t steps, std::optional<double> total_ms,
+                   const Options& options) {
+  Figures figures;
+  figures.forward_flops = mean(totals.flops[kForward], steps);
+  figures.backward_flops = mean(totals.flops[kBackward], steps);
+  figures.recompute_flops = mean(totals.flops[kRecompute], steps);
+  const auto of_kind = [&](Kind kind) {
+    return mean(totals.flops_by_kind[static_cast<size_t>(kind)], steps);
+  };
+  figures.flops_by_kind = {of_kind(Kind::matmul), of_kind(Kind::convolution),
+                           of_kind(Kind::attention)};
+  if (options.elementwise) figures.elementwise_flops = of_kind(Kind::elementwise);
+  if (!total_ms) return figures;
+
+  if (totals.has_time) {
+    const auto count = static_cast<double>(steps);
+    figures.forward_ms = totals.ms[kForward] / count;
+    figures.backward_ms = totals.ms[kBackward] / count;
+    figures.recompute_ms = totals.ms[kRecompute] / count;
+  }
+  const auto tflops = [&](absl::int128 flops) {
+    return ratio(static_cast<double>(flops) / 1e9, total_ms);
+  };
+  const absl::int128 model_flops = totals.flops[kForward] + totals.flops[kBackward];
+  if (totals.flops[kBackward] > 0) figures.tflops_3x = tflops(3 * totals.flops[kForward]);
+  figures.tflops_model = tflops(model_flops);
+  figures.tflops_hardware = tflops(model_flops + totals.flops[kRecompute]);
+  figures.mfu = ratio(figures.tflops_model, options.peak_tflops);
+  figures.hfu = ratio(figures.tflops_hardware, options.peak_tflops);
+  return figures;
+}
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,135 @@
+// Plain records of a run, and their text forms. Fields have the names of the keys in the files;
+// docs/numbers.md says what they mean. An empty optional is a figure that is not known.
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace flopwatch {
+
+/// Over all three phases.
+struct FlopsByKind {
+  int64_t matmul = 0;
+  int64_t convolution = 0;
+  int64_t attention = 0;
+};
+
+/// The work, time and rates of a step or a module.
+struct Figures {
+  int64_t forward_flops = 0;
+  int64_t backward_flops = 0;
+  int64_t recompute_flops = 0;
+  std::optional<double> forward_ms;
+  std::optional<double> backward_ms;
+  std::optional<double> recompute_ms;
+  std::optional<double> tflops_3x;        ///< 3 x forward over time; empty without a backward.
+  std::optional<double> tflops_model;     ///< Forward and backward over time.
+  std::optional<double> tflops_hardware;  ///< The same, with recompute.
+  std::optional<double> mfu;
+  std::optional<double> hfu;
+  FlopsByKind flops_by_kind;
+  std::optional<int64_t> elementwise_flops;
+};
+
+enum class Attribution : uint8_t { scope, weights };
+
+/// A module's figures include its children's.
+struct ModuleRecord : Figures {
+  std::string path;
+  std::string type;
+  int depth = 0;  ///< 0 for an attached model.
+  bool is_block = false;
+  int64_t parameters = 0;
+  std::optional<double> calls;  ///< Forward calls per step.
+  Attribution attribution = Attribution::weights;
+};
+
+struct Throughput {
+  std::optional<int64_t> tokens;
+  std::optional<int64_t> samples;
+  std::optional<double> tokens_per_s;
+  std::optional<double> samples_per_s;
+};
+
+enum class Status : uint8_t { ok, warmup, failed };
+
+struct StepRecord : Figures, Throughput {
+  int64_t step = 0;  ///< From 1.
+  int rank = 0;
+  Status status = Status::ok;
+  std::optional<double> time_ms;
+  std::optional<double> gap_ms;  ///< Since the step before.
+  std::string flops_source = "observed";
+  /// The attached models and outermost regions, and "(other)" if work ran outside them.
+  std::vector<ModuleRecord> roots;
+  std::vector<std::pair<std::string, double>> logged;
+  std::vector<ModuleRecord> blocks;  ///< Empty except every `blocks_every` steps.
+};
+
+struct TimeStats {
+  double std = 0;
+  double min = 0;
+  double p50 = 0;
+  double p95 = 0;
+  double max = 0;
+};
+
+/// Means per step. A rate is total FLOPs over total time.
+struct Summary : Figures, Throughput {
+  int64_t steps = 0;  ///< Those summarised.
+  int64_t compile_steps = 0;
+  int64_t failed_steps = 0;
+  std::optional<double> time_ms;
+  std::optional<double> gap_ms;
+  std::string flops_source = "observed";
+  std::optional<TimeStats> time_stats_ms;
+};
+
+struct RunInfo {
+  std::string flopwatch;  ///< The version, like `torch`.
+  std::string torch;
+  std::string device;
+  std::optional<std::string> timer;  ///< Empty if FLOPs were only counted.
+  int rank = 0;
+  int world_size = 1;
+  std::optional<std::string> peak_source;
+  std::string causal;
+};
+
+/// Something that may hold products, and had none counted inside it.
+struct UncountedOp {
+  std::string op;
+  int64_t calls = 0;  ///< The most in one step.
+};
+
+struct Warning {
+  std::string code;
+  std::string message;
+};
+
+struct Report {
+  RunInfo run;
+  Summary summary;
+  std::vector<ModuleRecord> modules;  ///< Each before its children, and "(other)" last.
+  std::vector<UncountedOp> uncounted;
+  std::vector<Warning> warnings;
+
+  /// Throws std::out_of_range if no module has this path.
+  const ModuleRecord& module(std::string_view path) const;
+  /// A table of every module.
+  std::string tree() const;
+  /// The text of report.json.
+  std::string to_json() const;
+};
+
+/// A table of the blocks, the models and the step.
+std::ostream& operator<<(std::ostream& out, const Report& report);
+/// The live line, without a line break.
+std::ostream& operator<<(std::ostream& out, const StepRecord& step);
+
+}  // namespace flopwatch

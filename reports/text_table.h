@@ -1,0 +1,24 @@
+// Numbers and aligned columns for a terminal. Nothing here depends on the locale.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace flopwatch::detail {
+
+/// At least three significant digits and no exponent; "-" if unknown.
+std::string decimal(std::optional<double> value);
+/// With a metric prefix: "1.83 T".
+std::string metric(int64_t value);
+/// With thousands separators.
+std::string grouped(int64_t value);
+/// With control codes replaced, so that a name cannot drive the terminal.
+std::string printable(std::string_view text);
+
+using Row = std::vector<std::string>;
+
+/// The first `left_columns` are aligned left, the others right. An empty row is a rule.
+std::string aligned(const std::vector<Row>& rows, size_t left_columns);
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Runs the flopwatch command given in $1 as a user would.
+set -euo pipefail
+flopwatch=$1
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+# expect STATUS STREAM TEXT ARGUMENTS...
+expect() {
+  local status=0
+  "$flopwatch" "${@:4}" >out 2>err || status=$?
+  if [[ $status != "$1" ]] || ! grep -qF -- "$3" "$2"; then
+    echo "flopwatch ${*:4}: expected status $1 and '$3' in std$2, got status $status and:"
+    cat out err
+    exit 1
+  fi
+}
+
+expect 0 out "bench" --help
+expect 0 out "--checkpoint" bench --help
+expect 0 out "forward 55,743,742,377,984" count wan-5b
+expect 0 out '"forward_flops": 12111347712' count dit-s-2 --json
+
+expect 0 out "dit.blocks.3" bench wan-tiny --steps 2 --batch 2 --dtype bf16 --checkpoint --output "a run"
+grep -q '^step 3 | rank 0 | loss .* TFLOP text_encoder .* vae .* dit .* TFLOPS 3x' err
+[[ $(wc -l <"a run/steps.jsonl") == 4 && $(wc -l <"a run/steps.csv") == 4 ]]
+[[ -s "a run/report.json" && -s "a run/modules.csv" ]]
+if grep -q $'\033' out err; then
+  echo "control codes were written to a file"
+  exit 1
+fi
+if command -v script >/dev/null; then
+  script -qec "'$flopwatch' bench wan-tiny --steps 1" /dev/null </dev/null >terminal
+  grep -q '#  *\] 1/2' terminal
+fi
+
+touch file
+expect 2 err "Usage"
+expect 2 err "choose from dit-s-2" count dit-m-2
+expect 2 err "unknown model" bench wan --output never
+[[ ! -e never ]]
+expect 2 err "--fast" bench wan-tiny --fast
+expect 2 err "--steps" bench wan-tiny --steps 0
+expect 2 err "unknown dtype" bench wan-tiny --dtype int3
+expect 2 err "cannot run on the device" bench wan-tiny --device abacus
+expect 2 err "cannot write to the output folder" bench wan-tiny --output file/run

@@ -1,0 +1,68 @@
+#include <c10/util/Exception.h>
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "tools/command/commands.h"
+
+namespace {
+
+constexpr int kBadInput = 2;
+constexpr const char* kModelHelp = "dit-{s,b,l,xl}-{2,4,8}, wan-1.3b, wan-5b, wan-14b or wan-tiny";
+
+int run(int argc, char** argv) {
+  namespace command = flopwatch::command;
+  CLI::App app("FLOPs and throughput of PyTorch training", "flopwatch");
+  app.set_version_flag("--version", FLOPWATCH_VERSION);
+  app.require_subcommand(0, 1);
+  const CLI::Range positive(1, 1'000'000'000);
+
+  command::BenchArguments bench;
+  CLI::App* sub = app.add_subcommand("bench", "Train a reference model and profile it");
+  sub->add_option("MODEL", bench.model, kModelHelp)->required();
+  sub->add_option("--steps", bench.steps, "Steps after the warm-up")
+      ->check(positive)
+      ->capture_default_str();
+  sub->add_option("--batch", bench.batch, "Samples per step")
+      ->check(positive)
+      ->capture_default_str();
+  sub->add_option("--dtype", bench.dtype, "float32, bfloat16, float16 or float64")
+      ->capture_default_str();
+  sub->add_option("--device", bench.device, "cpu, cuda, cuda:1, ...")->capture_default_str();
+  sub->add_flag("--checkpoint", bench.checkpoint, "Recompute each block in backward");
+  sub->add_option("--output", bench.output, "Folder for the JSON and CSV files")->type_name("DIR");
+  sub->callback([&] { command::bench(bench); });
+
+  std::string model;
+  bool as_json = false;
+  sub = app.add_subcommand("count", "Count a reference model's FLOPs, with no compute or memory");
+  sub->add_option("MODEL", model, kModelHelp)->required();
+  sub->add_flag("--json", as_json, "Print the report as JSON");
+  sub->callback([&] { command::count(model, as_json); });
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadInput;
+  }
+  if (!app.get_subcommands().empty()) return 0;
+  std::cerr << app.help();
+  return kBadInput;
+}
+
+int fail(std::string_view message) {
+  std::cerr << (message.starts_with("flopwatch: ") ? "" : "flopwatch: ") << message << '\n';
+  return kBadInput;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const c10::Error& error) {
+    return fail(error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    return fail(error.what());
+  }
+}

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <iostream>
+#include <string>
+
+namespace flopwatch::command {
+
+/// A bar on the last line of stderr, if that is a terminal. Lines scroll past above it.
+class ProgressBar {
+ public:
+  explicit ProgressBar(int64_t total) : total_(total) { draw(); }
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar() { erase(); }
+
+  /// Prints `line` and moves the bar on by one.
+  template <typename Line>
+  void advance(const Line& line) {
+    erase();
+    std::cerr << line << '\n';
+    if (++done_ < total_) draw();
+  }
+
+ private:
+  void draw() const {
+    constexpr int64_t kWidth = 40;
+    if (!on_terminal_) return;
+    const int64_t filled = kWidth * done_ / total_;
+    std::cerr << '[' << std::string(filled, '#') << std::string(kWidth - filled, ' ') << "] "
+              << done_ << '/' << total_;
+  }
+
+  void erase() const {
+    if (on_terminal_) std::cerr << "\r\033[K";
+  }
+
+  int64_t total_;
+  int64_t done_ = 0;
+  bool on_terminal_ = isatty(STDERR_FILENO) == 1;
+};
+
+}  // namespace flopwatch::command

@@ -1,0 +1,101 @@
+# Shared by the set-up scripts, which run in the checkout's root. Whatever is slow to make lives in
+# the user's cache folder, so that a new checkout finds it.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/flopwatch
+
+say() { echo "flopwatch: $*" >&2; }
+die() {
+  say "$@"
+  exit 2
+}
+
+# Installs Debian packages. Fails where that cannot be done.
+apt_install() {
+  command -v apt-get >/dev/null || return 1
+  local as_root=()
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || return 1
+    as_root=(sudo)
+  fi
+  say "installing with apt: $*"
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$@" >/dev/null
+}
+
+# Makes sure of a compiler and CMake, and uses Ninja and ccache if they can be had.
+set_up_build_tools() {
+  local needed=() wanted=()
+  command -v "${CXX:-c++}" >/dev/null || needed+=(g++)
+  command -v cmake >/dev/null || needed+=(cmake)
+  command -v ninja >/dev/null || wanted+=(ninja-build)
+  command -v ccache >/dev/null || wanted+=(ccache)
+  # The two that only save time are not worth a password prompt of their own.
+  if ((${#needed[@]} > 0 || (${#wanted[@]} > 0 && EUID == 0))); then
+    apt_install "${needed[@]}" "${wanted[@]}" || ((${#needed[@]} == 0)) ||
+      die "please install: ${needed[*]}"
+  fi
+  if command -v ninja >/dev/null; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
+  if command -v ccache >/dev/null; then
+    export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+    export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+  fi
+  # A compiler takes about 2 GiB with LibTorch's headers.
+  local cores by_memory
+  cores=$(nproc)
+  by_memory=$(awk '/MemTotal/ { print int($2 / 2097152) + 1 }' /proc/meminfo)
+  export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$((cores < by_memory ? cores : by_memory))}
+}
+
+# Prints "VERSION PATH" for each Python from 3.10 on, the newest first.
+pythons() {
+  local python
+  for python in $(type -ap python3 python3.{10..20} || true) "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3*/bin/python; do
+    [[ $python == */shims/python3.* ]] && continue
+    "$python" -c 'import sys; sys.version_info >= (3, 10) and print("%d.%d" % sys.version_info[:2], sys.executable)' 2>/dev/null || true
+  done | sort -s -t. -k2,2nr -u
+}
+
+# make_environment PYTHON FOLDER
+make_environment() {
+  "$2/bin/python" -m pip --version >/dev/null 2>&1 && return
+  "$1" -m venv --clear "$2" >/dev/null 2>&1 && return
+  apt_install python3-venv && "$1" -m venv --clear "$2"
+}
+
+# pip_install FOLDER ARGUMENTS...: does nothing if the same has been installed there before.
+pip_install() {
+  local stamp
+  stamp=$1/installed-$(echo "${@:2}" | cksum | cut -d' ' -f1)
+  [[ -e $stamp ]] && return
+  say "installing into $1: ${*:2}"
+  "$1/bin/python" -m pip install --quiet --disable-pip-version-check "${@:2}" && touch "$stamp"
+}
+
+# Uses the user's LibTorch or Python torch. If there is none, installs one where CMake looks last.
+set_up_torch() {
+  [[ -n $(cmake -P cmake/locate_torch.cmake) ]] && return
+  say "found no PyTorch; installing it, which takes about 6 GB"
+  [[ -n $(pythons) ]] || apt_install python3 python3-venv || true
+  local version python
+  while read -r version python; do
+    if make_environment "$python" "$cache/py$version" && pip_install "$cache/py$version" torch; then
+      ln -sfn "py$version" "$cache/default"
+      return
+    fi
+  done < <(pythons)
+  die "could not install torch; install it yourself, or name a LibTorch in CMAKE_PREFIX_PATH"
+}
+
+# configure FOLDER ARGUMENTS...: runs CMake, after installing the libraries that it misses.
+configure() {
+  local log=$1/configure.log missing=$1/missing-packages
+  mkdir -p "$1"
+  rm -f "$missing"
+  cmake -B "$@" >"$log" 2>&1 && return
+  # shellcheck disable=SC2046
+  [[ -e $missing ]] && apt_install $(cat "$missing") && cmake -B "$@" >"$log" 2>&1 && return
+  cat "$log" >&2
+  exit 2
+}

@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Runs the linters, with warnings as errors. With --fix, first formats the sources.
+source "$(dirname "$0")/common.sh"
+
+set_up_build_tools
+set_up_torch
+read -r _ python < <(pythons)
+make_environment "$python" "$cache/lint"
+pip_install "$cache/lint" 'clang-format==23.*' 'clang-tidy==23.*'
+PATH=$cache/lint/bin:$PATH
+
+sources() { git ls-files --cached --others --exclude-standard "$@"; }
+
+if [[ ${1:-} == --fix ]]; then
+  sources '*.cpp' '*.h' | xargs clang-format -i
+fi
+sources '*.cpp' '*.h' | xargs clang-format --dry-run --Werror
+
+# clang cannot read GCC's precompiled header, so it gets compile commands of its own.
+configure build/lint --preset release -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DFLOPWATCH_BUILD_EXAMPLES=ON
+
+# A file that passed is not checked again until it, a header, the checks or a tool changes.
+export passed=$cache/tidy-passed
+mkdir -p "$passed"
+context=$({
+  sources '*.h' '*.clang-tidy' '*CMakeLists.txt' | xargs cat
+  clang-tidy --version
+  grep 'Using torch' build/lint/configure.log
+} | sha256sum)
+export context
+tidy() {
+  local stamp output
+  stamp=$passed/$(cat - "$1" <<<"$context $1" | sha256sum | cut -d' ' -f1)
+  [[ -e $stamp ]] && return
+  output=$(clang-tidy --quiet -p build/lint "$1" 2>&1) && touch "$stamp" && return
+  echo "$output"
+  return 1
+}
+export -f tidy
+# shellcheck disable=SC2016
+sources '*.cpp' | xargs -n 1 -P "$CMAKE_BUILD_PARALLEL_LEVEL" bash -c 'tidy "$1"' tidy
+say "the linters found nothing"
