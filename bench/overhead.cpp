@@ -25,6 +25,12 @@ constexpr models::DiTConfig kSmall4{.depth = 12, .width = 384, .heads = 6, .patc
 constexpr models::DiTConfig kDispatchBound{
     .depth = 8, .width = 16, .heads = 2, .patch = 2, .latent_size = 4};
 
+enum class Setting : uint8_t {
+  plain,
+  scopes,  ///< In every module, down to each linear layer.
+  optimizer,
+};
+
 class ScratchFolder {
  public:
   ScratchFolder() = default;
@@ -71,10 +77,14 @@ void under_libtorch_profiler(const Step& step) {
   profiler::disableProfiler();
 }
 
-void overhead(benchmark::State& state, const models::DiTConfig& config, bool scopes, int steps) {
+void overhead(benchmark::State& state, const models::DiTConfig& config, Setting setting,
+              int steps) {
   const ScratchFolder folder;
-  const models::Workload workload = models::dit_workload(config, {.scopes = scopes}, 1);
-  const Step train = forward_and_backward(workload);
+  const models::Workload workload =
+      models::dit_workload(config, {.scopes = setting == Setting::scopes}, 1);
+  models::Trainer trainer(workload);
+  const Step train =
+      setting == Setting::optimizer ? [&] { trainer.step(); } : forward_and_backward(workload);
   Profiler profiler({.output = folder.path()});
   profiler.attach(*workload.models.back().second);
 
@@ -99,7 +109,7 @@ void overhead(benchmark::State& state, const models::DiTConfig& config, bool sco
     for (size_t i = 0; i < variants.size(); ++i) {
       Variant& variant = variants[(first + i) % variants.size()];
       detail::set_interception(variant.intercepts);
-      variant.step();  // Refills the caches.
+      seconds_of(variant.step, steps);  // The switch has emptied the caches.
       variant.seconds.push_back(seconds_of(variant.step, steps));
     }
     ++first;
@@ -137,9 +147,12 @@ void memory(benchmark::State& state) {
   state.counters["growth_kib"] = heap_kib() - settled;
 }
 
-BENCHMARK_CAPTURE(overhead, dit_s_4, kSmall4, false, 1)->Iterations(200);
-BENCHMARK_CAPTURE(overhead, dispatch_bound, kDispatchBound, false, 5)->Iterations(200);
-BENCHMARK_CAPTURE(overhead, dispatch_bound_with_scopes, kDispatchBound, true, 5)->Iterations(200);
+BENCHMARK_CAPTURE(overhead, dit_s_4, kSmall4, Setting::plain, 1)->Iterations(100);
+BENCHMARK_CAPTURE(overhead, dispatch_bound, kDispatchBound, Setting::plain, 5)->Iterations(200);
+BENCHMARK_CAPTURE(overhead, dispatch_bound_with_optimizer, kDispatchBound, Setting::optimizer, 5)
+    ->Iterations(60);
+BENCHMARK_CAPTURE(overhead, dispatch_bound_with_scopes, kDispatchBound, Setting::scopes, 5)
+    ->Iterations(60);
 BENCHMARK(memory)->Iterations(25'000);
 
 }  // namespace

@@ -45,8 +45,8 @@ Modes modes_of_pass(int pass) {
 }
 
 bool is_recomputing(int pass) {
+  if (!c10::GradMode::is_enabled() && !at::SavedTensorDefaultHooks::get_hooks()) return false;
   const Modes now;
-  if (!now.grad && now.saved_tensor_hooks == 0) return false;
   const Modes start = modes_of_pass(pass);
   return (now.grad && !start.grad) || now.saved_tensor_hooks > start.saved_tensor_hooks;
 }
@@ -119,7 +119,7 @@ std::optional<std::array<bool, 4>> needed_by_attention_node() {
   const auto node = torch::autograd::get_current_node();
   if (!node) return std::nullopt;
   // A custom Function may have any name and any inputs, so go by the generated classes.
-  const std::string type = typeid(*node.get()).name();
+  const char* type = typeid(*node.get()).name();
   if (!absl::StrContains(type, "autograd9generated") || !absl::StrContains(type, "Attention")) {
     return std::nullopt;
   }

@@ -2,8 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <absl/strings/str_cat.h>
-
-#include "hooks/recorder.h"
+#include <c10/core/GradMode.h>
 
 namespace flopwatch {
 namespace detail {
@@ -24,17 +23,30 @@ bool is_traced(const c10::IValue& value) {
   return value.isSymInt() || value.isSymFloat();
 }
 
-bool needs_gradient(Values inputs) {
-  return std::ranges::any_of(inputs, [](const c10::IValue& input) {
-    return input.isTensor() && input.toTensor().requires_grad();
-  });
+using TensorList = c10::SmallVector<const at::Tensor*, 8>;
+
+TensorList tensors_of(Values inputs) {
+  TensorList tensors;
+  for (const c10::IValue& input : inputs) {
+    if (input.isTensor()) tensors.push_back(&input.toTensor());
+  }
+  return tensors;
 }
 
-Charge charge_for(const Product& product, Values inputs) {
-  Charge charge{.work = product.work, .needs_gradient = needs_gradient(inputs)};
-  for (const at::Tensor* operand : product.operands)
-    charge.operands.push_back(address_of(*operand));
+Charge charge_for(const Work& work, recorder::Tensors operands, recorder::Tensors inputs) {
+  Charge charge{work};
+  for (const at::Tensor* operand : operands) charge.operands.push_back(address_of(*operand));
+  charge.needs_gradient =
+      c10::GradMode::is_enabled() && std::ranges::any_of(inputs, &at::Tensor::requires_grad);
   return charge;
+}
+
+void commit(const recorder::Prepared& prepared, const Charge& charge) {
+  if (charge.work.kind == Kind::elementwise) {
+    recorder::commit_elementwise(charge.work.flops);
+  } else {
+    recorder::commit(prepared, {&charge, 1});
+  }
 }
 
 }  // namespace
@@ -60,53 +72,60 @@ std::string current_error() noexcept {
 }
 
 bool is_countable(Values inputs) noexcept {
+  return is_countable() &&
+         (recorder::settings().count_fake || std::ranges::none_of(inputs, is_traced));
+}
+
+bool is_countable(recorder::Tensors inputs) noexcept {
   const auto settings = recorder::settings();
-  if (!settings || is_hidden()) return false;
-  return settings->count_fake || std::ranges::none_of(inputs, is_traced);
+  if (!settings.is_open || is_hidden()) return false;
+  return settings.count_fake ||
+         std::ranges::none_of(inputs, [](const at::Tensor* input) { return is_fake(*input); });
+}
+
+void run_counted(std::string_view op, absl::FunctionRef<Products()> count, recorder::Tensors inputs,
+                 absl::FunctionRef<void()> run) {
+  const auto run_hidden = [&] {
+    const HideProducts inside;
+    run();
+  };
+  absl::InlinedVector<Charge, 1> charges;
+  try {
+    for (const Product& product : count())
+      charges.push_back(charge_for(product.work, product.operands, inputs));
+  } catch (...) {
+    const std::string failure = current_error();
+    run_hidden();
+    recorder::note_uncounted(op);
+    recorder::warn("uncounted", absl::StrCat(std::string(op), " is not counted: ", failure));
+    return;
+  }
+  if (charges.empty()) {
+    run();
+  } else if (charges.front().work.kind == Kind::elementwise) {
+    run_hidden();
+    recorder::commit_elementwise(charges.front().work.flops);
+  } else {
+    const recorder::Prepared prepared = recorder::prepare(charges.front(), inputs);
+    run_hidden();
+    recorder::commit(prepared, charges);
+  }
 }
 
 void run_counted(const c10::FunctionSchema& schema, const Rule& rule, Values inputs,
                  absl::FunctionRef<void()> run) {
-  absl::InlinedVector<Charge, 1> charges;
-  std::optional<std::string> failure;
-  try {
-    const bool skip_masked = recorder::settings().value_or(recorder::Settings{}).skip_masked;
-    for (const Product& product : rule.count(OpCall(schema, inputs, skip_masked))) {
-      charges.push_back(charge_for(product, inputs));
-    }
-  } catch (...) {
-    failure = current_error();
-  }
-  if (!failure && charges.empty()) {
-    run();
-    return;
-  }
-  if (!failure && charges.front().work.kind != Kind::elementwise) {
-    recorder::prepare(charges.front(), inputs);
-  }
-  {
-    const HideProducts inside;
-    run();
-  }
-  if (failure) {
-    recorder::note_uncounted(schema.name());
-    recorder::warn("uncounted", absl::StrCat(schema.name(), " is not counted: ", *failure));
-  } else {
-    recorder::commit(charges);
-  }
+  const OpCall call(schema, inputs, recorder::settings().skip_masked);
+  run_counted(schema.name(), [&] { return rule.count(call); }, tensors_of(inputs), run);
 }
 
 void run_counted(const c10::FunctionSchema& schema, const CustomRule& rule, Values inputs,
                  absl::FunctionRef<Values()> run) {
   const c10::SmallVector<c10::IValue, 8> kept(inputs.begin(), inputs.end());
-  Charge charge{.work = {}, .needs_gradient = needs_gradient(inputs)};
+  TensorList tensors = tensors_of(kept);
   // A weight usually follows the activation that it is applied to.
-  for (const c10::IValue& input : kept) {
-    if (!input.isTensor()) continue;
-    charge.operands.push_back(address_of(input.toTensor()));
-  }
-  if (charge.operands.size() > 1) std::swap(charge.operands[0], charge.operands[1]);
-  recorder::prepare(charge, kept);
+  if (tensors.size() > 1) std::swap(tensors[0], tensors[1]);
+  Charge charge = charge_for({}, tensors, tensors);
+  const recorder::Prepared prepared = recorder::prepare(charge, tensors);
 
   const HideProducts inside;  // Also whatever the rule runs.
   const Values outputs = run();
@@ -117,7 +136,7 @@ void run_counted(const c10::FunctionSchema& schema, const CustomRule& rule, Valu
     note_failed_rule(schema.name(), current_error());
     return;
   }
-  recorder::commit({&charge, 1});
+  commit(prepared, charge);
 }
 
 void run_watched(const c10::FunctionSchema& schema, absl::FunctionRef<void()> run) {
@@ -134,14 +153,13 @@ void note_failed_rule(const std::string& name, const std::string& reason) noexce
 }  // namespace detail
 
 void add_flops(const Work& work) noexcept {
-  if (!detail::is_countable({})) return;
+  if (!detail::is_countable()) return;
   if (work.flops < 0) {
     detail::recorder::warn("rule_failed", "add_flops was given a negative count, and ignored it");
     return;
   }
   const detail::Charge charge{work};
-  if (work.kind != Kind::elementwise) detail::recorder::prepare(charge, {});
-  detail::recorder::commit({&charge, 1});
+  detail::commit(detail::recorder::prepare(charge, {}), charge);
 }
 
 void add_flops(int64_t flops) noexcept { add_flops(Work{flops}); }

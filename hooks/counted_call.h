@@ -4,6 +4,7 @@
 
 #include <absl/functional/function_ref.h>
 
+#include "hooks/recorder.h"
 #include "hooks/rules/rule.h"
 
 namespace flopwatch::detail {
@@ -13,7 +14,11 @@ using CustomRule = std::function<Work(Values, Values)>;
 /// Whether a call with `inputs` is work of an open step: not a compiler's, and not part of an op
 /// that is being counted as a whole.
 bool is_countable(Values inputs) noexcept;
+bool is_countable(recorder::Tensors inputs = {}) noexcept;
 
+/// For an op that was called with plain arguments. `inputs` are its tensors.
+void run_counted(std::string_view op, absl::FunctionRef<Products()> count, recorder::Tensors inputs,
+                 absl::FunctionRef<void()> run);
 /// `run` may consume `inputs`.
 void run_counted(const c10::FunctionSchema& schema, const Rule& rule, Values inputs,
                  absl::FunctionRef<void()> run);

@@ -1,8 +1,6 @@
 #include "hooks/interception.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/ops/_safe_softmax_ops.h>
-#include <ATen/ops/copy_ops.h>
 
 #include <deque>
 #include <map>
@@ -11,13 +9,11 @@
 #include "hooks/counted_call.h"
 #include "hooks/recorder.h"
 #include "hooks/rules/table.h"
+#include "hooks/typed_kernels.h"
 
 namespace flopwatch {
 namespace detail {
 namespace {
-
-constexpr c10::DispatchKey kKey = c10::DispatchKey::BackendSelect;
-constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER, kKey);
 
 // How one op is counted. Never freed, since its kernel may be running on any thread.
 struct Treatment {
@@ -37,7 +33,8 @@ class CountingKernel final : public c10::OperatorKernel {
     const auto settings = recorder::settings();
     const Values inputs = torch::jit::last(*stack, schema.arguments().size());
     const CustomRule* custom = treatment_.custom.load(std::memory_order_acquire);
-    const bool wanted = settings && (custom || settings->elementwise || !treatment_.is_elementwise);
+    const bool wanted =
+        settings.is_open && (custom || settings.elementwise || !treatment_.is_elementwise);
     if (!wanted || !is_countable(inputs)) {
       run();
     } else if (custom) {
@@ -55,34 +52,6 @@ class CountingKernel final : public c10::OperatorKernel {
  private:
   const Treatment& treatment_;
 };
-
-// Only such a copy can stand for a weight. One that spreads a bias over an output cannot.
-bool fills_storage_one_to_one(const at::Tensor& target, const at::Tensor& source) {
-  if (!address_of(target).storage || !address_of(source).storage) return false;
-  const c10::TensorImpl& to = *target.unsafeGetTensorImpl();
-  const c10::TensorImpl& from = *source.unsafeGetTensorImpl();
-  const int64_t bytes = to.numel_default() * static_cast<int64_t>(to.itemsize());
-  return to.unsafe_storage().sym_nbytes().maybe_as_int() == bytes &&
-         from.numel_default() == to.numel_default() &&
-         std::ranges::count(from.strides_default(), 0) == 0;
-}
-
-// Autocast and `to(dtype)` pass through here; `_to_copy` has a kernel of its own at this key.
-at::Tensor& follow_copy(c10::DispatchKeySet keys, at::Tensor& target, const at::Tensor& source,
-                        bool non_blocking) {
-  if (is_countable({}) && fills_storage_one_to_one(target, source)) {
-    recorder::note_copy(address_of(source), target.unsafeGetTensorImpl()->unsafe_storage());
-  }
-  return at::_ops::copy_::redispatch(keys & kBelow, target, source, non_blocking);
-}
-
-// Only the unfused path of scaled_dot_product_attention calls this op, between its two products.
-at::Tensor follow_attention_softmax(c10::DispatchKeySet keys, const at::Tensor& scores,
-                                    int64_t axis, std::optional<at::ScalarType> dtype) {
-  if (recorder::is_open() && is_countable({c10::IValue(scores)}))
-    recorder::note_attention_softmax();
-  return at::_ops::_safe_softmax::redispatch(keys & kBelow, scores, axis, dtype);
-}
 
 // Quantised linear layers keep their weights packed, so only the output tells their width.
 Work packed_linear(Values inputs, Values outputs) {
@@ -175,7 +144,7 @@ class Interceptor {
 
   void set_enabled(bool enabled) {
     const std::scoped_lock lock(mutex_);
-    enabled_ = enabled;
+    if (std::exchange(enabled_, enabled) == enabled) return;
     for (const c10::OperatorName& name : dispatcher_.getAllOpNames()) update(name);
   }
 
@@ -200,31 +169,24 @@ class Interceptor {
   }
 
   std::optional<c10::KernelFunction> kernel_for(const c10::OperatorHandle& op) {
-    using c10::KernelFunction;
-    const auto& [name, overload] = op.operator_name();
-    if (name == "aten::copy_" && overload.empty()) {
-      return KernelFunction::makeFromUnboxedFunction(TORCH_FN(follow_copy));
-    }
-    if (name == "aten::_safe_softmax" && overload.empty()) {
-      return KernelFunction::makeFromUnboxedFunction(TORCH_FN(follow_attention_softmax));
-    }
+    const std::string& name = op.operator_name().name;
+    const auto known = treatments_.find(name);
+    const bool has_custom_rule = known != treatments_.end() && known->second.custom;
+    if (auto typed = typed_kernel_for(op.operator_name()); typed && !has_custom_rule) return typed;
     const Rule* rule = find_rule(name);
     if (is_composite(op) && !(rule && rule->has_nested_kernel)) return std::nullopt;
-    const auto known = treatments_.find(name);
-    const bool wanted = rule || may_hide_products(name) ||
-                        (known != treatments_.end() && known->second.custom) ||
+    const bool wanted = rule || has_custom_rule || may_hide_products(name) ||
                         (elementwise_users_ > 0 && find_elementwise_rule(name));
     if (!wanted) return std::nullopt;
-    return KernelFunction::makeFromBoxedFunctor(
+    return c10::KernelFunction::makeFromBoxedFunctor(
         std::make_unique<CountingKernel>(treatment_of(name)));
   }
 
   void update(const c10::OperatorName& name) {
     const auto op = dispatcher_.findSchema(name);
     auto kernel = op && enabled_ ? kernel_for(*op) : std::nullopt;
-    if (!kernel) {
-      kernels_.erase(name);
-    } else if (!op->hasKernelForDispatchKey(kKey)) {
+    kernels_.erase(name);
+    if (op && kernel && !op->hasKernelForDispatchKey(kKey)) {
       kernels_.emplace(name, dispatcher_.registerImpl(name, kKey, *std::move(kernel), std::nullopt,
                                                       nullptr, "flopwatch"));
     }

@@ -24,7 +24,8 @@ class TensorsHandle final : public ModuleHandle {
 
   void visit_weights(WeightVisitor visit) const override {
     for (const auto& [weak, is_parameter] : weights_) {
-      if (!weak.expired()) visit(at::Tensor(weak.lock()), is_parameter);
+      // Locking would cost two atomic operations for each weight in each step.
+      if (!weak.expired()) visit(*weak._unsafe_get_target(), is_parameter);
     }
   }
 

@@ -12,10 +12,6 @@ namespace {
 // Names made up in a loop must not fill the memory.
 constexpr int kMaxRegions = 1024;
 
-bool is_container_type(std::string_view type) {
-  return type == "Sequential" || type == "ModuleList" || type == "ModuleDict";
-}
-
 // Subclasses of the containers are known by their numbered children.
 bool is_list(const ModuleSpec& spec) {
   const auto is_numbered = [](const ModuleSpec& child) {
@@ -58,12 +54,15 @@ ModuleId ModuleTree::add_node(ModuleId parent, ModuleNode node) {
 
 void ModuleTree::add_module(ModuleId parent, const ModuleSpec& spec, bool looks_like_block) {
   if (find(spec.keys.front())) return;  // Reachable by two paths: the first one counts.
+  const bool is_callable = spec.type != "ModuleList" && spec.type != "ModuleDict";
   const ModuleId id = add_node(
       parent,
       {.path = parent == kOutside ? spec.name : absl::StrCat(nodes_[parent].path, ".", spec.name),
        .type = spec.type,
        .handle = spec.handle,
        .has_boundaries = spec.has_boundaries,
+       .is_callable = is_callable,
+       .is_container = !is_callable || spec.type == "Sequential",
        .looks_like_block = looks_like_block});
   for (const void* key : spec.keys) by_key_[key] = id;
 
@@ -144,7 +143,5 @@ ModuleId ModuleTree::common_ancestor(ModuleId a, ModuleId b) const {
   }
   return a;
 }
-
-bool ModuleTree::is_container(ModuleId id) const { return is_container_type(nodes_[id].type); }
 
 }  // namespace flopwatch::detail

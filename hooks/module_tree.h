@@ -17,7 +17,7 @@ using ModuleId = int32_t;
 /// The parent of all roots, and the owner of work outside them.
 inline constexpr ModuleId kOutside = 0;
 
-using WeightVisitor = absl::FunctionRef<void(const at::Tensor& weight, bool is_parameter)>;
+using WeightVisitor = absl::FunctionRef<void(const c10::TensorImpl& weight, bool is_parameter)>;
 
 /// The user's module, held weakly.
 class ModuleHandle {
@@ -25,7 +25,7 @@ class ModuleHandle {
   virtual ~ModuleHandle() = default;
   /// Called under the recorder's lock: it must not run Python code.
   virtual bool is_alive() const = 0;
-  /// Visits the module's own parameters and buffers, as they are now.
+  /// Visits the module's own parameters and buffers, as they are now; none if it has died.
   virtual void visit_weights(WeightVisitor visit) const = 0;
 };
 
@@ -50,6 +50,9 @@ struct ModuleNode {
   std::vector<ModuleId> children = {};
   bool has_boundaries = false;
   bool is_region = false;
+  bool is_callable = true;
+  /// It only holds or chains other modules, and so runs no product of its own.
+  bool is_container = false;
   bool looks_like_block = false;
   bool is_block = false;
   ModuleId timed = kOutside;  ///< The nearest module at or above this one that gets time.
@@ -76,10 +79,8 @@ class ModuleTree {
 
   ModuleId common_ancestor(ModuleId a, ModuleId b) const;
   bool contains(ModuleId ancestor, ModuleId id) const {
-    return common_ancestor(ancestor, id) == ancestor;
+    return ancestor == kOutside || common_ancestor(ancestor, id) == ancestor;
   }
-  /// Whether the module only holds or chains others, and so runs no product of its own.
-  bool is_container(ModuleId id) const;
 
  private:
   ModuleId add_node(ModuleId parent, ModuleNode node);

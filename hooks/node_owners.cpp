@@ -19,9 +19,19 @@ size_t NodeOwners::begin(const Run& run) {
 }
 
 NodeOwners::Run NodeOwners::find(uint64_t node) const {
-  if (node == kAccumulatingNode) return {};
-  const auto after = std::ranges::upper_bound(runs_, node, {}, &Run::first_node);
-  return after == runs_.begin() ? Run{} : *std::prev(after);
+  if (node == kAccumulatingNode || runs_.empty() || node < runs_.front().first_node) return {};
+  // Nodes run in falling order, so the answer is nearly always at or just below the last one.
+  constexpr size_t kNear = 8;
+  size_t index = last_found_;
+  const bool is_near = index + 1 < runs_.size() && node < runs_[index + 1].first_node &&
+                       runs_[index - std::min(index, kNear)].first_node <= node;
+  if (is_near) {
+    while (runs_[index].first_node > node) --index;
+  } else {
+    index = std::ranges::upper_bound(runs_, node, {}, &Run::first_node) - runs_.begin() - 1;
+  }
+  last_found_ = index;
+  return runs_[index];
 }
 
 void NodeOwners::mark_ruled(uint64_t first_node, ModuleId module) {

@@ -51,6 +51,7 @@ class NodeOwners {
   };
 
   std::vector<Run> runs_;
+  mutable size_t last_found_ = 0;
   size_t older_runs_ = 0;  ///< How many are from the step before.
   std::vector<Operand> operands_;
 };

@@ -7,6 +7,9 @@
 #include <mutex>
 
 namespace flopwatch::detail::recorder {
+
+constinit std::atomic<Published> published;
+
 namespace {
 
 struct State {
@@ -17,12 +20,6 @@ struct State {
   std::optional<at::CallbackHandle> node_callback;
 };
 
-// One word, so that ops can read it without the lock.
-struct alignas(4) Published {
-  bool is_open = false;
-  Settings settings;
-};
-std::atomic<Published> published;
 thread_local uint64_t accounted = 0;
 
 // Never destroyed: other threads may run ops while the process exits.
@@ -115,7 +112,7 @@ void open(Hooks& hooks, SegmentListener& listener, const Settings& settings) {
   hooks.ledger.open(hooks.tree.size(), listener);
   s.hooks = &hooks;
   ++s.step;
-  published = {true, settings};
+  published = Published{settings, true};
 }
 
 StepCounts close() {
@@ -127,11 +124,6 @@ StepCounts close() {
   if (s.node_callback) at::removeCallback(*std::exchange(s.node_callback, std::nullopt));
   absl::erase_if(hooks->threads, [](const auto& entry) { return !entry.second->end_step(); });
   return hooks->ledger.close();
-}
-
-std::optional<Settings> settings() noexcept {
-  const Published now = published.load(std::memory_order_acquire);
-  return now.is_open ? std::optional(now.settings) : std::nullopt;
 }
 
 void while_locked(absl::FunctionRef<void()> read) {
@@ -201,29 +193,34 @@ void replace_work(const ScopeToken& token, const Work& forward, int64_t backward
   for (const at::Tensor& output : outputs) before_node_of(output, charge);
 }
 
-void prepare(const Charge& charge, Values inputs) noexcept {
-  bool began_segment = false;
-  with_tracker([&](State&, ThreadTracker& tracker, const Position& at) {
-    began_segment = tracker.prepare(charge, at) && at.grad_mode;
+Prepared prepare(const Charge& charge, Tensors inputs) noexcept {
+  Prepared prepared;
+  with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
+    prepared = {s.step, &tracker, at, tracker.prepare(charge, at)};
   });
-  if (!began_segment) return;
-  // Nodes run in falling order, so backward leaves this owner at the newest input.
-  const at::Tensor* newest = nullptr;
-  for (const c10::IValue& input : inputs) {
-    if (input.isTensor() &&
-        (!newest || node_number_of(input.toTensor()) > node_number_of(*newest))) {
-      newest = &input.toTensor();
-    }
+  if (prepared.plan.began_forward_segment && prepared.at.grad_mode && !inputs.empty()) {
+    // Nodes run in falling order, so backward leaves this owner at the newest input.
+    time_backward_from(**std::ranges::max_element(
+        inputs, {}, [](const at::Tensor* input) { return node_number_of(*input); }));
   }
-  if (newest) time_backward_from(*newest);
+  return prepared;
 }
 
-void commit(std::span<const Charge> charges) noexcept {
-  with_tracker([&](State&, ThreadTracker& tracker, const Position& at) {
-    for (const Charge& charge : charges) {
-      tracker.commit(charge, at);
-      accounted += charge.work.kind == Kind::elementwise ? 0 : 1;
+void commit(const Prepared& prepared, std::span<const Charge> charges) noexcept {
+  ++accounted;
+  with_step([&](State& s) {
+    if (prepared.step != s.step) return;
+    ThreadTracker& tracker = *prepared.tracker;
+    tracker.commit(charges.front(), prepared.plan, prepared.at);
+    for (const Charge& charge : charges.subspan(1)) {
+      tracker.commit(charge, tracker.prepare(charge, prepared.at), prepared.at);
     }
+  });
+}
+
+void commit_elementwise(int64_t flops) noexcept {
+  with_tracker([&](State&, ThreadTracker& tracker, const Position& at) {
+    tracker.commit_elementwise(flops, at);
   });
 }
 

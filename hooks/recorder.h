@@ -29,9 +29,15 @@ void check_closed();
 void open(Hooks& hooks, SegmentListener& listener, const Settings& settings);
 StepCounts close();
 
-/// The open step's settings, or nothing. Takes no lock.
-std::optional<Settings> settings() noexcept;
-inline bool is_open() noexcept { return settings().has_value(); }
+/// One word, so that ops can read it without the lock.
+struct alignas(4) Published : Settings {
+  bool is_open = false;
+};
+extern std::atomic<Published> published;
+
+/// The open step's settings.
+inline Published settings() noexcept { return published.load(std::memory_order_acquire); }
+inline bool is_open() noexcept { return settings().is_open; }
 
 /// Runs `read` while no hook is changing a module tree.
 void while_locked(absl::FunctionRef<void()> read);
@@ -58,10 +64,19 @@ void replace_work(const ScopeToken& token, const Work& forward, int64_t backward
 
 // ---- Work
 
-/// Before a product runs. `inputs` are those of its op.
-void prepare(const Charge& charge, Values inputs) noexcept;
+using Tensors = std::span<const at::Tensor* const>;
+
+struct Prepared {
+  uint64_t step = 0;
+  ThreadTracker* tracker = nullptr;
+  Position at;
+  ThreadTracker::Plan plan;
+};
+/// Before an op runs. `charge` is its first product, and `inputs` are its tensors.
+Prepared prepare(const Charge& charge, Tensors inputs) noexcept;
 /// After it has returned.
-void commit(std::span<const Charge> charges) noexcept;
+void commit(const Prepared& prepared, std::span<const Charge> charges) noexcept;
+void commit_elementwise(int64_t flops) noexcept;
 void note_attention_softmax() noexcept;
 void note_copy(const Address& source, const c10::Storage& target) noexcept;
 void note_uncounted(std::string_view op) noexcept;

@@ -47,7 +47,7 @@ bool ThreadTracker::exit(size_t depth, const Position& at) {
   if (depth > frames_.size()) return false;
   enter_phase(phase_at(at), at);
   settle(anchor_);
-  const ModuleId parent = tree_[frames_[depth - 1].module].parent;
+  const ModuleId ended = frames_[depth - 1].module;
   const bool made_nodes = at.next_node > frames_[depth - 1].first_node;
   for (; frames_.size() >= depth; frames_.pop_back()) {
     ruled_frames_ -= frames_.back().first_entry ? 1 : 0;
@@ -58,7 +58,7 @@ bool ThreadTracker::exit(size_t depth, const Position& at) {
   const bool left_recompute = phase_ == kRecompute && scope == kOutside;
   restart_inference(left_recompute ? running_node(at).owner : scope);
   // If the parent has no scope, as when its `forward` is called directly, it may still be running.
-  previous_ = within_scope(parent);
+  previous_ = within_scope(tree_[ended].parent);
   begin_run(previous_, at);
   if (left_recompute) {
     // More may be recomputed, so inference goes on; only the time returns to the node.
@@ -66,7 +66,7 @@ bool ThreadTracker::exit(size_t depth, const Position& at) {
     switch_segment(anchor_);
     phase_ = kRecompute;
   } else {
-    begin_tail();
+    begin_tail(ended);
   }
   return made_nodes;
 }
@@ -134,14 +134,17 @@ std::optional<ThreadTracker::Owner> ThreadTracker::owner_by_weight(const Charge&
 
 // The owner after the waiting products is known now.
 void ThreadTracker::settle(ModuleId next) {
-  if (waiting_.empty() && !tail_) return;
+  if (waiting_.empty() && !tail_of_) return;
   const ModuleId scope = scope_at(pass_);
   ModuleId owner = within_scope(tree_.common_ancestor(previous_, next));
+  if (const auto ended = std::exchange(tail_of_, std::nullopt); ended && sequel_of(*ended) != Sequel::other_work) {
+    sequel_of(*ended) = owner == scope ? Sequel::other_work : Sequel::same_model;
+  }
   if (tail_ && owner == scope) shared_.ledger.segment(*tail_).owner = tree_[scope].timed;
   tail_.reset();
   if (waiting_.empty()) return;
 
-  while (owner != scope && tree_[owner].depth > 1 && tree_.is_container(owner)) {
+  while (owner != scope && tree_[owner].depth > 1 && tree_[owner].is_container) {
     owner = within_scope(tree_[owner].parent);
   }
   for (const Waiting& product : waiting_) book_with_node(owner, product.charge, product.run);
@@ -164,64 +167,61 @@ void ThreadTracker::warn_if_in_doubt(ModuleId neighbour, ModuleId owner) {
 
 // ---- Products
 
-bool ThreadTracker::prepare(const Charge& charge, const Position& at) {
+ThreadTracker::Plan ThreadTracker::prepare(const Charge& charge, const Position& at) {
   enter_phase(phase_at(at), at);
+  Plan plan;
   if (phase_ == kBackward) {
-    const NodeOwners::Run node = running_node(at);
-    if (!node.is_mixed) {
-      switch_segment(node.owner);
-    } else if (const auto owner = weight_owner_in(node.owner, charge)) {
+    plan.node = running_node(at);
+    if (!plan.node.is_mixed) {
+      switch_segment(plan.node.owner);
+    } else if (const auto owner = weight_owner_in(plan.node.owner, charge)) {
       switch_segment(*owner);
     }
-    return false;
+    return plan;
   }
-  const auto owner = owner_by_weight(charge);
-  if (!owner) return !tail_ && switch_segment(previous_);
-  settle(owner->module);
-  previous_ = owner->module;
-  return switch_segment(owner->module);
+  plan.owner = owner_by_weight(charge);
+  if (plan.owner) {
+    settle(plan.owner->module);
+    previous_ = plan.owner->module;
+  }
+  plan.began_forward_segment = switch_segment(previous_);
+  return plan;
 }
 
-void ThreadTracker::commit(const Charge& charge, const Position& at) {
-  if (charge.work.kind == Kind::elementwise) {
-    const Phase phase = phase_at(at);
-    ModuleId owner = scope_at(at.pass);
-    if (phase == kBackward) owner = running_node(at).owner;
-    if (phase != kBackward && phase == phase_) owner = previous_;
-    while (tree_[owner].depth > 1 && tree_.is_container(owner)) owner = tree_[owner].parent;
-    shared_.ledger.charge(owner, phase, Kind::elementwise, charge.work.flops);
-    return;
-  }
-  enter_phase(phase_at(at), at);
+void ThreadTracker::commit(const Charge& charge, const Plan& plan, const Position& at) {
   if (phase_ == kBackward) {
-    commit_backward(charge, at);
+    commit_backward(charge, plan.node, at);
   } else {
-    commit_forward(charge, at);
+    commit_forward(charge, plan.owner, at);
   }
 }
 
-void ThreadTracker::commit_forward(Charge charge, const Position& at) {
-  const auto owner = owner_by_weight(charge);
-  if (owner) settle(owner->module);
+void ThreadTracker::commit_elementwise(int64_t flops, const Position& at) {
+  const Phase phase = phase_at(at);
+  ModuleId owner = phase == phase_ ? previous_ : scope_at(at.pass);
+  if (phase == kBackward) owner = running_node(at).owner;
+  while (tree_[owner].depth > 1 && tree_[owner].is_container) owner = tree_[owner].parent;
+  shared_.ledger.charge(owner, phase, Kind::elementwise, flops);
+}
+
+void ThreadTracker::commit_forward(const Charge& charge, const std::optional<Owner>& owner,
+                                   const Position& at) {
   const size_t run = claim_node(charge, at);
-  if (std::exchange(next_is_attention_, false) && charge.work.kind == Kind::matmul) {
-    charge.work.kind = Kind::attention;
-    nodes_[run].is_attention = !nodes_[run].is_shared;
-  }
-  if (!owner) {
-    waiting_.push_back({std::move(charge), run});
+  const bool is_attention = std::exchange(next_is_attention_, false);
+  if (!owner || is_attention) {
+    waiting_.push_back({charge, run});
+    if (is_attention) mark_as_attention(waiting_.back());
     return;
   }
   book_with_node(owner->module, charge, run);
   if (phase_ == kForward && owner->module != scope_at(pass_)) {
     shared_.ledger.note_read(owner->module, owner->weight);
   }
-  previous_ = owner->module;
-  begin_tail();
+  begin_tail(owner->module);
 }
 
-void ThreadTracker::commit_backward(const Charge& charge, const Position& at) {
-  NodeOwners::Run node = running_node(at);
+void ThreadTracker::commit_backward(const Charge& charge, NodeOwners::Run node,
+                                    const Position& at) {
   Work work = charge.work;
   if (node.is_attention && work.kind == Kind::matmul) work.kind = Kind::attention;
   if (node.is_mixed) {
@@ -249,11 +249,14 @@ std::optional<ModuleId> ThreadTracker::weight_owner_in(ModuleId module,
 }
 
 void ThreadTracker::note_attention_softmax() {
-  if (waiting_.empty() || waiting_.back().charge.work.kind != Kind::matmul) return;
-  auto& [charge, run] = waiting_.back();
-  charge.work.kind = Kind::attention;
-  nodes_[run].is_attention = !nodes_[run].is_shared;
-  next_is_attention_ = true;
+  next_is_attention_ = !waiting_.empty();
+  if (next_is_attention_) mark_as_attention(waiting_.back());
+}
+
+void ThreadTracker::mark_as_attention(Waiting& product) {
+  if (product.charge.work.kind != Kind::matmul) return;
+  product.charge.work.kind = Kind::attention;
+  nodes_[product.run].is_attention = !nodes_[product.run].is_shared;
 }
 
 void ThreadTracker::book(ModuleId owner, const Work& work) {
@@ -268,12 +271,11 @@ void ThreadTracker::book(ModuleId owner, const Work& work) {
 size_t ThreadTracker::claim_node(const Charge& charge, const Position& at) {
   const bool is_new = at.next_node > unclaimed_node_;
   if (!is_new && shared_run_) return *shared_run_;
-  const size_t run = nodes_.begin({is_new ? at.next_node - 1 : at.next_node, previous_});
+  const size_t run = nodes_.begin({is_new ? at.next_node - 1 : unclaimed_node_, previous_});
   if (settled_run_ == run) settled_run_.reset();  // It has replaced an empty run.
-  unclaimed_node_ = at.next_node;
+  if (is_new) unclaimed_node_ = at.next_node;
   // A custom Function or a TorchScript graph makes one node, and then runs products that make none.
-  const bool made_node = at.grad_mode && charge.needs_gradient;
-  nodes_[run].is_shared = is_new && !made_node;
+  nodes_[run].is_shared = is_new && !charge.needs_gradient;
   shared_run_ = nodes_[run].is_shared ? std::optional(run) : std::nullopt;
   return run;
 }
@@ -346,13 +348,19 @@ bool ThreadTracker::switch_segment(ModuleId owner) {
   return true;
 }
 
-void ThreadTracker::begin_tail() {
+void ThreadTracker::begin_tail(ModuleId ended) {
   const ModuleId timed = tree_[previous_].timed;
-  if (timed == tree_[scope_at(pass_)].timed) {
-    switch_segment(previous_);
-  } else {
+  if (timed != tree_[scope_at(pass_)].timed) tail_of_ = ended;
+  if (tail_of_ && sequel_of(ended) != Sequel::same_model) {
     tail_ = segment_ = shared_.ledger.begin_segment({timed, phase_}, segment_);
+  } else {
+    switch_segment(previous_);
   }
+}
+
+ThreadTracker::Sequel& ThreadTracker::sequel_of(ModuleId module) {
+  if (static_cast<size_t>(module) >= sequels_.size()) sequels_.resize(tree_.size());
+  return sequels_[module];
 }
 
 bool ThreadTracker::end_step() {

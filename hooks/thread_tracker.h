@@ -18,7 +18,7 @@ namespace flopwatch::detail {
 struct Charge {
   Work work;
   absl::InlinedVector<Address, 3> operands = {};
-  bool needs_gradient = false;  ///< One of the op's inputs does.
+  bool needs_gradient = false;  ///< Grad mode is on, and one of the op's inputs does.
 };
 
 class ThreadTracker;
@@ -46,11 +46,21 @@ class ThreadTracker {
   /// Whether a module's rule stands for whatever runs now.
   bool is_ruled(const Position& at) const;
 
-  /// Before a product runs, so that its time is its owner's. Returns whether a segment of forward
-  /// work began.
-  bool prepare(const Charge& charge, const Position& at);
+  struct Owner {
+    ModuleId module;
+    const void* weight;
+  };
+  /// What is known of a product before it runs.
+  struct Plan {
+    std::optional<Owner> owner = std::nullopt;  ///< In forward, if it reads a weight.
+    NodeOwners::Run node = {};                  ///< In backward.
+    bool began_forward_segment = false;
+  };
+  /// Before a product runs, so that its time is its owner's.
+  Plan prepare(const Charge& charge, const Position& at);
   /// After it has returned.
-  void commit(const Charge& charge, const Position& at);
+  void commit(const Charge& charge, const Plan& plan, const Position& at);
+  void commit_elementwise(int64_t flops, const Position& at);
   /// The last product gave the scores of an unfused attention, and the next gives its output.
   void note_attention_softmax();
 
@@ -88,10 +98,7 @@ class ThreadTracker {
     Phase phase;
     Work work;
   };
-  struct Owner {
-    ModuleId module;
-    const void* weight;
-  };
+  enum class Sequel : uint8_t { unknown, same_model, other_work };
 
   void enter_phase(Phase phase, const Position& at);
   void restart_inference(ModuleId anchor);
@@ -99,9 +106,10 @@ class ThreadTracker {
   std::optional<Owner> owner_by_weight(const Charge& charge);
   void settle(ModuleId next);
   void warn_if_in_doubt(ModuleId neighbour, ModuleId owner);
-  void commit_forward(Charge charge, const Position& at);
-  void commit_backward(const Charge& charge, const Position& at);
+  void commit_forward(const Charge& charge, const std::optional<Owner>& owner, const Position& at);
+  void commit_backward(const Charge& charge, NodeOwners::Run node, const Position& at);
   size_t claim_node(const Charge& charge, const Position& at);
+  void mark_as_attention(Waiting& product);
   void begin_run(ModuleId owner, const Position& at);
   void book(ModuleId owner, const Work& work);
   void book_with_node(ModuleId owner, const Charge& charge, size_t index);
@@ -109,7 +117,8 @@ class ThreadTracker {
   std::optional<ModuleId> weight_owner_in(ModuleId module, const Charge& charge) const;
   NodeOwners::Run running_node(const Position& at) const;
   bool switch_segment(ModuleId owner);
-  void begin_tail();
+  void begin_tail(ModuleId ended);
+  Sequel& sequel_of(ModuleId module);
 
   Hooks& shared_;
   const ModuleTree& tree_;
@@ -133,6 +142,9 @@ class ThreadTracker {
   std::optional<size_t> segment_;
   /// The time since the last owner's product is that owner's only if its model goes on running.
   std::optional<size_t> tail_;
+  std::optional<ModuleId> tail_of_;  ///< Also set where the tail has no segment of its own.
+  /// What has followed each module. One that its model has always outlasted needs no tail segment.
+  std::vector<Sequel> sequels_;
 
   std::vector<Entry> journal_;  ///< What was booked inside ruled scopes.
   int ruled_frames_ = 0;

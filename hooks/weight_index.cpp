@@ -12,26 +12,25 @@ int64_t elements_of(const c10::TensorImpl& impl) {
   return impl.has_symbolic_sizes_strides() ? 0 : impl.numel_default();
 }
 
-int64_t bytes_spanned(const at::Tensor& tensor) {
+int64_t bytes_spanned(const c10::TensorImpl& tensor) {
+  const auto sizes = tensor.sizes_default();
   int64_t last = 0;
-  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
-    last += (tensor.size(axis) - 1) * tensor.stride(axis);
-  }
+  for (size_t axis = 0; axis < sizes.size(); ++axis)
+    last += (sizes[axis] - 1) * tensor.strides_default()[axis];
   return (last + 1) * static_cast<int64_t>(tensor.itemsize());
 }
 
 }  // namespace
 
-Address address_of(const at::Tensor& tensor) {
-  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  if (!impl.unsafe_storage() || impl.has_symbolic_sizes_strides() || impl.is_nested()) return {};
-  return {impl.unsafe_storage().unsafeGetStorageImpl(),
-          impl.storage_offset_default() * static_cast<int64_t>(impl.itemsize())};
+Address address_of(const c10::TensorImpl& tensor) {
+  if (!tensor.unsafe_storage() || tensor.has_symbolic_sizes_strides() || tensor.is_nested())
+    return {};
+  return {tensor.unsafe_storage().unsafeGetStorageImpl(),
+          tensor.storage_offset_default() * static_cast<int64_t>(tensor.itemsize())};
 }
 
-WeightIndex::Sighting WeightIndex::sight(ModuleId module, const at::Tensor& weight) {
-  const c10::TensorImpl* impl = weight.unsafeGetTensorImpl();
-  return {module, impl, address_of(weight), elements_of(*impl)};
+WeightIndex::Sighting WeightIndex::sight(ModuleId module, const c10::TensorImpl& weight) {
+  return {module, &weight, address_of(weight), elements_of(weight)};
 }
 
 void WeightIndex::refresh(const ModuleTree& tree) {
@@ -43,12 +42,8 @@ bool WeightIndex::has_changed(const ModuleTree& tree) const {
   size_t seen = 0;
   bool changed = false;
   for (ModuleId id = 1; id < tree.size() && !changed; ++id) {
-    // A dead module keeps what was last known of it.
-    if (!tree[id].handle || !tree[id].handle->is_alive()) {
-      while (seen < sightings_.size() && sightings_[seen].module == id) ++seen;
-      continue;
-    }
-    tree[id].handle->visit_weights([&](const at::Tensor& weight, bool /*is_parameter*/) {
+    if (!tree[id].handle) continue;
+    tree[id].handle->visit_weights([&](const c10::TensorImpl& weight, bool /*is_parameter*/) {
       changed = changed || seen == sightings_.size() || sightings_[seen++] != sight(id, weight);
     });
   }
@@ -63,13 +58,13 @@ void WeightIndex::rebuild(const ModuleTree& tree) {
   parameters_.resize(tree.size());
   const auto is_alive = [&](ModuleId id) { return tree[id].handle && tree[id].handle->is_alive(); };
   for (ModuleId id = 1; id < tree.size(); ++id) {
-    if (is_alive(id)) parameters_[id] = 0;
+    if (is_alive(id)) parameters_[id] = 0;  // A dead module keeps its last count.
   }
 
   absl::flat_hash_set<std::pair<ModuleId, const void*>> counted;
   for (ModuleId id = 1; id < tree.size(); ++id) {
-    if (!is_alive(id)) continue;
-    tree[id].handle->visit_weights([&](const at::Tensor& weight, bool is_parameter) {
+    if (!tree[id].handle) continue;
+    tree[id].handle->visit_weights([&](const c10::TensorImpl& weight, bool is_parameter) {
       const Sighting& sighting = sightings_.emplace_back(sight(id, weight));
       if (sighting.address.storage && sighting.elements > 0) add(id, weight);
       if (!is_parameter) return;
@@ -82,8 +77,8 @@ void WeightIndex::rebuild(const ModuleTree& tree) {
   }
 }
 
-void WeightIndex::add(ModuleId module, const at::Tensor& weight) {
-  const c10::Storage& storage = weight.unsafeGetTensorImpl()->unsafe_storage();
+void WeightIndex::add(ModuleId module, const c10::TensorImpl& weight) {
+  const c10::Storage& storage = weight.unsafe_storage();
   const bool on_accelerator = !device_.is_cpu() && !device_.is_meta();
   if (!on_accelerator && storage.device_type() != c10::kCPU) device_ = storage.device();
   const Address address = address_of(weight);

@@ -17,7 +17,10 @@ struct Address {
 
   bool operator==(const Address&) const = default;
 };
-Address address_of(const at::Tensor& tensor);
+Address address_of(const c10::TensorImpl& tensor);
+inline Address address_of(const at::Tensor& tensor) {
+  return address_of(*tensor.unsafeGetTensorImpl());
+}
 
 class WeightIndex {
  public:
@@ -64,10 +67,10 @@ class WeightIndex {
     const Weight* original;
   };
 
-  static Sighting sight(ModuleId module, const at::Tensor& weight);
+  static Sighting sight(ModuleId module, const c10::TensorImpl& weight);
   bool has_changed(const ModuleTree& tree) const;
   void rebuild(const ModuleTree& tree);
-  void add(ModuleId module, const at::Tensor& weight);
+  void add(ModuleId module, const c10::TensorImpl& weight);
 
   std::vector<Sighting> sightings_;
   absl::flat_hash_map<const c10::StorageImpl*, Storage> storages_;

@@ -24,10 +24,6 @@ Throughput throughput_of(std::optional<int64_t> tokens, std::optional<int64_t> s
   return {per_step(tokens), per_step(samples), per_second(tokens), per_second(samples)};
 }
 
-bool has_work(const Totals& totals) {
-  return std::ranges::any_of(totals.flops_by_kind, [](absl::int128 flops) { return flops > 0; });
-}
-
 }  // namespace
 
 void Aggregator::Sums::add(const EndedStep& step, const TreeTotals& step_totals,
@@ -62,7 +58,7 @@ StepRecord Aggregator::add(const EndedStep& step, const StepTimes& times) {
   record.gap_ms = times.gap_ms;
   for (const ModuleId root : tree_[kOutside].children)
     record.roots.push_back(record_of(root, totals, 1));
-  if (has_work(totals.other)) record.roots.push_back(record_of_other(totals, 1));
+  if (totals.other.has_work) record.roots.push_back(record_of_other(totals, 1));
   if (options_.blocks_every > 0 && step.number % options_.blocks_every == 0) {
     for (ModuleId id = 1; id < tree_.size(); ++id) {
       if (tree_[id].is_block) record.blocks.push_back(record_of(id, totals, 1));
@@ -75,7 +71,7 @@ void Aggregator::note_what_ran(const TreeTotals& totals) {
   has_run_.resize(tree_.size());
   for (ModuleId id = tree_.size() - 1; id > kOutside; --id) {
     const Totals& own = totals.modules[id];
-    if (has_run_[id] || own.calls > 0 || own.inferred_calls > 0 || has_work(own)) {
+    if (has_run_[id] || own.calls > 0 || own.inferred_calls > 0 || own.has_work) {
       has_run_[id] = has_run_[tree_[id].parent] = true;
     }
   }

@@ -11,8 +11,11 @@ Totals own_work(const Tally& tally) {
   Totals totals{.calls = tally.calls};
   for (size_t phase = 0; phase < kPhases; ++phase) {
     for (size_t kind = 0; kind < kKinds; ++kind) {
-      totals.flops_by_kind[kind] += tally.flops[phase][kind];
-      if (kind != kElementwise) totals.flops[phase] += tally.flops[phase][kind];
+      const int64_t flops = tally.flops[phase][kind];
+      if (flops == 0) continue;
+      totals.has_work = true;
+      totals.flops_by_kind[kind] += flops;
+      if (kind != kElementwise) totals.flops[phase] += flops;
     }
   }
   return totals;
@@ -38,8 +41,8 @@ void infer_calls(const ModuleTree& tree, const std::vector<Tally>& tallies,
     Ends& own = ends[id];
     own.include(&tallies[id]);
     if (!own.first) continue;
-    const bool is_callable = tree[id].type != "ModuleList" && tree[id].type != "ModuleDict";
-    if (is_callable) totals[id].inferred_calls = std::min(own.first->reads, own.last->reads);
+    if (tree[id].is_callable)
+      totals[id].inferred_calls = std::min(own.first->reads, own.last->reads);
     ends[tree[id].parent].include(own.first);
     ends[tree[id].parent].include(own.last);
   }
@@ -52,6 +55,8 @@ std::optional<double> ratio(std::optional<double> value, std::optional<double> w
 }  // namespace
 
 void Totals::add_work(const Totals& other) {
+  if (!other.has_work && !other.has_time) return;
+  has_work |= other.has_work;
   for (size_t phase = 0; phase < kPhases; ++phase) {
     flops[phase] += other.flops[phase];
     ms[phase] += other.ms[phase];
@@ -86,13 +91,15 @@ TreeTotals totals_of(const ModuleTree& tree, const StepCounts& counts, const Ste
     modules[segment.owner].has_time = true;
   }
   for (ModuleId id = tree.size() - 1; id > kOutside; --id) {
-    Totals part = modules[id];
+    Totals& parent = modules[tree[id].parent];
+    const auto models_ms = parent.ms;
+    const bool has_models_ms = parent.has_time;
+    parent.add_work(modules[id]);
     // The step's time by phase is the models'. An optimizer's region is no forward.
     if (tree[id].parent == kOutside && tree[id].is_region) {
-      part.ms = {};
-      part.has_time = false;
+      parent.ms = models_ms;
+      parent.has_time = has_models_ms;
     }
-    modules[tree[id].parent].add_work(part);
   }
   return totals;
 }

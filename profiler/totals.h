@@ -18,6 +18,7 @@ struct Totals {
   int64_t calls = 0;
   int64_t inferred_calls = 0;
   bool has_time = false;
+  bool has_work = false;
 
   /// Adds the work and time, but not the calls.
   void add_work(const Totals& other);

@@ -12,7 +12,7 @@ constexpr AttentionKernel kEfficient{
     .heads_first = false, .aligns_last = false, .is_padded = false};
 
 template <const AttentionKernel& Kernel>
-Products forward(const OpCall& call) {
+Products attention(const OpCall& call) {
   const AttentionShape shape = attention_shape(call, Kernel);
   return {
       {{multiply_add_flops({shape.pairs, shape.key_width + shape.value_width}), Kind::attention}}};
@@ -32,7 +32,7 @@ std::array<bool, 4> needed_gradients(const OpCall& call) {
 
 // Only the products that autograd needs: not the scores that a fused kernel computes again.
 template <const AttentionKernel& Kernel>
-Products backward(const OpCall& call) {
+Products attention_backward(const OpCall& call) {
   const AttentionShape shape = attention_shape(call, Kernel);
   const auto [query, key, value, bias] = needed_gradients(call);
   const bool scores = query || key || bias;
@@ -66,55 +66,55 @@ Products encoder_layer(const OpCall& call) {
   return products;
 }
 
-constexpr Rule kRules[] = {
-    {"aten::_scaled_dot_product_flash_attention_for_cpu", forward<kSdpa>},
-    {"aten::_scaled_dot_product_flash_attention_for_cpu_backward", backward<kSdpa>},
-    {"aten::_scaled_dot_product_flash_attention", forward<kSdpaFlash>},
-    {"aten::_scaled_dot_product_flash_attention_backward", backward<kSdpaFlash>},
-    {"aten::_scaled_dot_product_efficient_attention", forward<kSdpa>},
-    {"aten::_scaled_dot_product_efficient_attention_backward", backward<kSdpa>},
-    {"aten::_scaled_dot_product_cudnn_attention", forward<kSdpa>},
-    {"aten::_scaled_dot_product_cudnn_attention_backward", backward<kSdpa>},
-    {"aten::_scaled_dot_product_fused_attention_overrideable", forward<kSdpa>},
-    {"aten::_scaled_dot_product_fused_attention_overrideable_backward", backward<kSdpa>},
-    {"aten::_scaled_dot_product_attention_math_for_mps", forward<kSdpa>},
-    {"aten::_triton_scaled_dot_attention", forward<kSdpa>},
-    {"aten::_cudnn_attention_forward", forward<kSdpa>},
-    {"aten::_cudnn_attention_forward_no_dropout_inplace", forward<kSdpa>},
-    {"aten::_cudnn_attention_backward", backward<kSdpa>},
-    {"aten::_flash_attention_forward", forward<kFlash>},
-    {"aten::_flash_attention_forward_no_dropout_inplace", forward<kFlash>},
-    {"aten::_flash_attention_backward", backward<kFlash>},
-    {"aten::_efficient_attention_forward", forward<kEfficient>},
-    {"aten::_efficient_attention_backward", backward<kEfficient>},
+constexpr Rule kAttentionRules[] = {
+    {"aten::_scaled_dot_product_flash_attention_for_cpu", attention<kSdpa>},
+    {"aten::_scaled_dot_product_flash_attention_for_cpu_backward", attention_backward<kSdpa>},
+    {"aten::_scaled_dot_product_flash_attention", attention<kSdpaFlash>},
+    {"aten::_scaled_dot_product_flash_attention_backward", attention_backward<kSdpaFlash>},
+    {"aten::_scaled_dot_product_efficient_attention", attention<kSdpa>},
+    {"aten::_scaled_dot_product_efficient_attention_backward", attention_backward<kSdpa>},
+    {"aten::_scaled_dot_product_cudnn_attention", attention<kSdpa>},
+    {"aten::_scaled_dot_product_cudnn_attention_backward", attention_backward<kSdpa>},
+    {"aten::_scaled_dot_product_fused_attention_overrideable", attention<kSdpa>},
+    {"aten::_scaled_dot_product_fused_attention_overrideable_backward", attention_backward<kSdpa>},
+    {"aten::_scaled_dot_product_attention_math_for_mps", attention<kSdpa>},
+    {"aten::_triton_scaled_dot_attention", attention<kSdpa>},
+    {"aten::_cudnn_attention_forward", attention<kSdpa>},
+    {"aten::_cudnn_attention_forward_no_dropout_inplace", attention<kSdpa>},
+    {"aten::_cudnn_attention_backward", attention_backward<kSdpa>},
+    {"aten::_flash_attention_forward", attention<kFlash>},
+    {"aten::_flash_attention_forward_no_dropout_inplace", attention<kFlash>},
+    {"aten::_flash_attention_backward", attention_backward<kFlash>},
+    {"aten::_efficient_attention_forward", attention<kEfficient>},
+    {"aten::_efficient_attention_backward", attention_backward<kEfficient>},
     {"aten::_native_multi_head_attention", self_attention_layer},
     {"aten::_triton_multi_head_attention", self_attention_layer},
     {"aten::_transformer_encoder_layer_fwd", encoder_layer},
 
-    {"flash_attn::_flash_attn_forward", forward<kFlash>},
-    {"flash_attn::_flash_attn_backward", backward<kFlash>},
-    {"flash_attn::_flash_attn_varlen_forward", forward<kFlash>},
-    {"flash_attn::_flash_attn_varlen_backward", backward<kFlash>},
-    {"flash_attn_3::_flash_attn_forward", forward<kFlash>},
-    {"flash_attn_3::_flash_attn_backward", backward<kFlash>},
-    {"flash_attn_3::fwd", forward<kFlash>},
-    {"flash_attn_3::bwd", backward<kFlash>},
-    {"xformers_flash::flash_fwd", forward<kFlash>},
-    {"xformers_flash::flash_bwd", backward<kFlash>},
-    {"xformers_flash3::flash_fwd", forward<kFlash>},
-    {"xformers_flash3::flash_bwd", backward<kFlash>},
-    {"xformers::efficient_attention_forward_cutlass", forward<kEfficient>},
-    {"xformers::efficient_attention_backward_cutlass", backward<kEfficient>},
-    {"xformers::efficient_attention_forward_ck", forward<kEfficient>},
-    {"xformers::efficient_attention_backward_ck", backward<kEfficient>},
+    {"flash_attn::_flash_attn_forward", attention<kFlash>},
+    {"flash_attn::_flash_attn_backward", attention_backward<kFlash>},
+    {"flash_attn::_flash_attn_varlen_forward", attention<kFlash>},
+    {"flash_attn::_flash_attn_varlen_backward", attention_backward<kFlash>},
+    {"flash_attn_3::_flash_attn_forward", attention<kFlash>},
+    {"flash_attn_3::_flash_attn_backward", attention_backward<kFlash>},
+    {"flash_attn_3::fwd", attention<kFlash>},
+    {"flash_attn_3::bwd", attention_backward<kFlash>},
+    {"xformers_flash::flash_fwd", attention<kFlash>},
+    {"xformers_flash::flash_bwd", attention_backward<kFlash>},
+    {"xformers_flash3::flash_fwd", attention<kFlash>},
+    {"xformers_flash3::flash_bwd", attention_backward<kFlash>},
+    {"xformers::efficient_attention_forward_cutlass", attention<kEfficient>},
+    {"xformers::efficient_attention_backward_cutlass", attention_backward<kEfficient>},
+    {"xformers::efficient_attention_forward_ck", attention<kEfficient>},
+    {"xformers::efficient_attention_backward_ck", attention_backward<kEfficient>},
 
     // Flex attention is no dispatcher op. The Python package reports its calls under these names.
-    {"higher_order::flex_attention", forward<kSdpa>},
-    {"higher_order::flex_attention_backward", backward<kSdpa>},
+    {"higher_order::flex_attention", attention<kSdpa>},
+    {"higher_order::flex_attention_backward", attention_backward<kSdpa>},
 };
 
 }  // namespace
 
-std::span<const Rule> attention_rules() { return kRules; }
+std::span<const Rule> attention_rules() { return kAttentionRules; }
 
 }  // namespace flopwatch::detail

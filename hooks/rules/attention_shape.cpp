@@ -115,23 +115,16 @@ int64_t unpadded_width(const OpCall& call, int64_t width) {
   return was_padded && whole > 1 ? static_cast<int64_t>(whole) : width;
 }
 
-const at::Tensor* non_empty(const at::Tensor* tensor) {
-  return tensor && tensor->numel() > 0 ? tensor : nullptr;
-}
-
-}  // namespace
-
-AttentionShape attention_shape(const OpCall& call, const AttentionKernel& kernel) {
-  const at::Tensor& query = call.tensor({"query", "q"});
-  // ATen's batched ops hand unused offsets on to their backward.
-  const bool may_be_packed = !kernel.heads_first || query.dim() == 3;
-  const auto starts = [&](OpCall::Names names) {
-    return may_be_packed ? non_empty(call.find_tensor(names)) : nullptr;
+int64_t pairs_of_any_layout(const OpCall& call, const AttentionKernel& kernel,
+                            const at::Tensor& query, const at::Tensor& key) {
+  const auto starts = [&](OpCall::Names names) -> const at::Tensor* {
+    const at::Tensor* offsets = call.find_tensor(names);
+    return offsets && offsets->numel() > 0 ? offsets : nullptr;
   };
   const Side queries{query, starts({"cu_seqlens_q", "cum_seq_q", "seqstart_q"}),
                      call.find_tensor({"seqused_q", "sequed_q"}),
                      call.integer({"max_seqlen_q", "max_q"}, 0)};
-  const Side keys{call.tensor({"key", "k"}), starts({"cu_seqlens_k", "cum_seq_k", "seqstart_k"}),
+  const Side keys{key, starts({"cu_seqlens_k", "cum_seq_k", "seqstart_k"}),
                   call.find_tensor({"seqused_k", "sequed_k", "seqlen_k"}),
                   call.integer({"max_seqlen_k", "max_k"}, 0)};
   TORCH_CHECK(!call.find({"k_new"}) && !call.find({"leftpad_k"}), "it uses a key-value cache");
@@ -153,14 +146,27 @@ AttentionShape attention_shape(const OpCall& call, const AttentionKernel& kernel
     heads = times({listed ? 1 : query.size(0), volume(query.sizes().slice(2, query.dim() - 3))});
   }
 
-  AttentionShape shape{
-      times({heads, pairs_per_head(query_lengths, key_lengths, window_of(call, kernel))}),
-      query.size(-1), call.tensor({"value", "v"}).size(-1)};
+  return times({heads, pairs_per_head(query_lengths, key_lengths, window_of(call, kernel))});
+}
+
+}  // namespace
+
+AttentionShape attention_shape(const OpCall& call, const AttentionKernel& kernel) {
+  const at::Tensor& query = call.tensor({"query", "q"});
+  const at::Tensor& key = call.tensor({"key", "k"});
+  AttentionShape shape{0, query.size(-1), call.tensor({"value", "v"}).size(-1)};
+  // The usual call, which need not search for a dozen arguments that it does not have.
+  if (kernel.heads_first && query.dim() == 4 && !query.is_nested()) {
+    shape.pairs = times(
+        {query.size(0), query.size(1), window_of(call, kernel).pairs(query.size(2), key.size(2))});
+  } else {
+    shape.pairs = pairs_of_any_layout(call, kernel, query, key);
+  }
   if (kernel.is_padded && shape.key_width == shape.value_width) {
     shape.key_width = shape.value_width = unpadded_width(call, shape.key_width);
   }
   // flash-attn 3 can add a second query, which meets the values, to the scores.
-  if (call.find({"qv", "q_v"})) shape.key_width += shape.value_width;
+  if (!kernel.heads_first && call.find({"qv", "q_v"})) shape.key_width += shape.value_width;
   return shape;
 }
 

@@ -59,7 +59,7 @@ Products transposed_backward(const OpCall& call) {
   return gradients(call, call.tensor({"input", "self"}));
 }
 
-Products backward(const OpCall& call) {
+Products convolution_backward(const OpCall& call) {
   if (call.integer({"transposed"}, 0) != 0) return transposed_backward(call);
   return gradients(call, call.tensor({"grad_output"}));
 }
@@ -71,7 +71,7 @@ Products time_first(const OpCall& call) {
   return applied(call, times({steps, input.size(1)}));
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kConvolutionRules[] = {
     {"aten::convolution", convolution},
     {"aten::_convolution", convolution},
     {"aten::convolution_overrideable", convolution},
@@ -97,15 +97,15 @@ constexpr Rule kRules[] = {
     {"aten::slow_conv_transpose2d", transposed},
     {"aten::slow_conv_transpose3d", transposed},
     {"aten::conv_tbc", time_first},
-    {"aten::convolution_backward", backward},
-    {"aten::convolution_backward_overrideable", backward},
-    {"aten::_slow_conv2d_backward", backward},
-    {"aten::mps_convolution_backward", backward},
+    {"aten::convolution_backward", convolution_backward},
+    {"aten::convolution_backward_overrideable", convolution_backward},
+    {"aten::_slow_conv2d_backward", convolution_backward},
+    {"aten::mps_convolution_backward", convolution_backward},
     {"aten::mps_convolution_transpose_backward", transposed_backward},
 };
 
 }  // namespace
 
-std::span<const Rule> convolution_rules() { return kRules; }
+std::span<const Rule> convolution_rules() { return kConvolutionRules; }
 
 }  // namespace flopwatch::detail

@@ -22,7 +22,7 @@ Products each_pair(const OpCall& call) {
   return {{{times({Operations, volume(sizes)}), Kind::elementwise}}};
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kElementwiseRules[] = {
     {"aten::native_layer_norm", each<7>},
     {"aten::native_layer_norm_backward", each<14>},
     {"aten::native_group_norm", each<7>},
@@ -79,6 +79,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> elementwise_rules() { return kRules; }
+std::span<const Rule> elementwise_rules() { return kElementwiseRules; }
 
 }  // namespace flopwatch::detail

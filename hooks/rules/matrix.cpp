@@ -33,16 +33,11 @@ int64_t product_flops(const at::Tensor& a, const at::Tensor& b) {
 }
 
 Products product(const OpCall& call) {
-  const at::Tensor &a = call.tensor(0), &b = call.tensor(1);
-  return {{{product_flops(a, b)}, {&b, &a}}};
+  return matrix_product(call.tensor(0), call.tensor(1), nullptr);
 }
 
 Products product_with_bias(const OpCall& call) {
-  const at::Tensor &a = call.tensor(1), &b = call.tensor(2);
-  Product result{{product_flops(a, b)}, {&b, &a}};
-  // A bias vector tells the owner of a computed weight. A mask does not.
-  if (call.tensor(0).dim() == 1) result.operands.push_back(&call.tensor(0));
-  return {result};
+  return matrix_product(call.tensor(1), call.tensor(2), &call.tensor(0));
 }
 
 Products outer_product(const OpCall& call) {
@@ -122,7 +117,7 @@ Products trilinear(const OpCall& call) {
   return {{{multiply_add_flops({total})}, {&call.tensor(1)}}};
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kMatrixRules[] = {
     {"aten::dot", product},
     {"aten::vdot", product},
     {"aten::mv", product},
@@ -163,6 +158,15 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> matrix_rules() { return kRules; }
+Products matrix_product(const at::Tensor& a, const at::Tensor& b, const at::Tensor* bias) {
+  Products products(1);
+  products[0].work.flops = product_flops(a, b);
+  products[0].operands = {&b, &a};
+  // A bias vector tells the owner of a computed weight. A mask does not.
+  if (bias && bias->dim() == 1) products[0].operands.push_back(bias);
+  return products;
+}
+
+std::span<const Rule> matrix_rules() { return kMatrixRules; }
 
 }  // namespace flopwatch::detail

@@ -25,23 +25,23 @@ Products whole_stack(const OpCall& call, int64_t passes) {
   return layers(call.tensor({"input"}), weights->toListRef(), passes);
 }
 
-Products forward(const OpCall& call) { return whole_stack(call, 1); }
+Products recurrent_forward(const OpCall& call) { return whole_stack(call, 1); }
 
 // The gradients of input and state are always computed, those of the weights on request.
-Products backward(const OpCall& call) {
+Products recurrent_backward(const OpCall& call) {
   const c10::IValue* mask = call.find({"output_mask"});
   return whole_stack(call, !mask || mask->toListRef().at(3).toBool() ? 2 : 1);
 }
 
-constexpr Rule kRules[] = {
-    {"aten::mkldnn_rnn_layer", onednn<1>}, {"aten::mkldnn_rnn_layer_backward", onednn<2>},
-    {"aten::_cudnn_rnn", forward},         {"aten::_cudnn_rnn_backward", backward},
-    {"aten::miopen_rnn", forward},         {"aten::miopen_rnn_backward", backward},
-    {"aten::_lstm_mps", forward},          {"aten::lstm_mps_backward", backward},
+constexpr Rule kRecurrentRules[] = {
+    {"aten::mkldnn_rnn_layer", onednn<1>},   {"aten::mkldnn_rnn_layer_backward", onednn<2>},
+    {"aten::_cudnn_rnn", recurrent_forward}, {"aten::_cudnn_rnn_backward", recurrent_backward},
+    {"aten::miopen_rnn", recurrent_forward}, {"aten::miopen_rnn_backward", recurrent_backward},
+    {"aten::_lstm_mps", recurrent_forward},  {"aten::lstm_mps_backward", recurrent_backward},
 };
 
 }  // namespace
 
-std::span<const Rule> recurrent_rules() { return kRules; }
+std::span<const Rule> recurrent_rules() { return kRecurrentRules; }
 
 }  // namespace flopwatch::detail

@@ -64,6 +64,9 @@ std::span<const Rule> recurrent_rules();
 std::span<const Rule> elementwise_rules();
 std::span<const Rule> watched_ops();
 
+/// `bias` + `a` times `b`, for vectors, matrices and batches of them. `bias` may be null.
+Products matrix_product(const at::Tensor& a, const at::Tensor& b, const at::Tensor* bias);
+
 /// The product of `factors`. Throws on overflow.
 int64_t times(std::initializer_list<int64_t> factors);
 int64_t volume(c10::IntArrayRef sizes);

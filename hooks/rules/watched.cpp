@@ -5,7 +5,7 @@
 namespace flopwatch::detail {
 namespace {
 
-constexpr Rule kOps[] = {
+constexpr Rule kWatchedOps[] = {
     {"aten::_cdist_forward"},
     {"aten::_cdist_backward"},
     {"aten::_compute_linear_combination"},
@@ -31,6 +31,6 @@ constexpr Rule kOps[] = {
 
 }  // namespace
 
-std::span<const Rule> watched_ops() { return kOps; }
+std::span<const Rule> watched_ops() { return kWatchedOps; }
 
 }  // namespace flopwatch::detail

@@ -16,8 +16,9 @@ if [[ ${1:-} == --fix ]]; then
 fi
 sources '*.cpp' '*.h' | xargs clang-format --dry-run --Werror
 
-# clang cannot read GCC's precompiled header, so it gets compile commands of its own.
-configure build/lint --preset release -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DFLOPWATCH_BUILD_EXAMPLES=ON
+# clang cannot read GCC's precompiled header, and needs a command for each source.
+configure build/lint --preset release -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DCMAKE_UNITY_BUILD=OFF \
+  -DFLOPWATCH_BUILD_EXAMPLES=ON
 
 # A file that passed is not checked again until it, a header, the checks or a tool changes.
 export passed=$cache/tidy-passed

@@ -1,0 +1,18 @@
+// Kernels with their op's own signature, for the ops that run so often that putting their arguments
+// on a stack would double the profiler's cost.
+#pragma once
+
+#include <ATen/core/boxing/KernelFunction.h>
+#include <ATen/core/operator_name.h>
+
+#include <optional>
+
+namespace flopwatch::detail {
+
+/// The key of all our kernels, and the keys to which they pass a call on.
+inline constexpr c10::DispatchKey kKey = c10::DispatchKey::BackendSelect;
+inline constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER, kKey);
+
+std::optional<c10::KernelFunction> typed_kernel_for(const c10::OperatorName& op);
+
+}  // namespace flopwatch::detail
