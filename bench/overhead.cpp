@@ -92,32 +92,34 @@ void overhead(benchmark::State& state, const models::DiTConfig& config, Setting 
     const char* name;
     bool intercepts;
     Step step;
+    int steps;
     std::vector<double> seconds = {};
   };
   std::vector<Variant> variants = {
-      {"bare", false, train},
-      {"bare_again", false, train},  // Shows the noise.
+      {"bare", false, train, steps},
+      {"bare_again", false, train, steps},  // Shows the noise.
       {"flopwatch", true,
        [&] {
          const StepGuard step = profiler.step();
          train();
-       }},
-      {"libtorch_profiler", false, [&] { under_libtorch_profiler(train); }},
+       },
+       steps},
+      {"libtorch_profiler", false, [&] { under_libtorch_profiler(train); }, 1},
   };
   size_t first = 0;
   for ([[maybe_unused]] const auto iteration : state) {
     for (size_t i = 0; i < variants.size(); ++i) {
       Variant& variant = variants[(first + i) % variants.size()];
       detail::set_interception(variant.intercepts);
-      seconds_of(variant.step, steps);  // The switch has emptied the caches.
-      variant.seconds.push_back(seconds_of(variant.step, steps));
+      seconds_of(variant.step, variant.steps);  // The switch has emptied the caches.
+      variant.seconds.push_back(seconds_of(variant.step, variant.steps) / variant.steps);
     }
     ++first;
   }
   detail::set_interception(true);
 
   const std::vector<double>& bare = variants.front().seconds;
-  state.counters["bare_ms"] = 1000 * median(bare) / steps;
+  state.counters["bare_ms"] = 1000 * median(bare);
   for (const Variant& variant : std::span(variants).subspan(1)) {
     std::vector<double> ratios(bare.size());
     std::ranges::transform(variant.seconds, bare, ratios.begin(), std::divides{});

@@ -19,8 +19,32 @@ namespace {
 struct Treatment {
   const Rule* rule = nullptr;
   bool is_elementwise = false;
+  bool is_attention_softmax = false;
   std::atomic<const CustomRule*> custom = nullptr;
+
+  // `run` may consume `inputs`, and returns the outputs.
+  void apply(const c10::FunctionSchema& schema, Values inputs,
+             absl::FunctionRef<Values()> run) const {
+    const auto run_only = [&] { run(); };
+    const CustomRule* custom_rule = custom.load(std::memory_order_acquire);
+    const bool is_wanted = custom_rule || !is_elementwise || recorder::settings().elementwise;
+    if (!is_wanted || !is_countable(inputs)) {
+      run();
+    } else if (custom_rule) {
+      run_counted(schema, *custom_rule, inputs, run);
+    } else if (rule && rule->count) {
+      run_counted(schema, *rule, inputs, run_only);
+    } else if (is_attention_softmax) {
+      recorder::note_attention_softmax();
+      run();
+    } else {
+      run_watched(schema, run_only);
+    }
+  }
 };
+
+// Only the unfused path of scaled_dot_product_attention calls this op, between its two products.
+constexpr std::string_view kAttentionSoftmax = "aten::_safe_softmax";
 
 class CountingKernel final : public c10::OperatorKernel {
  public:
@@ -29,24 +53,10 @@ class CountingKernel final : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) const {
     const c10::FunctionSchema& schema = op.schema();
-    const auto run = [&] { op.redispatchBoxed(keys & kBelow, stack); };
-    const auto settings = recorder::settings();
-    const Values inputs = torch::jit::last(*stack, schema.arguments().size());
-    const CustomRule* custom = treatment_.custom.load(std::memory_order_acquire);
-    const bool wanted =
-        settings.is_open && (custom || settings.elementwise || !treatment_.is_elementwise);
-    if (!wanted || !is_countable(inputs)) {
-      run();
-    } else if (custom) {
-      run_counted(schema, *custom, inputs, [&] {
-        run();
-        return torch::jit::last(*stack, schema.returns().size());
-      });
-    } else if (treatment_.rule && treatment_.rule->count) {
-      run_counted(schema, *treatment_.rule, inputs, run);
-    } else {
-      run_watched(schema, run);
-    }
+    treatment_.apply(schema, torch::jit::last(*stack, schema.arguments().size()), [&] {
+      op.redispatchBoxed(keys & kBelow, stack);
+      return torch::jit::last(*stack, schema.returns().size());
+    });
   }
 
  private:
@@ -142,6 +152,11 @@ class Interceptor {
     }
   }
 
+  const Treatment* find_treatment(const std::string& name) {
+    const std::scoped_lock lock(mutex_);
+    return is_wanted(name) ? &treatment_of(name) : nullptr;
+  }
+
   void set_enabled(bool enabled) {
     const std::scoped_lock lock(mutex_);
     if (std::exchange(enabled_, enabled) == enabled) return;
@@ -164,20 +179,28 @@ class Interceptor {
       const Rule* elementwise = find_elementwise_rule(name);
       entry->second.rule = elementwise ? elementwise : find_rule(name);
       entry->second.is_elementwise = elementwise != nullptr;
+      entry->second.is_attention_softmax = name == kAttentionSoftmax;
     }
     return entry->second;
   }
 
+  bool has_custom_rule(const std::string& name) const {
+    const auto known = treatments_.find(name);
+    return known != treatments_.end() && known->second.custom;
+  }
+
+  bool is_wanted(const std::string& name) const {
+    return find_rule(name) || has_custom_rule(name) || may_hide_products(name) ||
+           name == kAttentionSoftmax || (elementwise_users_ > 0 && find_elementwise_rule(name));
+  }
+
   std::optional<c10::KernelFunction> kernel_for(const c10::OperatorHandle& op) {
     const std::string& name = op.operator_name().name;
-    const auto known = treatments_.find(name);
-    const bool has_custom_rule = known != treatments_.end() && known->second.custom;
-    if (auto typed = typed_kernel_for(op.operator_name()); typed && !has_custom_rule) return typed;
+    if (auto typed = typed_kernel_for(op.operator_name()); typed && !has_custom_rule(name))
+      return typed;
     const Rule* rule = find_rule(name);
-    if (is_composite(op) && !(rule && rule->has_nested_kernel)) return std::nullopt;
-    const bool wanted = rule || has_custom_rule || may_hide_products(name) ||
-                        (elementwise_users_ > 0 && find_elementwise_rule(name));
-    if (!wanted) return std::nullopt;
+    if (!is_wanted(name) || (is_composite(op) && !(rule && rule->has_nested_kernel)))
+      return std::nullopt;
     return c10::KernelFunction::makeFromBoxedFunctor(
         std::make_unique<CountingKernel>(treatment_of(name)));
   }
@@ -210,6 +233,19 @@ class Interceptor {
 }  // namespace
 
 void intercept_new_ops() { Interceptor::instance().update(/*only_aten=*/false); }
+
+bool is_treated(const std::string& op) {
+  return Interceptor::instance().find_treatment(op) != nullptr;
+}
+
+void run_treated(const c10::FunctionSchema& schema, Values inputs,
+                 absl::FunctionRef<Values()> run) {
+  if (const Treatment* treatment = Interceptor::instance().find_treatment(schema.name())) {
+    treatment->apply(schema, inputs, run);
+  } else {
+    run();
+  }
+}
 
 void set_interception(bool enabled) { Interceptor::instance().set_enabled(enabled); }
 

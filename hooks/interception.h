@@ -6,6 +6,11 @@
 // steps.
 #pragma once
 
+#include <ATen/core/function_schema.h>
+#include <absl/functional/function_ref.h>
+
+#include "flopwatch/work.h"
+
 namespace flopwatch::detail {
 
 /// Catches up with the ops and rules that have been defined since the last call.
@@ -19,6 +24,12 @@ class ElementwiseInterception {
   ElementwiseInterception(const ElementwiseInterception&) = delete;
   ElementwiseInterception& operator=(const ElementwiseInterception&) = delete;
 };
+
+/// Whether `op` is counted or watched.
+bool is_treated(const std::string& op);
+/// Does what the op's kernel would, for a call that is answered above the dispatcher's back ends.
+/// `run` returns the outputs.
+void run_treated(const c10::FunctionSchema& schema, Values inputs, absl::FunctionRef<Values()> run);
 
 /// Takes all kernels out or puts them back, so that a benchmark can time a truly bare step.
 void set_interception(bool enabled);

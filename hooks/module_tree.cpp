@@ -32,7 +32,7 @@ std::optional<std::string> ModuleTree::attach(const ModuleSpec& root) {
   TORCH_CHECK_VALUE(!root.name.empty(), "flopwatch: a model needs a name that is not empty");
   TORCH_CHECK_VALUE(!by_path_.contains(root.name), "flopwatch: the name \"", root.name,
                     "\" is taken; attach each model under a name of its own");
-  if (const auto known = find(root.keys.front())) return nodes_[*known].path;
+  if (const auto known = find(root)) return nodes_[*known].path;
   add_module(kOutside, root, false);
   return std::nullopt;
 }
@@ -53,7 +53,7 @@ ModuleId ModuleTree::add_node(ModuleId parent, ModuleNode node) {
 }
 
 void ModuleTree::add_module(ModuleId parent, const ModuleSpec& spec, bool looks_like_block) {
-  if (find(spec.keys.front())) return;  // Reachable by two paths: the first one counts.
+  if (find(spec)) return;  // Reachable by two paths: the first one counts.
   const bool is_callable = spec.type != "ModuleList" && spec.type != "ModuleDict";
   const ModuleId id = add_node(
       parent,
@@ -121,6 +121,10 @@ std::optional<ModuleId> ModuleTree::find(const void* key) const {
   // Another module may have taken a dead one's address.
   if (found == by_key_.end() || !nodes_[found->second].handle->is_alive()) return std::nullopt;
   return found->second;
+}
+
+std::optional<ModuleId> ModuleTree::find(const ModuleSpec& spec) const {
+  return spec.keys.empty() ? std::nullopt : find(spec.keys.front());
 }
 
 std::optional<ModuleId> ModuleTree::region(ModuleId parent, std::string_view name) {

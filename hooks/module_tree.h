@@ -34,6 +34,7 @@ struct ModuleSpec {
   std::string name;
   std::string type;
   /// The addresses by which scopes name this module: its own first, then those of its wrappers.
+  /// A plain object that holds modules has neither these nor a handle.
   std::vector<const void*> keys;
   std::shared_ptr<const ModuleHandle> handle;
   /// Whether the front end reports every call, so that none seen means none made.
@@ -44,7 +45,7 @@ struct ModuleSpec {
 struct ModuleNode {
   std::string path;
   std::string type;
-  std::shared_ptr<const ModuleHandle> handle = nullptr;  ///< Null for a region.
+  std::shared_ptr<const ModuleHandle> handle = nullptr;  ///< Null for a region or a plain object.
   ModuleId parent = kOutside;
   int depth = 0;  ///< 1 for a root.
   std::vector<ModuleId> children = {};
@@ -83,6 +84,7 @@ class ModuleTree {
   }
 
  private:
+  std::optional<ModuleId> find(const ModuleSpec& spec) const;
   ModuleId add_node(ModuleId parent, ModuleNode node);
   void add_module(ModuleId parent, const ModuleSpec& spec, bool looks_like_block);
   bool is_outermost_match(ModuleId id, const std::string& pattern) const;

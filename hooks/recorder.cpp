@@ -193,6 +193,12 @@ void replace_work(const ScopeToken& token, const Work& forward, int64_t backward
   for (const at::Tensor& output : outputs) before_node_of(output, charge);
 }
 
+void abandon_rule(const ScopeToken& token) noexcept {
+  with_tracker([&](State& s, ThreadTracker& tracker, const Position&) {
+    if (token.step == s.step) tracker.abandon_rule(token.depth);
+  });
+}
+
 Prepared prepare(const Charge& charge, Tensors inputs) noexcept {
   Prepared prepared;
   with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {

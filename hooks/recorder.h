@@ -62,6 +62,9 @@ void time_backward_from(const at::Tensor& tensor) noexcept;
 void replace_work(const ScopeToken& token, const Work& forward, int64_t backward,
                   std::span<const at::Tensor> outputs) noexcept;
 
+/// Lets the work in a ruled scope stand after all.
+void abandon_rule(const ScopeToken& token) noexcept;
+
 // ---- Work
 
 using Tensors = std::span<const at::Tensor* const>;

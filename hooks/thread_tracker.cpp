@@ -33,10 +33,11 @@ void ThreadTracker::restart_inference(ModuleId anchor) {
 size_t ThreadTracker::enter(ModuleId module, bool ruled, const Position& at) {
   enter_phase(at.pass == kNoPass ? kForward : kRecompute, at);
   settle(tree_[module].parent);
+  // A wrapper and the module inside it make one call.
+  if (phase_ == kForward && scope_at(pass_) != module) shared_.ledger.note_call(module);
   frames_.push_back(
       {module, at.pass, at.next_node, ruled ? std::optional(journal_.size()) : std::nullopt});
   ruled_frames_ += ruled ? 1 : 0;
-  if (phase_ == kForward) shared_.ledger.note_call(module);
   restart_inference(module);
   begin_run(module, at);
   switch_segment(module);
@@ -84,6 +85,11 @@ std::optional<ModuleId> ThreadTracker::replace(size_t depth, const Work& work, c
   nodes_.mark_ruled(frame.first_node, frame.module);
   book(frame.module, work);
   return frame.module;
+}
+
+void ThreadTracker::abandon_rule(size_t depth) {
+  if (depth <= frames_.size() && std::exchange(frames_[depth - 1].first_entry, std::nullopt))
+    --ruled_frames_;
 }
 
 bool ThreadTracker::charge_ruled_backward(ModuleId module, const Work& work, const Position& at) {
@@ -137,7 +143,8 @@ void ThreadTracker::settle(ModuleId next) {
   if (waiting_.empty() && !tail_of_) return;
   const ModuleId scope = scope_at(pass_);
   ModuleId owner = within_scope(tree_.common_ancestor(previous_, next));
-  if (const auto ended = std::exchange(tail_of_, std::nullopt); ended && sequel_of(*ended) != Sequel::other_work) {
+  if (const auto ended = std::exchange(tail_of_, std::nullopt);
+      ended && sequel_of(*ended) != Sequel::other_work) {
     sequel_of(*ended) = owner == scope ? Sequel::other_work : Sequel::same_model;
   }
   if (tail_ && owner == scope) shared_.ledger.segment(*tail_).owner = tree_[scope].timed;

@@ -41,6 +41,7 @@ class ThreadTracker {
   bool exit(size_t depth, const Position& at);
   /// Makes `work` stand for everything in the ruled scope at `depth`. Returns its module.
   std::optional<ModuleId> replace(size_t depth, const Work& work, const Position& at);
+  void abandon_rule(size_t depth);
   /// Charges the backward of a ruled module if the running node is its own, and says whether it is.
   bool charge_ruled_backward(ModuleId module, const Work& work, const Position& at);
   /// Whether a module's rule stands for whatever runs now.

@@ -1,6 +1,5 @@
 #include "hooks/typed_kernels.h"
 
-#include <ATen/ops/_safe_softmax_ops.h>
 #include <ATen/ops/addmm_ops.h>
 #include <ATen/ops/bmm_ops.h>
 #include <ATen/ops/copy_ops.h>
@@ -55,13 +54,6 @@ at::Tensor& follow_copy(c10::DispatchKeySet keys, at::Tensor& target, const at::
   return at::_ops::copy_::redispatch(keys & kBelow, target, source, non_blocking);
 }
 
-// Only the unfused path of scaled_dot_product_attention calls this op, between its two products.
-at::Tensor follow_attention_softmax(c10::DispatchKeySet keys, const at::Tensor& scores,
-                                    int64_t axis, std::optional<at::ScalarType> dtype) {
-  if (is_countable(std::array{&scores})) recorder::note_attention_softmax();
-  return at::_ops::_safe_softmax::redispatch(keys & kBelow, scores, axis, dtype);
-}
-
 }  // namespace
 
 std::optional<c10::KernelFunction> typed_kernel_for(const c10::OperatorName& op) {
@@ -73,7 +65,6 @@ std::optional<c10::KernelFunction> typed_kernel_for(const c10::OperatorName& op)
   if (op.name == "aten::bmm") return kernel(TORCH_FN(product_kernel<at::_ops::bmm>));
   if (op.name == "aten::addmm") return kernel(TORCH_FN(addmm_kernel));
   if (op.name == "aten::copy_") return kernel(TORCH_FN(follow_copy));
-  if (op.name == "aten::_safe_softmax") return kernel(TORCH_FN(follow_attention_softmax));
   return std::nullopt;
 }
 

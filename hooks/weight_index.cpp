@@ -56,7 +56,9 @@ void WeightIndex::rebuild(const ModuleTree& tree) {
   copies_.clear();
   device_ = c10::kCPU;
   parameters_.resize(tree.size());
-  const auto is_alive = [&](ModuleId id) { return tree[id].handle && tree[id].handle->is_alive(); };
+  const auto is_alive = [&](ModuleId id) {
+    return !tree[id].handle || tree[id].handle->is_alive();
+  };
   for (ModuleId id = 1; id < tree.size(); ++id) {
     if (is_alive(id)) parameters_[id] = 0;  // A dead module keeps its last count.
   }

@@ -169,17 +169,17 @@ void Session::publish(const Step& step, const StepTimes& times) {
     line << record << '\n';
     std::cerr << line.str();
   }
-  // By index: a callback may add another.
-  for (size_t i = 0, count = callbacks_.size(); i < count; ++i) {
+  if (writer_) {
+    writer_->add_step(record);
+    if (writer_->wants_report()) writer_->set_report(current_report());
+  }
+  // A copy, since a callback may add another or close the profiler.
+  for (const auto& callback : std::vector(callbacks_)) {
     try {
-      callbacks_[i](record);
+      callback(record);
     } catch (...) {
       warn("callback_failed", "an on_step callback failed: " + current_error());
     }
-  }
-  if (writer_) {
-    writer_->add_step(std::move(record));
-    if (writer_->wants_report()) writer_->set_report(current_report());
   }
 }
 
@@ -202,6 +202,7 @@ void Session::close() noexcept {
   guarded([&] {
     collect(true);
     elementwise_.reset();
+    callbacks_.clear();  // They may hold the user's models.
     if (const auto writer = std::exchange(writer_, nullptr)) {
       writer->finish(current_report());
       if (const auto error = writer->take_error()) warn("write_failed", *error);

@@ -79,7 +79,7 @@ class Session {
   std::optional<Step> open_;
   std::deque<Step> pending_;  ///< Ended, and waiting for the timer or for a logged value.
   std::optional<StepRecord> last_step_;
-  std::deque<std::function<void(const StepRecord&)>> callbacks_;
+  std::vector<std::function<void(const StepRecord&)>> callbacks_;
   std::vector<Warning> warnings_;
   bool is_closed_ = false;
 };

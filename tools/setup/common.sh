@@ -78,14 +78,11 @@ set_up_torch() {
   [[ -n $(cmake -P cmake/locate_torch.cmake) ]] && return
   say "found no PyTorch; installing it, which takes about 6 GB"
   [[ -n $(pythons) ]] || apt_install python3 python3-venv || true
-  local version python
-  while read -r version python; do
-    if make_environment "$python" "$cache/py$version" && pip_install "$cache/py$version" torch; then
-      ln -sfn "py$version" "$cache/default"
-      return
-    fi
-  done < <(pythons)
-  die "could not install torch; install it yourself, or name a LibTorch in CMAKE_PREFIX_PATH"
+  local folder
+  folder=$(torch_environment '3\.[0-9]+')
+  [[ -n $folder ]] ||
+    die "could not install torch; install it yourself, or name a LibTorch in CMAKE_PREFIX_PATH"
+  ln -sfn "$folder" "$cache/default"
 }
 
 # configure FOLDER ARGUMENTS...: runs CMake, after installing the libraries that it misses.
@@ -98,4 +95,36 @@ configure() {
   [[ -e $missing ]] && apt_install $(cat "$missing") && cmake -B "$@" >"$log" 2>&1 && return
   cat "$log" >&2
   exit 2
+}
+
+# Prints an environment with torch, for a Python whose version matches $1; nothing if there is no
+# such Python. It borrows the user's torch if there is one, and never installs into the user's Python.
+torch_environment() {
+  local candidates version python packages folder
+  candidates=$(pythons | grep -E "^$1 ") || return 0
+  while read -r version python; do
+    packages=$("$python" -c "import importlib.util as u; print(u.find_spec('torch').origin)" 2>/dev/null) || continue
+    packages=$(dirname "$(dirname "$packages")")
+    folder=$cache/py$version-$(echo "$packages" | cksum | cut -d' ' -f1)
+    make_environment "$python" "$folder" || continue
+    echo "$packages" >"$folder/lib/python$version/site-packages/users-torch.pth"
+    ln -sfn "$packages/torch" "$folder/torch"
+    echo "$folder"
+    return
+  done <<<"$candidates"
+  while read -r version python; do
+    if make_environment "$python" "$cache/py$version" && pip_install "$cache/py$version" torch >&2; then
+      ln -sfn "lib/python$version/site-packages/torch" "$cache/py$version/torch"
+      echo "$cache/py$version"
+      return
+    fi
+  done <<<"$candidates"
+}
+
+# Installs what the Python tests need into the environment $1, keeping the torch that it has.
+set_up_test_tools() {
+  local version requirements
+  version=$("$1/bin/python" -c "import importlib.metadata as m; print(m.version('torch'))")
+  mapfile -t requirements <tests/python/requirements.txt
+  pip_install "$1" "torch==$version" "${requirements[@]}"
 }

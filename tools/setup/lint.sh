@@ -4,21 +4,26 @@ source "$(dirname "$0")/common.sh"
 
 set_up_build_tools
 set_up_torch
-read -r _ python < <(pythons)
-make_environment "$python" "$cache/lint"
-pip_install "$cache/lint" 'clang-format==23.*' 'clang-tidy==23.*'
-PATH=$cache/lint/bin:$PATH
+# mypy and the binding need torch and its Python.
+environment=$(torch_environment '3\.[0-9]+')
+pip_install "$environment" 'clang-format==23.*' 'clang-tidy==23.*' 'ruff==0.17.*' 'mypy==2.5.*' pybind11
+PATH=$environment/bin:$PATH
 
 sources() { git ls-files --cached --others --exclude-standard "$@"; }
 
 if [[ ${1:-} == --fix ]]; then
   sources '*.cpp' '*.h' | xargs clang-format -i
+  ruff check --quiet --fix-only
+  ruff format --quiet
 fi
 sources '*.cpp' '*.h' | xargs clang-format --dry-run --Werror
+ruff check --quiet
+ruff format --quiet --check
+mypy --cache-dir "$cache/mypy"
 
 # clang cannot read GCC's precompiled header, and needs a command for each source.
 configure build/lint --preset release -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DCMAKE_UNITY_BUILD=OFF \
-  -DFLOPWATCH_BUILD_EXAMPLES=ON
+  -DFLOPWATCH_BUILD_EXAMPLES=ON -DFLOPWATCH_BUILD_PYTHON=ON -DPython_EXECUTABLE="$environment/bin/python"
 
 # A file that passed is not checked again until it, a header, the checks or a tool changes.
 export passed=$cache/tidy-passed

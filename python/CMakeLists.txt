@@ -1,0 +1,21 @@
+file(GLOB binding_sources CONFIGURE_DEPENDS binding/*.cpp)
+Python_add_library(_core MODULE WITH_SOABI ${binding_sources})
+target_link_libraries(_core PRIVATE flopwatch flopwatch_private
+                                    "${FLOPWATCH_TORCH_ROOT}/lib/libtorch_python.so")
+# Torch's own copy of pybind11 is the one that its headers were built with.
+if(NOT EXISTS "${FLOPWATCH_TORCH_ROOT}/include/pybind11")
+  find_package(pybind11 CONFIG REQUIRED)
+  target_link_libraries(_core PRIVATE pybind11::headers)
+endif()
+set_target_properties(_core PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN")
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set_target_properties(_core PROPERTIES UNITY_BUILD ON)
+endif()
+
+if(SKBUILD)
+  file(STRINGS "${FLOPWATCH_TORCH_ROOT}/version.py" version_line REGEX "^__version__")
+  string(REGEX REPLACE ".*['\"](.*)['\"].*" "\\1" full_version "${version_line}")
+  file(CONFIGURE OUTPUT built-for-torch.txt CONTENT "${full_version}\n")
+  install(TARGETS _core flopwatch LIBRARY DESTINATION flopwatch)
+  install(FILES "${CMAKE_CURRENT_BINARY_DIR}/built-for-torch.txt" DESTINATION flopwatch)
+endif()

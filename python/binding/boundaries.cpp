@@ -1,0 +1,179 @@
+#include "python/binding/boundaries.h"
+
+#include "hooks/counted_call.h"
+#include "python/binding/conversions.h"
+
+namespace flopwatch::python {
+namespace {
+
+namespace recorder = detail::recorder;
+
+struct Call {
+  const void* id;  // Its frame, or its module where frames cannot be seen.
+  recorder::Entered entered;
+  bool is_ruled;
+};
+thread_local std::vector<Call> open_calls;
+
+// Both are set once and never released.
+PyObject* module_rules = nullptr;  // A dict by type.
+PyObject* watched_code = nullptr;  // That of Module.__call__.
+
+py::handle rule_for(py::handle module) {
+  if (PyDict_GET_SIZE(module_rules) == 0) return {};
+  for (const py::handle type : py::reinterpret_borrow<py::tuple>(Py_TYPE(module.ptr())->tp_mro)) {
+    if (PyObject* rule = PyDict_GetItem(module_rules, type.ptr())) return rule;
+  }
+  return {};
+}
+
+void begin_call(const void* id, py::handle module) {
+  const bool is_ruled = static_cast<bool>(rule_for(module));
+  open_calls.push_back({id, recorder::enter_module(module.ptr(), is_ruled), is_ruled});
+}
+
+struct Arguments {
+  py::object module, args, kwargs;
+};
+
+void apply_rule(const Call& call, const Arguments& given, py::handle output,
+                const std::vector<at::Tensor>& outputs) {
+  if (!detail::is_countable(std::vector<c10::IValue>(outputs.begin(), outputs.end()))) return;
+  try {
+    const detail::HideProducts inside_rule;
+    const auto rule = py::reinterpret_borrow<py::object>(rule_for(given.module));
+    const py::tuple counted =
+        call_user([&] { return rule(given.module, given.args, given.kwargs, output); });
+    recorder::replace_work(call.entered.token, work_from(counted[0]), counted[1].cast<int64_t>(),
+                           outputs);
+  } catch (...) {
+    const std::string reason = detail::current_error();
+    recorder::abandon_rule(call.entered.token);
+    detail::note_failed_rule(Py_TYPE(given.module.ptr())->tp_name, reason);
+  }
+}
+
+// Backward enters a module at its outputs, and leaves it at its newest input.
+void time_backward(const Arguments& given, const std::vector<at::Tensor>& outputs) {
+  for (const at::Tensor& output : outputs) recorder::time_backward_from(output);
+  const auto inputs = tensors_in(py::make_tuple(given.args, given.kwargs));
+  if (!inputs.empty())
+    recorder::time_backward_from(*std::ranges::max_element(inputs, {}, detail::node_number_of));
+}
+
+// `output` is null if the call raised, which is also how non-reentrant checkpointing ends a
+// recompute.
+void end_call(const void* id, py::handle output, absl::FunctionRef<Arguments()> arguments) {
+  std::vector<Call>& calls = open_calls;
+  const auto found = std::ranges::find(calls.rbegin(), calls.rend(), id, &Call::id);
+  if (found == calls.rend()) return;  // It began before the step.
+  const Call call = *found;
+  calls.erase(std::prev(found.base()), calls.end());
+  if (call.entered.token.depth == 0) return;
+  try {
+    if (output && (call.is_ruled || call.entered.is_timed)) {
+      const Arguments given = arguments();
+      const std::vector<at::Tensor> outputs = tensors_in(output);
+      if (call.is_ruled) apply_rule(call, given, output, outputs);
+      if (call.entered.is_timed) time_backward(given, outputs);
+    }
+  } catch (...) {
+    recorder::warn("internal_error", detail::current_error());
+  }
+  recorder::exit(call.entered.token);
+}
+
+// The callbacks are plain C functions: they run for every module call, and pybind11's dispatch
+// would cost more than their work.
+using FastFunction = PyObject* (*)(PyObject*, PyObject* const*, Py_ssize_t);
+
+PyObject* on_pre_hook(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
+  if (count == 1 && recorder::is_open()) begin_call(args[0], args[0]);
+  Py_RETURN_NONE;
+}
+
+// (module, args, kwargs, output), or less if the call raised.
+PyObject* on_post_hook(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
+  if (count == 0) Py_RETURN_NONE;
+  end_call(args[0], count == 4 ? args[3] : nullptr, [&] {
+    const auto at = [&](size_t i) { return py::reinterpret_borrow<py::object>(args[i]); };
+    return Arguments{at(0), at(1), at(2)};
+  });
+  Py_RETURN_NONE;
+}
+
+#if PY_VERSION_HEX >= 0x030C0000
+
+py::object local(PyFrameObject* frame, const py::handle name) {
+  PyObject* value = PyFrame_GetVar(frame, name.ptr());
+  if (!value) PyErr_Clear();
+  return value ? py::reinterpret_steal<py::object>(value) : py::none();
+}
+
+// Each is given (code, offset, ...).
+PyObject* on_start(PyObject* /*self*/, PyObject* const* /*args*/, Py_ssize_t /*count*/) {
+  static PyObject* const self = PyUnicode_InternFromString("self");
+  if (!recorder::is_open()) Py_RETURN_NONE;
+  if (PyFrameObject* frame = PyEval_GetFrame()) begin_call(frame, local(frame, self));
+  Py_RETURN_NONE;
+}
+
+void end_frame(py::handle output) {
+  if (open_calls.empty()) return;
+  PyFrameObject* frame = PyEval_GetFrame();
+  end_call(frame, output, [&] {
+    return Arguments{local(frame, py::str("self")), local(frame, py::str("args")),
+                     local(frame, py::str("kwargs"))};
+  });
+}
+
+PyObject* on_return(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
+  if (count == 3) end_frame(args[2]);
+  Py_RETURN_NONE;
+}
+
+// This event cannot be limited to one function.
+PyObject* on_unwind(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
+  if (count == 3 && args[0] == watched_code) end_frame({});
+  Py_RETURN_NONE;
+}
+
+#endif
+
+PyMethodDef fast_method(const char* name, FastFunction function) noexcept {
+  // NOLINTNEXTLINE(bugprone-casting-through-void): the table has one type for all calling
+  // conventions.
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function)), METH_FASTCALL,
+          nullptr};
+}
+
+}  // namespace
+
+void bind_boundaries(py::module_& module) {
+  static PyMethodDef callbacks[] = {
+      fast_method("on_pre_hook", on_pre_hook),
+      fast_method("on_post_hook", on_post_hook),
+#if PY_VERSION_HEX >= 0x030C0000
+      fast_method("on_start", on_start),
+      fast_method("on_return", on_return),
+      fast_method("on_unwind", on_unwind),
+#endif
+      {},
+  };
+  if (PyModule_AddFunctions(module.ptr(), callbacks) != 0) throw py::error_already_set();
+
+  module_rules = py::dict().release().ptr();
+  module.attr("module_rules") = py::handle(module_rules);
+  py::object code =
+      py::module_::import("torch.nn").attr("Module").attr("_wrapped_call_impl").attr("__code__");
+  module.attr("module_call_code") = code;
+  watched_code = code.release().ptr();
+
+  const py::class_<detail::ScopeToken> token(module, "ScopeToken");
+  module.def("enter_region", [](const std::string& name) { return recorder::enter_region(name); });
+  module.def("enter_module",
+             [](py::handle scoped) { return recorder::enter_module(scoped.ptr()).token; });
+  module.def("exit_scope", [](const detail::ScopeToken& scope) { recorder::exit_unprobed(scope); });
+}
+
+}  // namespace flopwatch::python

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace flopwatch::python {
+
+/// Adds the callbacks that report module calls: for sys.monitoring, and for global module hooks.
+void bind_boundaries(pybind11::module_& module);
+
+}  // namespace flopwatch::python

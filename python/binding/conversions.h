@@ -1,0 +1,29 @@
+// Between Python objects and the core's types. Everything here needs Python's lock.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <pybind11/pybind11.h>
+
+#include "flopwatch/work.h"
+#include "hooks/module_tree.h"
+
+namespace flopwatch::python {
+
+namespace py = pybind11;
+
+/// From a `flopwatch.Work` that has been checked.
+Work work_from(py::handle work);
+
+/// From a `flopwatch._modules.Spec`.
+detail::ModuleSpec spec_from(py::handle spec);
+
+/// The tensor, or null if `object` is none.
+const at::Tensor* tensor_from(py::handle object);
+
+/// The tensors in a module's arguments or result, through sequences, dicts and dataclasses.
+std::vector<at::Tensor> tensors_in(py::handle object);
+
+/// Runs the user's `call`. Its exception becomes a C++ one that says in a line what went wrong.
+py::object call_user(absl::FunctionRef<py::object()> call);
+
+}  // namespace flopwatch::python

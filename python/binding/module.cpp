@@ -1,0 +1,123 @@
+// flopwatch._core: the session and its report. flopwatch/_core.pyi has the types.
+#include <pybind11/stl.h>
+
+#include <sstream>
+
+#include "profiler/session.h"
+#include "python/binding/boundaries.h"
+#include "python/binding/conversions.h"
+#include "python/binding/ops.h"
+#include "reports/json.h"
+
+namespace flopwatch::python {
+namespace {
+
+using detail::Session;
+
+// While one exists, the session's warnings become Python's.
+class PythonWarnings final : c10::WarningHandler {
+ public:
+  void process(const c10::Warning& warning) override {
+    // A filter that turns warnings into errors must not stop the training.
+    constexpr int kCallerOfThePackage = 2;
+    if (PyErr_WarnFormat(PyExc_UserWarning, kCallerOfThePackage, "%s", warning.msg().c_str()) !=
+        0) {
+      PyErr_WriteUnraisable(nullptr);
+    }
+  }
+
+ private:
+  c10::WarningUtils::WarningHandlerGuard guard_{this};
+};
+
+void translate(std::exception_ptr exception) {  // NOLINT(performance-unnecessary-value-param):
+                                                // pybind11's signature.
+  try {
+    std::rethrow_exception(exception);
+  } catch (const c10::ValueError& error) {
+    PyErr_SetString(PyExc_ValueError, error.what_without_backtrace());
+  } catch (const c10::Error& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what_without_backtrace());
+  }
+}
+
+void bind_options(py::module_& module) {
+  py::class_<Options>(module, "Options")
+      .def(py::init<>())
+      .def_property(
+          "output", [](const Options& options) { return py::bytes(options.output.string()); },
+          [](Options& options, const std::string& path) { options.output = path; })
+      .def_readwrite("warmup_steps", &Options::warmup_steps)
+      .def_readwrite("log_every", &Options::log_every)
+      .def_readwrite("blocks", &Options::blocks)
+      .def_readwrite("blocks_every", &Options::blocks_every)
+      .def_readwrite("time_all", &Options::time_all)
+      .def_readwrite("timer", &Options::timer)
+      .def_readwrite("peak_tflops", &Options::peak_tflops)
+      .def_readwrite("causal", &Options::causal)
+      .def_readwrite("elementwise", &Options::elementwise);
+}
+
+void bind_report(py::module_& module) {
+  py::class_<Report>(module, "Report")
+      .def("to_json", &Report::to_json)
+      .def("tree", &Report::tree)
+      .def("table", [](const Report& report) {
+        std::ostringstream text;
+        text << report;
+        return text.str();
+      });
+}
+
+void bind_session(py::module_& module) {
+  const py::call_guard<PythonWarnings> warns;
+  py::class_<Session, std::shared_ptr<Session>>(module, "Session")
+      .def(py::init([](const Options& options, bool count_only) {
+        return Session::create(options, count_only ? Session::Mode::count : Session::Mode::profile);
+      }))
+      .def(
+          "attach", [](Session& session, py::handle spec) { session.attach(spec_from(spec)); },
+          warns)
+      .def("check_blocks", &Session::check_blocks)
+      .def("on_step",
+           [](Session& session, const py::function& callback) {
+             session.on_step([callback](const StepRecord& step) {
+               call_user([&] { return callback(detail::step_line(step)); });
+             });
+           })
+      .def("begin_step", &Session::begin_step, warns)
+      .def("end_step", &Session::end_step, warns)
+      .def(
+          "log",
+          [](Session& session, const std::string& name, py::handle value) {
+            if (const at::Tensor* tensor = tensor_from(value)) {
+              session.log(name, *tensor);
+            } else {
+              session.log(name, value.cast<double>());
+            }
+          },
+          warns)
+      .def("add_tokens", &Session::add_tokens)
+      .def("add_samples", &Session::add_samples)
+      .def("last_step",
+           [](const Session& session) {
+             const auto& step = session.last_step();
+             return step ? std::optional(detail::step_line(*step)) : std::nullopt;
+           })
+      .def("report", &Session::report, warns)
+      .def("close", &Session::close, warns);
+  module.def("is_disabled", detail::recorder::is_disabled);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_core, module) {
+  py::register_local_exception_translator(translate);
+  bind_options(module);
+  bind_report(module);
+  bind_session(module);
+  bind_boundaries(module);
+  bind_ops(module);
+}
+
+}  // namespace flopwatch::python

@@ -1,0 +1,27 @@
+"""Exact FLOPs and throughput for PyTorch training, per step and per block.
+
+with flopwatch.Profiler(model, output="runs/dit") as profiler:
+    for batch in loader:
+        with profiler.step() as step:
+            step.log(loss=train_on(batch))
+print(profiler.report())
+"""
+
+from . import _torch_check  # noqa: F401  It must run before the extension loads.
+from ._count import count
+from ._profiler import Profiler, Step
+from ._report import Report
+from ._scope import scope
+from ._work import Work, add_flops, register_module_rule, register_rule
+
+__all__ = [
+    "Profiler",
+    "Report",
+    "Step",
+    "Work",
+    "add_flops",
+    "count",
+    "register_module_rule",
+    "register_rule",
+    "scope",
+]

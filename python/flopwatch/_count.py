@@ -1,0 +1,132 @@
+"""Counts a model's FLOPs without running it."""
+
+import dataclasses
+import random
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch._subclasses import fake_tensor
+
+from . import _core
+from ._options import options_from
+from ._profiler import CountOptions, open_session
+from ._replica import Replicator
+from ._report import Report
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def _counting_fake_mode() -> fake_tensor.FakeTensorMode:
+    mode: fake_tensor.FakeTensorMode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
+    mode.cache_enabled = False  # A cached op would not show the products inside it.
+    dispatch = mode.dispatch
+
+    # The mode answers many ops by itself, above the key where the core's kernels are.
+    def counted(op: Any, types: Any, args: Any = (), kwargs: Any = None) -> object:
+        def run() -> object:
+            return dispatch(op, types, args, kwargs or {})
+
+        if not isinstance(op, torch._ops.OpOverload):
+            return run()
+        return _core.run_op(
+            op._schema.name, op._schema.overload_name, tuple(args), dict(kwargs or {}), run
+        )
+
+    vars(mode)["dispatch"] = counted
+    return mode
+
+
+def _tensors_in(value: object) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, Mapping):
+        yield from _tensors_in(list(value.values()))
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            yield from _tensors_in(item)
+    elif dataclasses.is_dataclass(value):
+        yield from _tensors_in([getattr(value, f.name) for f in dataclasses.fields(value)])
+
+
+def _leaves_below(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    nodes: list[Any] = [output.grad_fn for output in outputs]
+    seen = set(nodes)
+    for node in nodes:  # The list grows.
+        children = {child for child, _ in node.next_functions if child is not None} - seen
+        seen |= children
+        nodes += children
+    return [node.variable for node in seen if node.name() == "torch::autograd::AccumulateGrad"]
+
+
+def _run_backward(result: object) -> None:
+    loss = result.get("loss") if isinstance(result, Mapping) else getattr(result, "loss", None)
+    wanted = loss if isinstance(loss, torch.Tensor) else result
+    outputs = [tensor for tensor in _tensors_in(wanted) if tensor.grad_fn is not None]
+    if not outputs:
+        return
+    gradients = [torch.ones_like(output) for output in outputs]
+    leaves = _leaves_below(outputs)
+    if all(fake_tensor.is_fake(leaf) for leaf in leaves):
+        torch.autograd.backward(outputs, gradients)
+    else:  # The model reached a real tensor, whose `.grad` must stay as it is.
+        torch.autograd.grad(outputs, leaves, gradients, allow_unused=True)
+
+
+def _keep_random_state(undo: ExitStack) -> None:
+    undo.callback(random.setstate, random.getstate())
+    undo.callback(torch.set_rng_state, torch.get_rng_state())
+    if numpy := sys.modules.get("numpy.random"):
+        undo.callback(numpy.set_state, numpy.get_state())
+
+
+def count(
+    model: torch.nn.Module,
+    args: Sequence[Any] | torch.Tensor = (),
+    kwargs: Mapping[str, Any] | None = None,
+    backward: bool = True,
+    **options: "Unpack[CountOptions]",
+) -> Report:
+    """The FLOPs of `model(*args, **kwargs)` and its backward, with no compute or memory.
+
+    A copy of the model runs on fake tensors, without the user's hooks. The model and the inputs may
+    be on any device, the meta device too, and stay as they are. Backward starts from the result's
+    `loss` if it has one, else from all its tensors. The options are the profiler's `blocks`,
+    `causal` and `elementwise`. The report has no times.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"flopwatch.count needs a torch.nn.Module, not {type(model).__name__}")
+    settings = options_from(options, CountOptions.__annotations__)
+    settings.warmup_steps = 0
+    if _core.is_disabled():
+        return Report(_core.Session(settings, True).report())
+
+    inputs = ((args,) if isinstance(args, torch.Tensor) else tuple(args), dict(kwargs or {}))
+    real = (t.device for t in (*model.parameters(), *_tensors_in(inputs)) if not t.is_meta)
+    with ExitStack() as undo:
+        _keep_random_state(undo)
+        undo.enter_context(torch.inference_mode(False))
+        mode = _counting_fake_mode()
+        replica, (fake_args, fake_kwargs) = Replicator(mode, next(real, torch.device("cpu"))).copy(
+            (model, inputs)
+        )
+        session = open_session(replica, settings, undo, count_only=True)
+        session.begin_step()
+        try:
+            with mode, torch.set_grad_enabled(backward):
+                result = replica(*fake_args, **fake_kwargs)
+                if backward:
+                    _run_backward(result)
+        except (
+            fake_tensor.DataDependentOutputException,
+            fake_tensor.DynamicOutputShapeException,
+        ) as error:
+            raise RuntimeError(
+                f"flopwatch.count cannot run this model, whose work depends on its data "
+                f"({error.func}); profile a real step with flopwatch.Profiler instead"
+            ) from error
+        session.end_step(False)
+        return Report(session.report())

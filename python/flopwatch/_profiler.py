@@ -1,0 +1,165 @@
+"""The profiler and its steps."""
+
+import json
+import operator
+import os
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, TypedDict, TypeVar
+
+import torch
+
+from . import _core
+from ._modules import describe
+from ._options import options_from
+from ._report import Report
+from ._watch import watching
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_Callback = TypeVar("_Callback", bound=Callable[[dict[str, Any]], object])
+
+
+class CountOptions(TypedDict, total=False):
+    blocks: str | type | Sequence[str | type] | None
+    causal: Literal["dense", "half"]
+    elementwise: bool
+
+
+class Options(CountOptions, total=False):
+    output: str | os.PathLike[str] | None
+    warmup_steps: int
+    log_every: int
+    blocks_every: int
+    time_all: bool
+    timer: str
+    peak_tflops: float | None
+
+
+def open_session(
+    models: object, options: _core.Options, undo: ExitStack, *, count_only: bool = False
+) -> _core.Session:
+    """A session with `models` attached, which `undo` closes."""
+    specs = describe(models)
+    session = _core.Session(options, count_only)
+    undo.callback(session.close)
+    for spec in specs:
+        session.attach(spec)
+    session.check_blocks()
+    undo.enter_context(watching())
+    return session
+
+
+class Step:
+    """One training step: the body of `with profiler.step() as step`.
+
+    Work on any thread counts in it. A step left by an exception is recorded as "failed".
+    """
+
+    def __init__(self, profiler: "Profiler") -> None:
+        self._profiler = profiler  # It would close if it were collected.
+        self._was_entered = False
+        self._is_open = False
+
+    def __enter__(self) -> "Step":
+        self._was_entered = True
+        self._profiler._session.begin_step()
+        self._is_open = True
+        return self
+
+    def __exit__(self, exception_type: object, *exception: object) -> None:
+        self._is_open = False
+        self._profiler._session.end_step(exception_type is not None)
+
+    def __del__(self) -> None:
+        if not self._was_entered and not _core.is_disabled():
+            warnings.warn(
+                "flopwatch: profiler.step() measures nothing by itself; "
+                "put the step's work under `with profiler.step():`",
+                stacklevel=2,
+            )
+
+    def _open_session(self) -> _core.Session:
+        if not self._is_open:
+            raise RuntimeError("flopwatch: this step is not open; use it inside its `with` block")
+        return self._profiler._session
+
+    def log(self, /, **values: SupportsFloat | torch.Tensor) -> None:
+        """Records numbers or one-element tensors. One on a device is read later, with no sync."""
+        session = self._open_session()
+        for name, value in values.items():
+            if not hasattr(value, "__float__"):
+                raise TypeError(f"flopwatch: {name} must be a number or a tensor, not {value!r}")
+            session.log(name, value if isinstance(value, torch.Tensor) else float(value))
+
+    def add_tokens(self, count: SupportsIndex) -> None:
+        """Adds to the step's tokens, for `tokens_per_s`."""
+        self._open_session().add_tokens(operator.index(count))
+
+    def add_samples(self, count: SupportsIndex) -> None:
+        """Adds to the step's samples, for `samples_per_s`."""
+        self._open_session().add_samples(operator.index(count))
+
+
+class Profiler:
+    """Counts and times the steps of a training loop.
+
+    `models` is a module, a dict of them by name, or a plain object that holds some, such as a
+    diffusers pipeline. They are neither changed nor kept alive. Use a profiler from one thread at a
+    time. With FLOPWATCH_DISABLE=1 in the environment it does nothing.
+
+    Options:
+        output: the folder for steps.jsonl, report.json and the CSV files. Default: none.
+        warmup_steps: this many first steps stay out of the summary. Default: 1.
+        log_every: rank 0 prints a line to stderr every so many steps. Default: 0, silent.
+        blocks: types, type names or path globs of the blocks. Default: the outermost repeated
+            composite children of a list or sequence.
+        blocks_every: a step's record lists its blocks every so many steps. Default: 10.
+        time_all: time every module, not only models and blocks. Default: False.
+        timer: "auto" or "host".
+        peak_tflops: the device's peak, for `mfu` and `hfu`.
+        causal: "half" counts only the attention that a causal or window flag leaves.
+            Default: "dense".
+        elementwise: estimate norms, activations and gates, in a column apart. Default: False.
+    """
+
+    def __init__(self, models: object, **options: "Unpack[Options]") -> None:
+        with ExitStack() as undo:
+            self._session = open_session(models, options_from(options), undo)
+            self._close = weakref.finalize(self, undo.pop_all().close)
+
+    def step(self) -> Step:
+        """A step, to be used in a `with` statement. One is open at a time in a process."""
+        return Step(self)
+
+    def on_step(self, fn: _Callback) -> _Callback:
+        """Calls `fn` with each finished step as a dict, in order, at a step boundary.
+
+        If it raises, that is a warning. Returns `fn`, so that it can be used as a decorator.
+        """
+        if not callable(fn):
+            raise TypeError(f"flopwatch: on_step needs a callable, not {type(fn).__name__}")
+        self._session.on_step(lambda line: fn(json.loads(line)))
+        return fn
+
+    def last_step(self) -> dict[str, Any] | None:
+        """The newest finished line of steps.jsonl."""
+        line = self._session.last_step()
+        return None if line is None else json.loads(line)
+
+    def report(self) -> Report:
+        """The run so far. It waits for the results of ended steps, and works after `close`."""
+        return Report(self._session.report())
+
+    def close(self) -> None:
+        """Completes the files and removes all hooks. It also runs at exit, or on collection."""
+        self._close()
+
+    def __enter__(self) -> "Profiler":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

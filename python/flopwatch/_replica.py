@@ -1,0 +1,92 @@
+"""Copies a model and its inputs onto fake tensors, so that running them touches nothing real."""
+
+import copy
+import dataclasses
+import functools
+import types
+from collections import OrderedDict, UserDict
+from typing import Any
+
+import torch
+from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from ._modules import unwrap
+
+_HOOK_TABLES = [name for name in vars(nn.Module()) if "hooks" in name]
+
+
+class Replicator:
+    """Copies modules, tensors and the containers around them. Anything else is shared."""
+
+    def __init__(self, mode: FakeTensorMode, meta_becomes: torch.device) -> None:
+        self._mode = mode
+        self._meta_becomes = meta_becomes
+        self._copies: dict[int, tuple[object, object]] = {}  # The original keeps its id in use.
+
+    def copy(self, value: Any) -> Any:
+        if id(value) in self._copies:
+            return self._copies[id(value)][1]
+        if isinstance(value, torch.Tensor):
+            return self._remember(value, self._fake(value))
+        if isinstance(value, nn.Module):
+            return self._module(value)
+        if isinstance(value, types.MethodType):
+            return types.MethodType(value.__func__, self.copy(value.__self__))
+        if isinstance(value, functools.partial):
+            arguments, keywords = self.copy(value.args), self.copy(value.keywords)
+            return functools.partial(self.copy(value.func), *arguments, **keywords)
+        if isinstance(value, tuple) and (type(value) is tuple or hasattr(value, "_make")):
+            return getattr(value, "_make", tuple)(map(self.copy, value))
+        if type(value) in (list, set):
+            result = self._remember(value, type(value)())
+            (result.extend if isinstance(result, list) else result.update)(map(self.copy, value))
+            return result
+        if type(value) in (dict, OrderedDict):
+            result = self._remember(value, type(value)())
+            result.update((key, self.copy(item)) for key, item in value.items())
+            return result
+        is_record = dataclasses.is_dataclass(value) or isinstance(value, UserDict)
+        if is_record and not isinstance(value, (type, dict)) and hasattr(value, "__dict__"):
+            result = self._remember(value, copy.copy(value))
+            vars(result).update(self.copy(vars(value)))
+            return result
+        return value
+
+    def _remember(self, original: object, replica: Any) -> Any:
+        self._copies[id(original)] = (original, replica)
+        return replica
+
+    def _module(self, module: nn.Module) -> Any:
+        inner = unwrap(module)[0]
+        # A checkpoint wrapper changes the work, unlike the others.
+        if inner is not module and "_checkpoint_wrapped_module" not in module._modules:
+            return self._remember(module, self.copy(unwrap(module)[-2]))
+        if isinstance(module, torch.jit.ScriptModule):
+            return module  # Its state lives in C++. The mode makes fakes of its tensors op by op.
+        replica = self._remember(module, object.__new__(type(module)))
+        state = {name: value for name, value in vars(module).items() if name not in _HOOK_TABLES}
+        state.pop("_compiled_call_impl", None)
+        # The user's hooks would be handed fake tensors.
+        vars(replica).update(self.copy(state), **{name: OrderedDict() for name in _HOOK_TABLES})
+        return replica
+
+    def _fake(self, tensor: torch.Tensor) -> torch.Tensor:
+        if type(tensor) not in (torch.Tensor, nn.Parameter) or tensor.layout != torch.strided:
+            return self._mode.from_tensor(tensor)
+        if tensor.numel() == 1 and tensor.is_cpu and not tensor.requires_grad:
+            # It keeps its value, for code that asks for `timestep.item()`.
+            converter = self._mode.fake_tensor_converter
+            fake: torch.Tensor = converter.from_real_tensor(
+                self._mode, tensor.detach().clone(), make_constant=True
+            )
+        else:
+            device = self._meta_becomes if tensor.is_meta else tensor.device
+            with self._mode:
+                fake = torch.empty_strided(
+                    tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device
+                )
+        if isinstance(tensor, nn.Parameter):
+            with self._mode:
+                return nn.Parameter(fake, tensor.requires_grad)
+        return fake.requires_grad_(tensor.requires_grad)

@@ -1,0 +1,25 @@
+"""The result of a run or a count."""
+
+import json
+from typing import Any
+
+from . import _core
+
+
+class Report:
+    """A snapshot of a run. Printing it gives a table of the blocks, the models and the step."""
+
+    def __init__(self, report: _core.Report) -> None:
+        self._report = report
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of report.json."""
+        content: dict[str, Any] = json.loads(self._report.to_json())
+        return content
+
+    def tree(self) -> str:
+        """A table of every module."""
+        return self._report.tree().rstrip("\n")
+
+    def __repr__(self) -> str:
+        return self._report.table().rstrip("\n")

@@ -1,0 +1,34 @@
+import itertools
+
+import pytest
+import torch
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def define_op():
+    """Defines ops with one kernel for every back end, until the end of the test."""
+    libraries = []
+
+    def define(schema, kernel, namespace=None):
+        namespace = namespace or f"test_ops_{next(_numbers)}"
+        library = torch.library.Library(namespace, "FRAGMENT")
+        libraries.append(library)
+        name = library.define(schema)
+        library.impl(name, kernel, "CompositeExplicitAutograd")
+        return getattr(getattr(torch.ops, namespace), name)
+
+    yield define
+    for library in libraries:
+        library._destroy()

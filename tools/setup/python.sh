@@ -1,0 +1,62 @@
+#!/usr/bin/env bash
+# Installs the Python package into environments of its own, and runs something there.
+#
+#   python.sh test            the tests, on Python 3.11 and on the newest from 3.12 on
+#   python.sh overhead        the benchmark, on the same two
+#   python.sh torch-versions  the tests, on the oldest supported torch and on the newest
+source "$(dirname "$0")/common.sh"
+
+# install_package ENVIRONMENT checkout|sdist
+install_package() {
+  local python=$1/bin/python source=(. "--config-settings=build-dir=build/$(basename "$1")")
+  set_up_test_tools "$1"
+  say "building flopwatch from the $2 for $1"
+  if [[ $2 == sdist ]]; then
+    rm -rf build/sdist
+    "$python" -m build --sdist --outdir build/sdist >build/sdist.log 2>&1 || die "$(cat build/sdist.log)"
+    source=(build/sdist/*.tar.gz --no-cache-dir)
+  fi
+  "$python" -m pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "${source[@]}"
+}
+
+# Module calls are found through sys.monitoring from Python 3.12 on, and through hooks before.
+on_both_pythons() {
+  local recent older
+  recent=$(torch_environment '3\.(1[2-9]|[2-9][0-9])')
+  older=$(torch_environment '3\.11')
+  [[ -n $recent || -n $older ]] || die "this needs Python 3.11 or later"
+  if [[ -n $recent ]]; then
+    install_package "$recent" checkout
+    "$recent/bin/python" "$@"
+  fi
+  if [[ -n $older ]]; then
+    install_package "$older" sdist
+    "$older/bin/python" "$@"
+  fi
+  if [[ -z $recent || -z $older ]]; then
+    say "found only one of Python 3.11 and Python 3.12 or later, so the other did not run"
+    [[ -z ${CI:-} ]]
+  fi
+}
+
+# test_on_torch NAME PYTHON_VERSIONS REQUIREMENTS...
+test_on_torch() {
+  local folder=$cache/$1 python
+  read -r _ python < <(pythons | grep -E "^$2 ") || die "found no Python for $3"
+  make_environment "$python" "$folder"
+  "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --upgrade "${@:3}"
+  install_package "$folder" checkout
+  "$folder/bin/python" -m pytest --quiet
+}
+
+set_up_build_tools
+mkdir -p build
+case ${1:-} in
+  test) on_both_pythons -m pytest --quiet ;;
+  overhead) on_both_pythons bench/overhead.py ;;
+  torch-versions)
+    test_on_torch torch-oldest '3\.1[0-3]' 'torch==2.8.*'
+    test_on_torch torch-newest '3\.[0-9]+' torch torchvision
+    ;;
+  *) die "usage: $0 test|overhead|torch-versions" ;;
+esac
