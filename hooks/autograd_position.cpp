@@ -75,7 +75,7 @@ class PreHook final : public torch::autograd::FunctionPreHook {
 
 }  // namespace
 
-Position current_position() {
+[[gnu::hot]] Position current_position() {
   Position position{.thread = at::RecordFunction::currentThreadId(),
                     .next_node = at::sequence_number::peek(),
                     .grad_mode = c10::GradMode::is_enabled()};

@@ -33,7 +33,8 @@ TensorList tensors_of(Values inputs) {
   return tensors;
 }
 
-Charge charge_for(const Work& work, recorder::Tensors operands, recorder::Tensors inputs) {
+[[gnu::flatten, gnu::hot]] Charge charge_for(const Work& work, recorder::Tensors operands,
+                                             recorder::Tensors inputs) {
   Charge charge{work};
   for (const at::Tensor* operand : operands) charge.operands.push_back(address_of(*operand));
   charge.needs_gradient =
@@ -76,15 +77,15 @@ bool is_countable(Values inputs) noexcept {
          (recorder::settings().count_fake || std::ranges::none_of(inputs, is_traced));
 }
 
-bool is_countable(recorder::Tensors inputs) noexcept {
+[[gnu::flatten, gnu::hot]] bool is_countable(recorder::Tensors inputs) noexcept {
   const auto settings = recorder::settings();
   if (!settings.is_open || is_hidden()) return false;
   return settings.count_fake ||
          std::ranges::none_of(inputs, [](const at::Tensor* input) { return is_fake(*input); });
 }
 
-void run_counted(std::string_view op, absl::FunctionRef<Products()> count, recorder::Tensors inputs,
-                 absl::FunctionRef<void()> run) {
+[[gnu::hot]] void run_counted(std::string_view op, absl::FunctionRef<Products()> count,
+                              recorder::Tensors inputs, absl::FunctionRef<void()> run) {
   const auto run_hidden = [&] {
     const HideProducts inside;
     run();

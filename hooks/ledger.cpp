@@ -23,7 +23,7 @@ Tally& Ledger::tally(ModuleId module) {
   return counts_.tallies[module];
 }
 
-bool Ledger::charge(ModuleId owner, Phase phase, Kind kind, int64_t flops) {
+[[gnu::hot]] bool Ledger::charge(ModuleId owner, Phase phase, Kind kind, int64_t flops) {
   int64_t total = 0;
   if (__builtin_add_overflow(total_flops_, flops, &total)) {
     warn("overflow", "a step has more FLOPs than 64 bits hold, and the rest is left out");

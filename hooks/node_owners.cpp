@@ -18,7 +18,7 @@ size_t NodeOwners::begin(const Run& run) {
   return runs_.size() - 1;
 }
 
-NodeOwners::Run NodeOwners::find(uint64_t node) const {
+[[gnu::hot]] NodeOwners::Run NodeOwners::find(uint64_t node) const {
   if (node == kAccumulatingNode || runs_.empty() || node < runs_.front().first_node) return {};
   // Nodes run in falling order, so the answer is nearly always at or just below the last one.
   constexpr size_t kNear = 8;

@@ -199,7 +199,7 @@ void abandon_rule(const ScopeToken& token) noexcept {
   });
 }
 
-Prepared prepare(const Charge& charge, Tensors inputs) noexcept {
+[[gnu::hot]] Prepared prepare(const Charge& charge, Tensors inputs) noexcept {
   Prepared prepared;
   with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
     prepared = {s.step, &tracker, at, tracker.prepare(charge, at)};
@@ -212,7 +212,7 @@ Prepared prepare(const Charge& charge, Tensors inputs) noexcept {
   return prepared;
 }
 
-void commit(const Prepared& prepared, std::span<const Charge> charges) noexcept {
+[[gnu::hot]] void commit(const Prepared& prepared, std::span<const Charge> charges) noexcept {
   ++accounted;
   with_step([&](State& s) {
     if (prepared.step != s.step) return;

@@ -112,7 +112,8 @@ ModuleId ThreadTracker::within_scope(ModuleId module) const {
   return module != limit && tree_.contains(limit, module) ? module : scope;
 }
 
-std::optional<ThreadTracker::Owner> ThreadTracker::owner_by_weight(const Charge& charge) {
+[[gnu::hot]] std::optional<ThreadTracker::Owner> ThreadTracker::owner_by_weight(
+    const Charge& charge) {
   const ModuleId scope = scope_at(pass_);
   for (const Address& operand : charge.operands) {
     const WeightIndex::Weight* weight = shared_.weights.find(operand);
@@ -174,7 +175,7 @@ void ThreadTracker::warn_if_in_doubt(ModuleId neighbour, ModuleId owner) {
 
 // ---- Products
 
-ThreadTracker::Plan ThreadTracker::prepare(const Charge& charge, const Position& at) {
+[[gnu::hot]] ThreadTracker::Plan ThreadTracker::prepare(const Charge& charge, const Position& at) {
   enter_phase(phase_at(at), at);
   Plan plan;
   if (phase_ == kBackward) {
@@ -211,8 +212,9 @@ void ThreadTracker::commit_elementwise(int64_t flops, const Position& at) {
   shared_.ledger.charge(owner, phase, Kind::elementwise, flops);
 }
 
-void ThreadTracker::commit_forward(const Charge& charge, const std::optional<Owner>& owner,
-                                   const Position& at) {
+[[gnu::hot]] void ThreadTracker::commit_forward(const Charge& charge,
+                                                const std::optional<Owner>& owner,
+                                                const Position& at) {
   const size_t run = claim_node(charge, at);
   const bool is_attention = std::exchange(next_is_attention_, false);
   if (!owner || is_attention) {
@@ -227,8 +229,8 @@ void ThreadTracker::commit_forward(const Charge& charge, const std::optional<Own
   begin_tail(owner->module);
 }
 
-void ThreadTracker::commit_backward(const Charge& charge, NodeOwners::Run node,
-                                    const Position& at) {
+[[gnu::hot]] void ThreadTracker::commit_backward(const Charge& charge, NodeOwners::Run node,
+                                                 const Position& at) {
   Work work = charge.work;
   if (node.is_attention && work.kind == Kind::matmul) work.kind = Kind::attention;
   if (node.is_mixed) {
@@ -311,7 +313,7 @@ NodeOwners* ThreadTracker::creator_of_node(const Position& at) const {
   return creator == shared_.threads.end() ? nullptr : &creator->second->nodes_;
 }
 
-NodeOwners::Run ThreadTracker::running_node(const Position& at) const {
+[[gnu::hot]] NodeOwners::Run ThreadTracker::running_node(const Position& at) const {
   const NodeOwners* creator = creator_of_node(at);
   return creator ? creator->find(at.node) : NodeOwners::Run{};
 }
@@ -322,7 +324,7 @@ void ThreadTracker::follow_node(const Position& at) {
   switch_segment(running_node(at).owner);
 }
 
-bool ThreadTracker::begin_pass(int pass) {
+[[gnu::hot]] bool ThreadTracker::begin_pass(int pass) {
   if (std::ranges::find(passes_, pass, &Pass::id) != passes_.end()) return false;
   // Whoever called `backward()` is between products, so only a scope can own the time after it.
   const ModuleId owner =
@@ -345,7 +347,7 @@ void ThreadTracker::end_pass(int pass) {
 
 // ---- Segments
 
-bool ThreadTracker::switch_segment(ModuleId owner) {
+[[gnu::hot]] bool ThreadTracker::switch_segment(ModuleId owner) {
   const Segment next{tree_[owner].timed, phase_};
   if (segment_) {
     const Segment& current = shared_.ledger.segment(*segment_);
@@ -372,6 +374,7 @@ ThreadTracker::Sequel& ThreadTracker::sequel_of(ModuleId module) {
 
 bool ThreadTracker::end_step() {
   settle(anchor_);
+  if (segment_) nodes_.begin({unclaimed_node_, kOutside});  // Nodes made between steps have no owner.
   frames_.clear();
   passes_.clear();
   journal_.clear();

@@ -21,12 +21,14 @@ at::Tensor run_product(std::string_view op, const at::Tensor& a, const at::Tenso
 }
 
 template <typename Op>
-at::Tensor product_kernel(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b) {
+[[gnu::hot]] at::Tensor product_kernel(c10::DispatchKeySet keys, const at::Tensor& a,
+                                       const at::Tensor& b) {
   return run_product(Op::name, a, b, nullptr, [&] { return Op::redispatch(keys & kBelow, a, b); });
 }
 
-at::Tensor addmm_kernel(c10::DispatchKeySet keys, const at::Tensor& bias, const at::Tensor& a,
-                        const at::Tensor& b, const at::Scalar& beta, const at::Scalar& alpha) {
+[[gnu::hot]] at::Tensor addmm_kernel(c10::DispatchKeySet keys, const at::Tensor& bias,
+                                     const at::Tensor& a, const at::Tensor& b,
+                                     const at::Scalar& beta, const at::Scalar& alpha) {
   using Op = at::_ops::addmm;
   return run_product(Op::name, a, b, &bias,
                      [&] { return Op::redispatch(keys & kBelow, bias, a, b, beta, alpha); });
@@ -44,8 +46,8 @@ bool fills_storage_one_to_one(const at::Tensor& target, const at::Tensor& source
 }
 
 // Autocast and `to(dtype)` pass through here; `_to_copy` has a kernel of its own at this key.
-at::Tensor& follow_copy(c10::DispatchKeySet keys, at::Tensor& target, const at::Tensor& source,
-                        bool non_blocking) {
+[[gnu::hot]] at::Tensor& follow_copy(c10::DispatchKeySet keys, at::Tensor& target,
+                                     const at::Tensor& source, bool non_blocking) {
   const bool converts = recorder::is_open() &&
                         (target.dtype() != source.dtype() || target.is_cpu() != source.is_cpu());
   if (converts && is_countable() && fills_storage_one_to_one(target, source)) {

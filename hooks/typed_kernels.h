@@ -1,5 +1,8 @@
 // Kernels with their op's own signature, for the ops that run so often that putting their arguments
-// on a stack would double the profiler's cost.
+// on a stack would show in the step time.
+//
+// LibTorch evicts our code from the caches between any two products. The functions on their path
+// are marked `hot`, here and elsewhere, which packs them into few pages.
 #pragma once
 
 #include <ATen/core/boxing/KernelFunction.h>

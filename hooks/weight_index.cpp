@@ -94,7 +94,7 @@ void WeightIndex::add(ModuleId module, const c10::TensorImpl& weight) {
   }
 }
 
-const WeightIndex::Weight* WeightIndex::find(const Address& address) const {
+[[gnu::hot]] const WeightIndex::Weight* WeightIndex::find(const Address& address) const {
   if (const auto found = storages_.find(address.storage); found != storages_.end()) {
     const auto& weights = found->second.weights;
     const auto after = std::ranges::upper_bound(weights, address.byte, {}, &Weight::begin);

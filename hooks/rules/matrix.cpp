@@ -11,7 +11,7 @@ int64_t dense_numel(const at::Tensor& tensor) {
   return tensor.numel();
 }
 
-int64_t nested_flops(const at::Tensor& a, const at::Tensor& b) {
+[[gnu::cold, gnu::noinline]] int64_t nested_flops(const at::Tensor& a, const at::Tensor& b) {
   if (!b.is_nested()) return multiply_add_flops({a.numel(), b.size(-1)});
   if (!a.is_nested()) return multiply_add_flops({a.size(-2), b.numel()});
   const auto left = component_sizes(a);
@@ -158,7 +158,8 @@ constexpr Rule kMatrixRules[] = {
 
 }  // namespace
 
-Products matrix_product(const at::Tensor& a, const at::Tensor& b, const at::Tensor* bias) {
+[[gnu::flatten, gnu::hot]] Products matrix_product(const at::Tensor& a, const at::Tensor& b,
+                                                   const at::Tensor* bias) {
   Products products(1);
   products[0].work.flops = product_flops(a, b);
   products[0].operands = {&b, &a};

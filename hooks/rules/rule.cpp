@@ -34,15 +34,7 @@ int64_t OpCall::integer(Names names, int64_t otherwise) const {
   return value->isBool() ? int64_t{value->toBool()} : value->toInt();
 }
 
-int64_t times(std::initializer_list<int64_t> factors) { return volume(factors); }
-
-int64_t volume(c10::IntArrayRef sizes) {
-  int64_t result = 1;
-  for (const int64_t size : sizes) {
-    TORCH_CHECK(!__builtin_mul_overflow(result, size, &result), "its count overflows 64 bits");
-  }
-  return result;
-}
+void throw_overflow() { TORCH_CHECK(false, "its count overflows 64 bits"); }
 
 std::vector<c10::IntArrayRef> component_sizes(const at::Tensor& nested) {
   const at::Tensor& table = at::native::get_nested_tensor_impl(nested)->get_nested_sizes();

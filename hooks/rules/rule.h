@@ -67,9 +67,17 @@ std::span<const Rule> watched_ops();
 /// `bias` + `a` times `b`, for vectors, matrices and batches of them. `bias` may be null.
 Products matrix_product(const at::Tensor& a, const at::Tensor& b, const at::Tensor* bias);
 
-/// The product of `factors`. Throws on overflow.
-int64_t times(std::initializer_list<int64_t> factors);
-int64_t volume(c10::IntArrayRef sizes);
+[[noreturn]] void throw_overflow();
+
+/// The product of `sizes`. Throws on overflow, like the two below.
+inline int64_t volume(c10::IntArrayRef sizes) {
+  int64_t result = 1;
+  for (const int64_t size : sizes) {
+    if (__builtin_mul_overflow(result, size, &result)) throw_overflow();
+  }
+  return result;
+}
+inline int64_t times(std::initializer_list<int64_t> factors) { return volume(factors); }
 /// Twice the product of `factors`: a multiply and an add each.
 inline int64_t multiply_add_flops(std::initializer_list<int64_t> factors) {
   return times({2, times(factors)});

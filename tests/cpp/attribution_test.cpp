@@ -127,6 +127,22 @@ TEST(Attribution, FollowsWorkAcrossThreadsAndSteps) {
   EXPECT_EQ(profiler.report().module("m.out").backward_flops, 2 * kLayer);
 }
 
+TEST(Attribution, GivesNoModuleTheBackwardOfAForwardBetweenSteps) {
+  Block block;
+  Profiler profiler;
+  profiler.attach("m", block);
+  {
+    const StepGuard step = profiler.step();
+    block.forward(input());
+  }
+  const Tensor loss = block.forward(input()).sum();
+  {
+    const StepGuard step = profiler.step();
+    loss.backward();
+  }
+  EXPECT_EQ(profiler.report().module("(other)").backward_flops, 3 * kLayer);
+}
+
 TEST(Attribution, CountsThreadsThatRunAtOnce) {
   nn::Sequential model(Block{}, Block{}, Block{});
   const Report report = profile(*model, [&] {
