@@ -2,7 +2,7 @@
 
 Each round runs every variant for a few steps, in a rotating order, so that drift in the machine
 hits all alike. A figure is the median over rounds of a variant's time over the bare step's. The
-bare step runs with no profiler open, and with flopwatch's kernels taken out of the dispatcher.
+bare step and the peers run with flopwatch's callbacks and kernels taken out.
 """
 
 import argparse
@@ -12,17 +12,23 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 import flopwatch
 import torch
 from diffusers import WanTransformer3DModel
-from flopwatch import _core
+from flopwatch import _core, _watch
 from torch.utils.flop_counter import FlopCounterMode
 
 Step = Callable[[], None]
-Variant = Callable[[torch.nn.Module, Step], AbstractContextManager[Step]]
+Wrapper = Callable[[], AbstractContextManager[object]]
+
+OURS = ("bare", "bare again", "flopwatch")
+PEERS: dict[str, Wrapper] = {
+    "FlopCounterMode": lambda: FlopCounterMode(display=False),
+    "torch.profiler": lambda: torch.profiler.profile(with_flops=True),
+}
 
 
 class Workload(NamedTuple):
@@ -30,12 +36,13 @@ class Workload(NamedTuple):
     blocks: int
     latent: tuple[int, int, int]
     steps_per_round: int
+    rounds: int
 
 
 WORKLOADS = {
-    "dispatch-bound": Workload(2, 8, (2, 8, 8), 10),
-    "dispatch-bound-10x-blocks": Workload(2, 80, (2, 8, 8), 2),
-    "compute-bound": Workload(8, 4, (2, 32, 32), 2),
+    "dispatch-bound": Workload(2, 8, (2, 8, 8), 2, 120),
+    "dispatch-bound-10x-blocks": Workload(2, 80, (2, 8, 8), 1, 30),
+    "compute-bound": Workload(8, 4, (2, 32, 32), 1, 45),
 }
 
 
@@ -61,93 +68,61 @@ def build(workload: Workload) -> tuple[torch.nn.Module, Step]:
 
 
 @contextmanager
-def bare(model: torch.nn.Module, step: Step) -> Iterator[Step]:
+def without_flopwatch() -> Iterator[None]:
+    _watch.installed.close()
     _core.set_interception(False)
-    yield step
+    yield
     _core.set_interception(True)
+    _watch.install(_watch.installed)
 
 
-@contextmanager
-def with_flopwatch(model: torch.nn.Module, step: Step) -> Iterator[Step]:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        flopwatch.Profiler(model, output=folder) as profiler,
-    ):
-
-        def profiled() -> None:
-            with profiler.step():
+def seconds_per_step(step: Step, around: Wrapper, steps: int) -> float:
+    """Over the later half of twice `steps`: switching has emptied the caches."""
+    for _ in range(2):
+        start = time.perf_counter()
+        for _ in range(steps):
+            with around():
                 step()
-
-        profiled()  # Its own warm-up step.
-        yield profiled
-
-
-def under(tool: Callable[[], AbstractContextManager[object]]) -> Variant:
-    @contextmanager
-    def variant(model: torch.nn.Module, step: Step) -> Iterator[Step]:
-        def profiled() -> None:
-            with tool():
-                step()
-
-        with bare(model, profiled):
-            yield profiled
-
-    return variant
-
-
-VARIANTS: dict[str, Variant] = {"bare": bare, "bare again": bare, "flopwatch": with_flopwatch}
-# These are slow, and far from any limit, so they run in every fifth round only.
-PEERS: dict[str, Variant] = {
-    "FlopCounterMode": under(lambda: FlopCounterMode(display=False)),
-    "torch.profiler": under(lambda: torch.profiler.profile(with_flops=True)),
-}
-
-
-def seconds_per_step(step: Step, steps: int) -> float:
-    step()  # The switch has emptied the caches.
-    start = time.perf_counter()
-    for _ in range(steps):
-        step()
     return (time.perf_counter() - start) / steps
 
 
-def measure(workload: Workload, rounds: int) -> list[str]:
+def measure(workload: Workload, folder: str) -> list[str]:
     model, step = build(workload)
     results: list[dict[str, float]] = []
-    for number in range(rounds):
-        order = list(VARIANTS.items())
-        order = order[number % len(order) :] + order[: number % len(order)]
-        results.append({})
-        for name, variant in order + list(PEERS.items()) * (number % 5 == 0):
-            with variant(model, step) as run:
-                results[-1][name] = seconds_per_step(
-                    run, 1 if name in PEERS else workload.steps_per_round
-                )
-    ratios = [
-        statistics.median(r[name] / r["bare"] for r in results if name in r)
-        for name in [*VARIANTS, *PEERS][1:]
-    ]
-    return [
-        f"{1000 * statistics.median(r['bare'] for r in results):.1f} ms",
-        *(f"{ratio:.3f}" for ratio in ratios),
-    ]
+    with flopwatch.Profiler(model, output=folder) as profiler:
+        for number in range(workload.rounds):
+            times = {}
+            for name in (*OURS[number % 3 :], *OURS[: number % 3]):
+                is_bare = name != "flopwatch"
+                with without_flopwatch() if is_bare else nullcontext():
+                    around: Wrapper = nullcontext if is_bare else profiler.step
+                    times[name] = seconds_per_step(step, around, workload.steps_per_round)
+            # The peers are slow, and far from any limit, so five rounds of them are enough.
+            if number % (workload.rounds // 5) == 0:
+                with without_flopwatch():
+                    times |= {name: seconds_per_step(step, peer, 1) for name, peer in PEERS.items()}
+            results.append(times)
+    bare_ms = 1000 * statistics.median(times["bare"] for times in results)
+    ratios = (
+        statistics.median(times[name] / times["bare"] for times in results if name in times)
+        for name in (*OURS[1:], *PEERS)
+    )
+    return [f"{bare_ms:.1f} ms", *(f"{ratio:.3f}" for ratio in ratios)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
-    parser.add_argument("--rounds", type=int, default=45)
     arguments = parser.parse_args()
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it prints two lines for each step.
     torch.set_num_threads(1)
 
     print(f"Python {platform.python_version()}, torch {torch.__version__}, one thread\n")
-    print("| workload |", " | ".join([*VARIANTS, *PEERS]), "|")
-    print("|---" * (1 + len(VARIANTS) + len(PEERS)) + "|")
+    print("| workload |", " | ".join([*OURS, *PEERS]), "|")
+    print("|---" * (1 + len(OURS) + len(PEERS)) + "|")
     for name in arguments.workload or WORKLOADS:
-        print(
-            f"| {name} |", " | ".join(measure(WORKLOADS[name], arguments.rounds)), "|", flush=True
-        )
+        with tempfile.TemporaryDirectory() as folder:
+            print(f"| {name} |", " | ".join(measure(WORKLOADS[name], folder)), "|", flush=True)
 
 
 if __name__ == "__main__":

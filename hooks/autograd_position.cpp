@@ -119,7 +119,8 @@ std::optional<std::array<bool, 4>> needed_by_attention_node() {
   const auto node = torch::autograd::get_current_node();
   if (!node) return std::nullopt;
   // A custom Function may have any name and any inputs, so go by the generated classes.
-  const char* type = typeid(*node.get()).name();
+  const Node& running = *node;
+  const char* type = typeid(running).name();
   if (!absl::StrContains(type, "autograd9generated") || !absl::StrContains(type, "Attention")) {
     return std::nullopt;
   }

@@ -36,6 +36,7 @@ Tally& Ledger::tally(ModuleId module) {
 
 void Ledger::note_read(ModuleId module, const void* weight) {
   Tally& own = tally(module);
+  counts_.used_weights = true;
   own.last_read = ++reads_;
   if (own.reads == 0) {
     own.first_weight = weight;

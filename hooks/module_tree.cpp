@@ -37,7 +37,7 @@ std::optional<std::string> ModuleTree::attach(const ModuleSpec& root) {
   return std::nullopt;
 }
 
-ModuleId ModuleTree::add_node(ModuleId parent, ModuleNode node) {
+ModuleId ModuleTree::add_node(ModuleId parent, ModuleNode&& node) {
   const ModuleId id = size();
   node.parent = parent;
   node.depth = nodes_[parent].depth + 1;
@@ -57,13 +57,13 @@ void ModuleTree::add_module(ModuleId parent, const ModuleSpec& spec, bool looks_
   const bool is_callable = spec.type != "ModuleList" && spec.type != "ModuleDict";
   const ModuleId id = add_node(
       parent,
-      {.path = parent == kOutside ? spec.name : absl::StrCat(nodes_[parent].path, ".", spec.name),
-       .type = spec.type,
-       .handle = spec.handle,
-       .has_boundaries = spec.has_boundaries,
+      {.has_boundaries = spec.has_boundaries,
        .is_callable = is_callable,
        .is_container = !is_callable || spec.type == "Sequential",
-       .looks_like_block = looks_like_block});
+       .looks_like_block = looks_like_block,
+       .handle = spec.handle,
+       .path = parent == kOutside ? spec.name : absl::StrCat(nodes_[parent].path, ".", spec.name),
+       .type = spec.type});
   for (const void* key : spec.keys) by_key_[key] = id;
 
   absl::flat_hash_map<std::string, int> repeats;
@@ -116,10 +116,11 @@ void ModuleTree::check_block_patterns() const {
   }
 }
 
-std::optional<ModuleId> ModuleTree::find(const void* key) const {
+std::optional<ModuleId> ModuleTree::find(const void* key, bool all_alive) const {
   const auto found = by_key_.find(key);
+  if (found == by_key_.end()) return std::nullopt;
   // Another module may have taken a dead one's address.
-  if (found == by_key_.end() || !nodes_[found->second].handle->is_alive()) return std::nullopt;
+  if (!all_alive && !nodes_[found->second].handle->is_alive()) return std::nullopt;
   return found->second;
 }
 
@@ -137,7 +138,7 @@ std::optional<ModuleId> ModuleTree::region(ModuleId parent, std::string_view nam
   ++regions_;
   return add_node(
       parent,
-      {.path = std::move(path), .type = "scope", .has_boundaries = true, .is_region = true});
+      {.has_boundaries = true, .is_region = true, .path = std::move(path), .type = "scope"});
 }
 
 ModuleId ModuleTree::common_ancestor(ModuleId a, ModuleId b) const {

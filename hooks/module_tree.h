@@ -42,13 +42,11 @@ struct ModuleSpec {
   std::vector<ModuleSpec> children = {};
 };
 
-struct ModuleNode {
-  std::string path;
-  std::string type;
-  std::shared_ptr<const ModuleHandle> handle = nullptr;  ///< Null for a region or a plain object.
+/// What the hooks read at each call comes first, and fits one cache line.
+struct alignas(64) ModuleNode {
   ModuleId parent = kOutside;
-  int depth = 0;  ///< 1 for a root.
-  std::vector<ModuleId> children = {};
+  ModuleId timed = kOutside;  ///< The nearest module at or above this one that gets time.
+  int depth = 0;              ///< 1 for a root.
   bool has_boundaries = false;
   bool is_region = false;
   bool is_callable = true;
@@ -56,7 +54,10 @@ struct ModuleNode {
   bool is_container = false;
   bool looks_like_block = false;
   bool is_block = false;
-  ModuleId timed = kOutside;  ///< The nearest module at or above this one that gets time.
+  std::vector<ModuleId> children = {};
+  std::shared_ptr<const ModuleHandle> handle = nullptr;  ///< Null for a region or a plain object.
+  std::string path;
+  std::string type;
 };
 
 class ModuleTree {
@@ -70,7 +71,8 @@ class ModuleTree {
   /// Throws if a block pattern matches no module.
   void check_block_patterns() const;
 
-  std::optional<ModuleId> find(const void* key) const;
+  /// A caller that knows that no module has died can spare the check for it.
+  std::optional<ModuleId> find(const void* key, bool all_alive = false) const;
   /// Adds the region on first use. Gives nothing if a module has its path, or there are too many.
   std::optional<ModuleId> region(ModuleId parent, std::string_view name);
 
@@ -85,7 +87,7 @@ class ModuleTree {
 
  private:
   std::optional<ModuleId> find(const ModuleSpec& spec) const;
-  ModuleId add_node(ModuleId parent, ModuleNode node);
+  ModuleId add_node(ModuleId parent, ModuleNode&& node);
   void add_module(ModuleId parent, const ModuleSpec& spec, bool looks_like_block);
   bool is_outermost_match(ModuleId id, const std::string& pattern) const;
   bool matches(ModuleId id, const std::string& pattern) const;

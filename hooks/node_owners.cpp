@@ -12,7 +12,7 @@ constexpr size_t kMaxOperandsPerNode = 8192;
 
 }  // namespace
 
-size_t NodeOwners::begin(const Run& run) {
+[[gnu::hot]] size_t NodeOwners::begin(const Run& run) {
   if (!runs_.empty() && runs_.back().first_node >= run.first_node) runs_.pop_back();
   runs_.push_back(run);
   return runs_.size() - 1;

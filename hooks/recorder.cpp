@@ -121,7 +121,8 @@ StepCounts close() {
   published = Published{};
   Hooks* hooks = std::exchange(s.hooks, nullptr);
   if (!hooks) return {};
-  if (s.node_callback) at::removeCallback(*std::exchange(s.node_callback, std::nullopt));
+  if (const auto callback = std::exchange(s.node_callback, std::nullopt))
+    at::removeCallback(*callback);
   absl::erase_if(hooks->threads, [](const auto& entry) { return !entry.second->end_step(); });
   return hooks->ledger.close();
 }
@@ -131,11 +132,11 @@ void while_locked(absl::FunctionRef<void()> read) {
   read();
 }
 
-Entered enter_module(const void* key, bool ruled) noexcept {
+[[gnu::hot]] Entered enter_module(const void* key, bool ruled, bool all_alive) noexcept {
   Entered entered;
   with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
     const ModuleTree& tree = s.hooks->tree;
-    if (const auto module = tree.find(key)) {
+    if (const auto module = tree.find(key, all_alive)) {
       entered = {{s.step, tracker.enter(*module, ruled, at)}, tree.is_timed(*module)};
     }
   });
@@ -157,7 +158,7 @@ ScopeToken enter_region(std::string_view name) noexcept {
   return token;
 }
 
-void exit(const ScopeToken& token) noexcept {
+[[gnu::hot]] void exit(const ScopeToken& token) noexcept {
   if (token.depth == 0) return;
   with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
     if (token.step == s.step) tracker.exit(token.depth, at);

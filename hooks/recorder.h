@@ -48,7 +48,8 @@ struct Entered {
   ScopeToken token;
   bool is_timed = false;
 };
-Entered enter_module(const void* key, bool ruled = false) noexcept;
+/// For `all_alive` see ModuleTree::find.
+Entered enter_module(const void* key, bool ruled = false, bool all_alive = false) noexcept;
 ScopeToken enter_region(std::string_view name) noexcept;
 /// For a caller that passes the scope's inputs and outputs to `time_backward_from`.
 void exit(const ScopeToken& token) noexcept;

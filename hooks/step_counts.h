@@ -55,6 +55,7 @@ struct StepCounts {
   std::vector<Segment> segments;
   absl::flat_hash_map<std::string, int64_t> uncounted;
   std::vector<Notice> notices;
+  bool used_weights = false;  ///< Whether a weight told the owner of a product.
 };
 
 }  // namespace flopwatch::detail

@@ -30,7 +30,7 @@ void ThreadTracker::restart_inference(ModuleId anchor) {
 
 // ---- Scopes
 
-size_t ThreadTracker::enter(ModuleId module, bool ruled, const Position& at) {
+[[gnu::hot]] size_t ThreadTracker::enter(ModuleId module, bool ruled, const Position& at) {
   enter_phase(at.pass == kNoPass ? kForward : kRecompute, at);
   settle(tree_[module].parent);
   // A wrapper and the module inside it make one call.
@@ -44,7 +44,7 @@ size_t ThreadTracker::enter(ModuleId module, bool ruled, const Position& at) {
   return frames_.size();
 }
 
-bool ThreadTracker::exit(size_t depth, const Position& at) {
+[[gnu::hot]] bool ThreadTracker::exit(size_t depth, const Position& at) {
   if (depth > frames_.size()) return false;
   enter_phase(phase_at(at), at);
   settle(anchor_);
@@ -105,8 +105,9 @@ bool ThreadTracker::is_ruled(const Position& at) const {
 
 // `module` if it lies inside the current scope, else the scope. A region limits no further than the
 // module around it does.
-ModuleId ThreadTracker::within_scope(ModuleId module) const {
+[[gnu::hot]] ModuleId ThreadTracker::within_scope(ModuleId module) const {
   const ModuleId scope = scope_at(pass_);
+  if (module == scope) return scope;
   ModuleId limit = scope;
   while (tree_[limit].is_region) limit = tree_[limit].parent;
   return module != limit && tree_.contains(limit, module) ? module : scope;
@@ -115,6 +116,11 @@ ModuleId ThreadTracker::within_scope(ModuleId module) const {
 [[gnu::hot]] std::optional<ThreadTracker::Owner> ThreadTracker::owner_by_weight(
     const Charge& charge) {
   const ModuleId scope = scope_at(pass_);
+  // The commonest case, a linear layer in its own scope, needs no search. A product without a bias
+  // goes on, since it must wait if it is part of an attention.
+  const bool is_leaf =
+      scope != kOutside && tree_[scope].children.empty() && !tree_[scope].is_region;
+  if (is_leaf && charge.operands.size() > 2) return Owner{scope, nullptr};
   for (const Address& operand : charge.operands) {
     const WeightIndex::Weight* weight = shared_.weights.find(operand);
     if (!weight) continue;
@@ -277,7 +283,7 @@ void ThreadTracker::book(ModuleId owner, const Work& work) {
 // ---- Autograd nodes
 
 // A product's node is the newest one, unless an earlier product or scope has that already.
-size_t ThreadTracker::claim_node(const Charge& charge, const Position& at) {
+[[gnu::hot]] size_t ThreadTracker::claim_node(const Charge& charge, const Position& at) {
   const bool is_new = at.next_node > unclaimed_node_;
   if (!is_new && shared_run_) return *shared_run_;
   const size_t run = nodes_.begin({is_new ? at.next_node - 1 : unclaimed_node_, previous_});
@@ -289,7 +295,8 @@ size_t ThreadTracker::claim_node(const Charge& charge, const Position& at) {
   return run;
 }
 
-void ThreadTracker::book_with_node(ModuleId owner, const Charge& charge, size_t index) {
+[[gnu::hot]] void ThreadTracker::book_with_node(ModuleId owner, const Charge& charge,
+                                                size_t index) {
   book(owner, charge.work);
   NodeOwners::Run& run = nodes_[index];
   if (run.is_shared) nodes_.note_product(run.first_node, charge.operands, charge.work.flops, owner);
@@ -357,7 +364,7 @@ void ThreadTracker::end_pass(int pass) {
   return true;
 }
 
-void ThreadTracker::begin_tail(ModuleId ended) {
+[[gnu::hot]] void ThreadTracker::begin_tail(ModuleId ended) {
   const ModuleId timed = tree_[previous_].timed;
   if (timed != tree_[scope_at(pass_)].timed) tail_of_ = ended;
   if (tail_of_ && sequel_of(ended) != Sequel::same_model) {
@@ -374,7 +381,8 @@ ThreadTracker::Sequel& ThreadTracker::sequel_of(ModuleId module) {
 
 bool ThreadTracker::end_step() {
   settle(anchor_);
-  if (segment_) nodes_.begin({unclaimed_node_, kOutside});  // Nodes made between steps have no owner.
+  if (segment_)
+    nodes_.begin({unclaimed_node_, kOutside});  // Nodes made between steps have no owner.
   frames_.clear();
   passes_.clear();
   journal_.clear();

@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace flopwatch::detail {
 namespace {
@@ -29,29 +30,34 @@ Address address_of(const c10::TensorImpl& tensor) {
           tensor.storage_offset_default() * static_cast<int64_t>(tensor.itemsize())};
 }
 
-WeightIndex::Sighting WeightIndex::sight(ModuleId module, const c10::TensorImpl& weight) {
-  return {module, &weight, address_of(weight), elements_of(weight)};
+WeightIndex::Sighting WeightIndex::sight(const c10::TensorImpl& weight) {
+  return {&weight, address_of(weight), elements_of(weight)};
 }
 
-void WeightIndex::refresh(const ModuleTree& tree) {
-  if (has_changed(tree)) rebuild(tree);
+void WeightIndex::refresh(const ModuleTree& tree, bool thorough) {
+  const ModuleId stride = thorough ? 1 : std::clamp(tree.size() / 16, 1, 16);
+  bool changed = std::cmp_not_equal(sightings_.size(), tree.size());
+  for (auto id = static_cast<ModuleId>(refreshes_++ % stride); id < tree.size() && !changed;
+       id += stride) {
+    changed = has_changed(tree, id);
+  }
+  if (changed) rebuild(tree);
   absl::erase_if(copies_, [](const auto& entry) { return entry.second.weak.expired(); });
 }
 
-bool WeightIndex::has_changed(const ModuleTree& tree) const {
+bool WeightIndex::has_changed(const ModuleTree& tree, ModuleId id) const {
+  if (!tree[id].handle) return false;
+  const std::vector<Sighting>& known = sightings_[id];
   size_t seen = 0;
   bool changed = false;
-  for (ModuleId id = 1; id < tree.size() && !changed; ++id) {
-    if (!tree[id].handle) continue;
-    tree[id].handle->visit_weights([&](const c10::TensorImpl& weight, bool /*is_parameter*/) {
-      changed = changed || seen == sightings_.size() || sightings_[seen++] != sight(id, weight);
-    });
-  }
-  return changed || seen != sightings_.size();
+  tree[id].handle->visit_weights([&](const c10::TensorImpl& weight, bool /*is_parameter*/) {
+    changed = changed || seen == known.size() || known[seen++] != sight(weight);
+  });
+  return changed || seen != known.size();
 }
 
 void WeightIndex::rebuild(const ModuleTree& tree) {
-  sightings_.clear();
+  sightings_.assign(tree.size(), {});
   storages_.clear();
   copies_.clear();
   device_ = c10::kCPU;
@@ -67,7 +73,7 @@ void WeightIndex::rebuild(const ModuleTree& tree) {
   for (ModuleId id = 1; id < tree.size(); ++id) {
     if (!tree[id].handle) continue;
     tree[id].handle->visit_weights([&](const c10::TensorImpl& weight, bool is_parameter) {
-      const Sighting& sighting = sightings_.emplace_back(sight(id, weight));
+      const Sighting& sighting = sightings_[id].emplace_back(sight(weight));
       if (sighting.address.storage && sighting.elements > 0) add(id, weight);
       if (!is_parameter) return;
       for (ModuleId above = id; above != kOutside; above = tree[above].parent) {

@@ -31,7 +31,10 @@ class WeightIndex {
   };
 
   /// Catches up with weights that have moved, and forgets copies that have died.
-  void refresh(const ModuleTree& tree);
+  ///
+  /// Unless `thorough`, it looks at a rotating sample of a large tree. That finds at once that a
+  /// model has moved, and within 16 calls that a single weight has.
+  void refresh(const ModuleTree& tree, bool thorough);
 
   /// Valid until the next refresh.
   const Weight* find(const Address& address) const;
@@ -51,7 +54,6 @@ class WeightIndex {
   using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
 
   struct Sighting {
-    ModuleId module;
     const void* tensor;
     Address address;
     int64_t elements;
@@ -67,12 +69,13 @@ class WeightIndex {
     const Weight* original;
   };
 
-  static Sighting sight(ModuleId module, const c10::TensorImpl& weight);
-  bool has_changed(const ModuleTree& tree) const;
+  static Sighting sight(const c10::TensorImpl& weight);
+  bool has_changed(const ModuleTree& tree, ModuleId id) const;
   void rebuild(const ModuleTree& tree);
   void add(ModuleId module, const c10::TensorImpl& weight);
 
-  std::vector<Sighting> sightings_;
+  std::vector<std::vector<Sighting>> sightings_;  ///< By module.
+  int64_t refreshes_ = 0;
   absl::flat_hash_map<const c10::StorageImpl*, Storage> storages_;
   absl::flat_hash_map<const c10::StorageImpl*, Copy> copies_;
   std::vector<int64_t> parameters_;

@@ -50,7 +50,7 @@ void Session::attach(const ModuleSpec& model) {
     warn("attached_twice",
          absl::StrCat(model.name, " is attached already as ", *path, ", and is counted there"));
   }
-  refresh();
+  refresh(/*thorough=*/true);
 }
 
 void Session::check_blocks() const {
@@ -62,8 +62,8 @@ void Session::on_step(std::function<void(const StepRecord&)> callback) {
   callbacks_.push_back(std::move(callback));
 }
 
-void Session::refresh() {
-  guarded([&] { hooks_.weights.refresh(hooks_.tree); });
+void Session::refresh(bool thorough) {
+  guarded([&] { hooks_.weights.refresh(hooks_.tree, thorough); });
   if (steps_begun_ == 0) run_.device = hooks_.weights.device().str();
 }
 
@@ -74,7 +74,7 @@ void Session::begin_step() {
   recorder::check_closed();
   if (steps_begun_ == 0) check_blocks();
   guarded(intercept_new_ops);
-  refresh();
+  refresh(/*thorough=*/needs_weights_);
   if (steps_begun_ == 0 && writer_) writer_->set_run(run_);
   if (const c10::Device device = hooks_.weights.device();
       mode_ == Mode::profile && !device.is_cpu() && !device.is_meta()) {
@@ -96,10 +96,12 @@ void Session::begin_step() {
 void Session::end_step(bool failed) noexcept {
   if (is_inert() || !open_) return;
   guarded([&] {
-    Step step = *std::exchange(open_, std::nullopt);
+    Step step = std::exchange(open_, std::nullopt).value();
     step.ended.counts = recorder::close();
     timer_->end_step();
     survey_.reset();
+    // The first step may also create weights, as lazy modules do.
+    needs_weights_ = step.ended.counts.used_weights || steps_begun_ == 1;
     if (failed) step.ended.status = Status::failed;
     for (const Notice& notice : step.ended.counts.notices) warn(notice.code, notice.message);
     pending_.push_back(std::move(step));
@@ -224,8 +226,9 @@ void Session::warn(const std::string& code, const std::string& message) noexcept
   warnings_.push_back({code, message});
   try {
     TORCH_WARN("flopwatch: ", message);
-  } catch (
-      ...) {  // NOLINT(bugprone-empty-catch): a warning handler that throws must not end a step.
+  } catch (...) {
+    // The user's warning handler has thrown, which must not end a step.
+    std::cerr << "flopwatch: " << message << '\n';
   }
 }
 

@@ -54,7 +54,7 @@ class Session {
 
   bool is_inert() const { return is_disabled_ || is_forked(); }
   bool is_forked() const;
-  void refresh();
+  void refresh(bool thorough);
   void store(std::string_view name, LoggedValue value);
   void add_count(std::optional<int64_t> EndedStep::* total, const char* what, int64_t count);
   void collect(bool wait);
@@ -81,6 +81,7 @@ class Session {
   std::optional<StepRecord> last_step_;
   std::vector<std::function<void(const StepRecord&)>> callbacks_;
   std::vector<Warning> warnings_;
+  bool needs_weights_ = true;  ///< Scopes alone did not tell the owners in the last step.
   bool is_closed_ = false;
 };
 

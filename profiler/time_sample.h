@@ -9,6 +9,7 @@ namespace flopwatch::detail {
 
 /// The spread of step times, in constant memory. Percentiles are exact up to `kKept` steps, and
 /// from then on come from a uniform sample of that size.
+// NOLINTNEXTLINE(bugprone-random-generator-seed): the same times should give the same report.
 class TimeSample {
  public:
   static constexpr size_t kKept = 4096;

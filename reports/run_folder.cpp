@@ -51,7 +51,7 @@ RunFolder::Descriptor::~Descriptor() {
 }
 
 void RunFolder::Descriptor::open(const fs::path& path, int flags) {
-  number_ = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
+  number_ = ::open(path.c_str(), flags, 0666);
   if (number_ < 0) fail(path);
 }
 
@@ -60,14 +60,14 @@ RunFolder::RunFolder(const fs::path& path) : path_(fs::absolute(path)) {
   std::error_code error;
   fs::create_directories(path_, error);
   if (error) throw std::system_error(error);
-  lock_.open(path_, O_RDONLY | O_DIRECTORY);
+  lock_.open(path_, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   // A file system without locks gives another error, and is still usable.
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     throw std::runtime_error(
         "another profiler is writing there; close it or choose another folder");
   }
   move_earlier_run();
-  steps_.open(path_ / kSteps, O_WRONLY | O_CREAT | O_EXCL | O_APPEND);
+  steps_.open(path_ / kSteps, O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC);
 }
 
 void RunFolder::move_earlier_run() const {

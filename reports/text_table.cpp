@@ -11,7 +11,7 @@ namespace flopwatch::detail {
 namespace {
 
 size_t characters(std::string_view utf8) {
-  return std::ranges::count_if(utf8, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
+  return std::ranges::count_if(utf8, [](unsigned char byte) { return (byte & 0xC0U) != 0x80U; });
 }
 
 }  // namespace
@@ -28,7 +28,10 @@ std::string metric(int64_t value) {
   if (value < 1000) return std::to_string(value);
   auto scaled = static_cast<double>(value) / 1000;
   size_t prefix = 0;
-  for (; scaled >= 999.5; scaled /= 1000) ++prefix;
+  while (scaled >= 999.5) {
+    scaled /= 1000;
+    ++prefix;
+  }
   return decimal(scaled) + " " + std::string_view("kMGTPE").at(prefix);
 }
 

@@ -29,7 +29,8 @@ py::handle rule_for(py::handle module) {
 
 void begin_call(const void* id, py::handle module) {
   const bool is_ruled = static_cast<bool>(rule_for(module));
-  open_calls.push_back({id, recorder::enter_module(module.ptr(), is_ruled), is_ruled});
+  open_calls.push_back(
+      {id, recorder::enter_module(module.ptr(), is_ruled, all_modules_alive()), is_ruled});
 }
 
 struct Arguments {
@@ -141,10 +142,9 @@ PyObject* on_unwind(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count)
 #endif
 
 PyMethodDef fast_method(const char* name, FastFunction function) noexcept {
-  // NOLINTNEXTLINE(bugprone-casting-through-void): the table has one type for all calling
-  // conventions.
-  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function)), METH_FASTCALL,
-          nullptr};
+  // The table has one type for all calling conventions.
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function)),
+          METH_FASTCALL, nullptr};
 }
 
 }  // namespace

@@ -6,11 +6,21 @@
 namespace flopwatch::python {
 namespace {
 
-// Reads the module's own dicts in every step. Holding its tensors, even weakly, would stop
+int64_t dead_modules = 0;
+
+py::handle death_counter() {
+  static const py::handle callback = py::cpp_function([](py::handle) { ++dead_modules; }).release();
+  return callback;
+}
+
+// Reads the module's own dicts at each refresh. Holding its tensors, even weakly, would stop
 // torch.utils.swap_tensors, which `Module.to` may use.
 class PythonHandle final : public detail::ModuleHandle {
  public:
-  explicit PythonHandle(py::handle module) : reference_(module) {}
+  explicit PythonHandle(py::handle module) : reference_(module, death_counter()) {}
+  PythonHandle(const PythonHandle&) = delete;
+  PythonHandle& operator=(const PythonHandle&) = delete;
+  ~PythonHandle() override { dead_modules -= target() == Py_None ? 1 : 0; }
 
   bool is_alive() const override { return target() != Py_None; }
 
@@ -87,6 +97,8 @@ detail::ModuleSpec spec_from(py::handle spec) {
   for (const py::handle child : spec.attr("children")) result.children.push_back(spec_from(child));
   return result;
 }
+
+bool all_modules_alive() { return dead_modules == 0; }
 
 const at::Tensor* tensor_from(py::handle object) {
   // Not THPVariable_Check, whose isinstance() is slow for everything else.

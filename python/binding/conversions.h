@@ -17,6 +17,9 @@ Work work_from(py::handle work);
 /// From a `flopwatch._modules.Spec`.
 detail::ModuleSpec spec_from(py::handle spec);
 
+/// Whether the module of every spec in use still exists.
+bool all_modules_alive();
+
 /// The tensor, or null if `object` is none.
 const at::Tensor* tensor_from(py::handle object);
 

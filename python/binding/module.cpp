@@ -30,10 +30,9 @@ class PythonWarnings final : c10::WarningHandler {
   c10::WarningUtils::WarningHandlerGuard guard_{this};
 };
 
-void translate(std::exception_ptr exception) {  // NOLINT(performance-unnecessary-value-param):
-                                                // pybind11's signature.
+void translate(std::exception_ptr exception) {
   try {
-    std::rethrow_exception(exception);
+    std::rethrow_exception(std::move(exception));
   } catch (const c10::ValueError& error) {
     PyErr_SetString(PyExc_ValueError, error.what_without_backtrace());
   } catch (const c10::Error& error) {

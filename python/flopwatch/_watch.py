@@ -79,9 +79,18 @@ def _count_calls_of(operator: Any, undo: ExitStack) -> None:
     undo.callback(setattr, cls, "__call__", call)
 
 
+def install(undo: ExitStack) -> None:
+    from torch._higher_order_ops.flex_attention import flex_attention, flex_attention_backward
+
+    if not _monitor_module_calls(undo):
+        _hook_module_calls(undo)
+    _count_calls_of(flex_attention, undo)
+    _count_calls_of(flex_attention_backward, undo)
+
+
 _lock = threading.RLock()
 _users = 0
-_undo = ExitStack()
+installed = ExitStack()
 
 
 @contextmanager
@@ -89,15 +98,7 @@ def watching() -> Iterator[None]:
     global _users
     with _lock:
         if _users == 0 and not _core.is_disabled():
-            from torch._higher_order_ops.flex_attention import (
-                flex_attention,
-                flex_attention_backward,
-            )
-
-            if not _monitor_module_calls(_undo):
-                _hook_module_calls(_undo)
-            _count_calls_of(flex_attention, _undo)
-            _count_calls_of(flex_attention_backward, _undo)
+            install(installed)
         _users += 1
     try:
         yield
@@ -105,4 +106,4 @@ def watching() -> Iterator[None]:
         with _lock:
             _users -= 1
             if _users == 0:
-                _undo.close()
+                installed.close()

@@ -50,7 +50,7 @@ TEST(Profiler, DerivesRatesFromTotals) {
 }
 
 TEST(Profiler, SumsARunInMoreThan64Bits) {
-  constexpr int64_t kHuge = (int64_t{1} << 62) + 1;
+  constexpr int64_t kHuge = INT64_MAX / 2;
   Profiler profiler({.warmup_steps = 0});
   for (int i = 0; i < 5; ++i) run_step(profiler, kHuge);
   EXPECT_EQ(profiler.report().summary.forward_flops, kHuge);

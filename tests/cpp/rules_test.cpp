@@ -87,7 +87,7 @@ TEST(Rules, StayExactBeyondADouble) {
   EXPECT_EQ(summary_of([&] { meta(300'001, 300'003).mm(meta(300'003, 300'005)); }).forward_flops,
             2LL * 300'001 * 300'003 * 300'005);
   const Report report =
-      profile(nn::Module(), [&] { meta(1 << 21, 1 << 21).mm(meta(1 << 21, 1 << 21)); });
+      profile(nn::Module(), [&] { meta(2'000'000, 2'000'000).mm(meta(2'000'000, 2'000'000)); });
   ASSERT_EQ(report.uncounted.size(), 1);
   EXPECT_EQ(report.uncounted[0].op, "aten::mm");
 }

@@ -95,6 +95,18 @@ def test_weights_that_appear_or_move_after_attaching():
     assert result.modules["model"]["parameters"] == 10
 
 
+def test_a_large_model_that_moves_is_noticed_in_the_same_step():
+    model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(300)))
+    with flopwatch.Profiler(model, warmup_steps=3) as profiler:
+        for _ in range(3):
+            with profiler.step():
+                model(torch.ones(1, 2))
+        model.double()
+        with profiler.step():
+            model[123].forward(torch.ones(1, 2).double())
+    assert Result(profiler.report())["model.123"] == (8, 0, 0)
+
+
 @pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
 def test_an_exception_fails_the_step_and_the_next_is_clean(error):
     def fail(*_):

@@ -51,7 +51,7 @@ void check_fits_in_memory(const std::string& model, torch::Dtype dtype) {
     needed += 4.0 * static_cast<double>(parameter.numel() * c10::elementSize(dtype));
   }
   const auto present = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGE_SIZE));
-  constexpr double kGiB = 1 << 30;
+  constexpr double kGiB = 1024.0 * 1024 * 1024;
   TORCH_CHECK_VALUE(needed < present,
                     absl::StrFormat("training %s takes over %.0f GiB, and this machine has %.0f; "
                                     "`flopwatch count %s` needs none",
