@@ -17,6 +17,7 @@ import torch
 from support import Result, profile
 from torch import nn
 from torch._higher_order_ops.flex_attention import flex_attention
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
@@ -100,19 +101,11 @@ def test_nothing_is_kept_alive():
             loss = output.sum()
             loss.backward()
             step.log(loss=loss)
-            watched = [
-                weakref.ref(x)
-                for x in (
-                    model,
-                    model[0],
-                    model[0].weight,
-                    model[0].weight.untyped_storage(),
-                    output,
-                    loss,
-                )
-            ]
+            watched = [weakref.ref(x) for x in (model, model[0], model[0].weight, output, loss)]
+            memory = StorageWeakRef(model[0].weight.untyped_storage())
             del model, output, loss
-            assert [reference() for reference in watched] == [None] * 6
+            assert [reference() for reference in watched] == [None] * 5
+            assert memory.expired()
         with profiler.step():
             run_small(small())
     result = Result(profiler.report())
