@@ -196,13 +196,20 @@ def test_recurrent_layers(layer, weights, fused, monkeypatch):
     assert flops_of(lambda: rnn(leaf(M, B, K), state)[0]) == (flops, 2 * flops, 0)
 
 
-def test_cudnn_lstm():
-    weights = [meta(4 * N, K), meta(4 * N, N), meta(4 * N), meta(4 * N)]
-    state = meta(1, B, N)
-    arguments = (weights, 4, None, state, state, 2, N, 0, 1, False, 0.0, True, False, [], None)
-    assert flops_of(lambda: aten._cudnn_rnn(meta(M, B, K), *arguments))[0] == 2 * M * B * 4 * N * (
-        K + N
-    )
+@pytest.mark.parametrize("weights_train", [True, False])
+@pytest.mark.parametrize(("mode", "gates"), [(2, 4), (3, 3)], ids=["lstm", "gru"])
+def test_cudnn_recurrent_layers(mode, gates, weights_train):
+    weights = [meta(gates * N, K), meta(gates * N, N), meta(gates * N), meta(gates * N)]
+    x, state, flops = meta(M, B, K), meta(1, B, N), 2 * M * B * gates * N * (K + N)
+    layers = (mode, N, 0, 1, False, 0.0, True, False, [], None)
+    assert flops_of(lambda: aten._cudnn_rnn(x, weights, 4, None, state, state, *layers))[0] == flops
+
+    mask = [True, True, True, weights_train]
+    arguments = (x, weights, 4, x, state, state, x, x, state, state, *layers, x, mask)
+    with torch.library._scoped_library("aten", "IMPL") as library:  # It has no meta kernel.
+        library.impl("_cudnn_rnn_backward", lambda *_: (x, state, state, weights), "Meta")
+        counted = flops_of(lambda: aten._cudnn_rnn_backward(*arguments))
+    assert sum(counted) == flops * (1 + weights_train)
 
 
 sizes = st.integers(1, 4)
