@@ -41,7 +41,18 @@ target_compile_options(flopwatch PRIVATE -fno-plt -fno-semantic-interposition -f
 target_link_options(flopwatch PRIVATE "LINKER:-Bsymbolic-functions" "LINKER:-z,nodelete")
 target_include_directories(flopwatch PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(flopwatch INTERFACE flopwatch::torch)
-target_link_libraries(flopwatch PRIVATE flopwatch_private nlohmann_json::nlohmann_json)
+target_link_libraries(flopwatch PRIVATE flopwatch_private nlohmann_json::nlohmann_json
+                                        ${CMAKE_DL_LIBS})
+
+# NVTX is only headers. They come with a CUDA build of torch from PyPI, or with a CUDA toolkit.
+file(GLOB cuda_includes "${FLOPWATCH_TORCH_ROOT}/../nvidia/*/include"
+                        "$ENV{CONDA_PREFIX}/targets/*/include")
+list(APPEND cuda_includes "$ENV{CUDA_HOME}/include" /usr/local/cuda/include)
+find_path(FLOPWATCH_NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS ${cuda_includes})
+if(FLOPWATCH_NVTX_INCLUDE)
+  target_include_directories(flopwatch SYSTEM PRIVATE "${FLOPWATCH_NVTX_INCLUDE}")
+  target_compile_definitions(flopwatch PRIVATE FLOPWATCH_HAS_NVTX)
+endif()
 
 # What it takes to include the private headers.
 add_library(flopwatch_private INTERFACE)

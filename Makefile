@@ -1,5 +1,5 @@
 # These targets install what they need first. Plain CMake works too: see docs/building.md.
-.PHONY: demo test test-torch-versions lint overhead overhead-python clean
+.PHONY: demo test test-sanitizers gpu-check test-torch-versions lint overhead overhead-python clean
 
 demo:
 	@tools/setup/build.sh flopwatch_command
@@ -10,6 +10,15 @@ test:
 	ctest --preset release --parallel 2
 	@tools/setup/python.sh test
 
+test-sanitizers:
+	@for preset in sanitizers thread-sanitizer; do \
+	  PRESET=$$preset tools/setup/build.sh && ctest --preset $$preset --parallel 2 || exit; \
+	done
+
+gpu-check:
+	@tools/setup/build.sh flopwatch_gpu_check
+	build/release/tools/flopwatch_gpu_check
+
 test-torch-versions:
 	@tools/setup/python.sh torch-versions
 
@@ -17,8 +26,9 @@ lint:
 	@tools/setup/lint.sh
 
 overhead:
-	@tools/setup/build.sh flopwatch_overhead
+	@tools/setup/build.sh flopwatch_overhead flopwatch_record_cost
 	build/release/bench/flopwatch_overhead
+	build/release/tests/gpu/flopwatch_record_cost
 
 overhead-python:
 	@tools/setup/python.sh overhead

@@ -3,11 +3,15 @@ add_library(flopwatch_models STATIC ${model_sources})
 target_link_libraries(flopwatch_models PUBLIC flopwatch flopwatch_private)
 target_precompile_headers(flopwatch_models PRIVATE <torch/torch.h>)
 
-# A program that uses the reference models, and their precompiled header.
-function(flopwatch_add_program name)
-  add_executable(${name} ${ARGN})
+# Links the reference models, and takes over their precompiled header.
+function(flopwatch_use_models name)
   target_link_libraries(${name} PRIVATE flopwatch_models benchmark::benchmark)
   target_precompile_headers(${name} REUSE_FROM flopwatch_models)
+endfunction()
+
+function(flopwatch_add_program name)
+  add_executable(${name} ${ARGN})
+  flopwatch_use_models(${name})
   # The header was compiled for a library: with -fPIC, not -fPIE.
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_compile_options(${name} PRIVATE -fPIC)

@@ -90,6 +90,11 @@ class PreHook final : public torch::autograd::FunctionPreHook {
   return position;
 }
 
+bool is_device_node_running() {
+  const auto node = torch::autograd::get_current_node();
+  return node && node->stream().has_value();
+}
+
 void at_end_of_pass(std::function<void()> callback) {
   torch::autograd::Engine::get_default_engine().queue_callback(std::move(callback));
 }

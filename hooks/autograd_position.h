@@ -32,6 +32,9 @@ struct Position {
 /// May take Python's lock, so call it with no lock held.
 Position current_position();
 
+/// Whether this thread runs a node of a GPU, or of another accelerator.
+bool is_device_node_running();
+
 /// Runs `callback` when the current backward pass has finished.
 void at_end_of_pass(std::function<void()> callback);
 

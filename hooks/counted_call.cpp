@@ -36,6 +36,11 @@ TensorList tensors_of(Values inputs) {
 [[gnu::flatten, gnu::hot]] Charge charge_for(const Work& work, recorder::Tensors operands,
                                              recorder::Tensors inputs) {
   Charge charge{work};
+  if (!inputs.empty() && inputs.front()->defined()) {
+    const at::Tensor& first = *inputs.front();
+    if (!work.dtype) charge.work.dtype = first.scalar_type();
+    if (first.key_set().has_backend(c10::BackendComponent::CUDABit)) charge.gpu = first.get_device();
+  }
   for (const at::Tensor* operand : operands) charge.operands.push_back(address_of(*operand));
   charge.needs_gradient =
       c10::GradMode::is_enabled() && std::ranges::any_of(inputs, &at::Tensor::requires_grad);
@@ -122,16 +127,18 @@ void run_counted(const c10::FunctionSchema& schema, const Rule& rule, Values inp
 void run_counted(const c10::FunctionSchema& schema, const CustomRule& rule, Values inputs,
                  absl::FunctionRef<Values()> run) {
   const c10::SmallVector<c10::IValue, 8> kept(inputs.begin(), inputs.end());
-  TensorList tensors = tensors_of(kept);
+  const TensorList tensors = tensors_of(kept);
   // A weight usually follows the activation that it is applied to.
-  if (tensors.size() > 1) std::swap(tensors[0], tensors[1]);
-  Charge charge = charge_for({}, tensors, tensors);
+  TensorList operands = tensors;
+  if (operands.size() > 1) std::swap(operands[0], operands[1]);
+  Charge charge = charge_for({}, operands, tensors);
   const recorder::Prepared prepared = recorder::prepare(charge, tensors);
 
   const HideProducts inside;  // Also whatever the rule runs.
   const Values outputs = run();
   try {
-    charge.work = rule(kept, outputs);
+    const Work work = rule(kept, outputs);
+    charge.work = {work.flops, work.kind, work.dtype ? work.dtype : charge.work.dtype};
     TORCH_CHECK(charge.work.flops >= 0, "it returned a negative count");
   } catch (...) {
     note_failed_rule(schema.name(), current_error());

@@ -4,9 +4,10 @@
 
 namespace flopwatch::detail {
 
-void Ledger::open(ModuleId modules, SegmentListener& listener) {
+void Ledger::open(ModuleId modules, SegmentListener& listener, const PeakCosts& costs) {
   counts_.tallies.assign(modules, {});
   listener_ = &listener;
+  costs_ = &costs;
   total_flops_ = 0;
   reads_ = 0;
 }
@@ -23,14 +24,18 @@ Tally& Ledger::tally(ModuleId module) {
   return counts_.tallies[module];
 }
 
-[[gnu::hot]] bool Ledger::charge(ModuleId owner, Phase phase, Kind kind, int64_t flops) {
+[[gnu::hot]] bool Ledger::charge(ModuleId owner, Phase phase, const Work& work) {
   int64_t total = 0;
-  if (__builtin_add_overflow(total_flops_, flops, &total)) {
+  if (__builtin_add_overflow(total_flops_, work.flops, &total)) {
     warn("overflow", "a step has more FLOPs than 64 bits hold, and the rest is left out");
     return false;
   }
   total_flops_ = total;
-  tally(owner).flops[phase][static_cast<size_t>(kind)] += flops;
+  Tally& own = tally(owner);
+  own.flops[phase][static_cast<size_t>(work.kind)] += work.flops;
+  if (work.kind != Kind::elementwise && work.flops != 0) {
+    own.ms_at_peak[phase] += static_cast<double>(work.flops) * costs_->of(work);
+  }
   return true;
 }
 
@@ -56,9 +61,9 @@ void Ledger::warn(std::string code, std::string message) {
   }
 }
 
-size_t Ledger::begin_segment(const Segment& segment, std::optional<size_t> ended) {
-  counts_.segments.push_back(segment);
-  listener_->begin_segment(ended);
+size_t Ledger::begin_segment(const Boundary& boundary) {
+  counts_.segments.push_back(boundary.begun);
+  listener_->begin_segment(boundary);
   return counts_.segments.size() - 1;
 }
 

@@ -7,19 +7,20 @@ namespace flopwatch::detail {
 /// Collects the counts of the open step, for all threads. The recorder's lock guards it.
 class Ledger {
  public:
-  void open(ModuleId modules, SegmentListener& listener);
+  void open(ModuleId modules, SegmentListener& listener, const PeakCosts& costs);
   StepCounts close();
 
   /// Returns false, and warns, if the step's total would overflow. A negative amount takes back an
   /// earlier one.
-  bool charge(ModuleId owner, Phase phase, Kind kind, int64_t flops);
+  bool charge(ModuleId owner, Phase phase, const Work& work);
+  void note_gpu(size_t index) { counts_.gpus.set(index); }
   void note_call(ModuleId module) { ++tally(module).calls; }
   void note_read(ModuleId module, const void* weight);
   void note_uncounted(std::string_view op);
   void warn(std::string code, std::string message);
 
   /// Returns the new segment's index.
-  size_t begin_segment(const Segment& segment, std::optional<size_t> ended);
+  size_t begin_segment(const Boundary& boundary);
   Segment& segment(size_t index) { return counts_.segments[index]; }
 
  private:
@@ -27,6 +28,7 @@ class Ledger {
 
   StepCounts counts_;
   SegmentListener* listener_ = nullptr;
+  const PeakCosts* costs_ = nullptr;
   int64_t total_flops_ = 0;
   int64_t reads_ = 0;
 };

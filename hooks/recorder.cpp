@@ -56,7 +56,14 @@ void end_pass(int pass) {
   });
 }
 
-// The same, with the calling thread's tracker and position.
+// A GPU's nodes run on a thread of the engine. Whoever made them has called `backward()`.
+void suspend_caller(State& s, const Position& at) {
+  if (at.node_thread == at.thread || !is_device_node_running()) return;
+  const auto caller = s.hooks->threads.find(at.node_thread);
+  if (caller != s.hooks->threads.end()) caller->second->wait_for_pass(at);
+}
+
+// Like `with_step`, with the calling thread's tracker and position.
 template <typename Update>
 void with_tracker(Update&& update) noexcept {
   if (!is_open()) return;
@@ -67,6 +74,7 @@ void with_tracker(Update&& update) noexcept {
       auto& tracker = s.hooks->threads[at.thread];
       if (!tracker) tracker = std::make_unique<ThreadTracker>(*s.hooks);
       is_new_pass = at.pass != kNoPass && tracker->begin_pass(at.pass);
+      if (is_new_pass) suspend_caller(s, at);
       std::forward<Update>(update)(s, *tracker, at);
     });
     if (is_new_pass) at_end_of_pass([pass = at.pass] { end_pass(pass); });
@@ -105,11 +113,11 @@ void check_closed() {
               "flopwatch: a step is already open in this process; end it before this call");
 }
 
-void open(Hooks& hooks, SegmentListener& listener, const Settings& settings) {
+void open(Hooks& hooks, SegmentListener& listener, const PeakCosts& costs, const Settings& settings) {
   State& s = state();
   const std::scoped_lock lock(s.mutex);
   check_closed();
-  hooks.ledger.open(hooks.tree.size(), listener);
+  hooks.ledger.open(hooks.tree.size(), listener, costs);
   s.hooks = &hooks;
   ++s.step;
   published = Published{settings, true};
@@ -184,7 +192,7 @@ void replace_work(const ScopeToken& token, const Work& forward, int64_t backward
   });
   if (!module) return;
   ++accounted;
-  const auto charge = [hooks, id = *module, work = Work{backward, forward.kind},
+  const auto charge = [hooks, id = *module, work = Work{backward, forward.kind, forward.dtype},
                        charged_pass = std::make_shared<int>(kNoPass)] {
     with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
       if (s.hooks != hooks || *charged_pass == at.pass) return;
@@ -218,6 +226,7 @@ void abandon_rule(const ScopeToken& token) noexcept {
   with_step([&](State& s) {
     if (prepared.step != s.step) return;
     ThreadTracker& tracker = *prepared.tracker;
+    if (charges.front().gpu >= 0) s.hooks->ledger.note_gpu(charges.front().gpu);
     tracker.commit(charges.front(), prepared.plan, prepared.at);
     for (const Charge& charge : charges.subspan(1)) {
       tracker.commit(charge, tracker.prepare(charge, prepared.at), prepared.at);

@@ -25,8 +25,9 @@ uint64_t forks() noexcept;
 
 /// Throws if a step is open.
 void check_closed();
-/// `hooks` and `listener` are the recorder's until `close`. Throws if a step is open.
-void open(Hooks& hooks, SegmentListener& listener, const Settings& settings);
+/// `hooks`, `listener` and `costs` are the recorder's until `close`. Throws if a step is open.
+void open(Hooks& hooks, SegmentListener& listener, const PeakCosts& costs,
+          const Settings& settings);
 StepCounts close();
 
 /// One word, so that ops can read it without the lock.

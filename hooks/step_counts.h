@@ -4,6 +4,8 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <array>
+#include <bitset>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -16,9 +18,30 @@ enum Phase : uint8_t { kForward, kBackward, kRecompute };
 inline constexpr size_t kPhases = 3;
 inline constexpr size_t kKinds = 4;
 
+/// By index.
+using GpuSet = std::bitset<64>;
+
+/// How long a FLOP takes at the device's peak, in milliseconds. NaN where no peak is known.
+struct PeakCosts {
+  explicit PeakCosts(double all = std::numeric_limits<double>::quiet_NaN())
+      : float_convolution(all) {
+    by_dtype.fill(all);
+  }
+
+  double of(const Work& work) const {
+    const c10::ScalarType dtype = work.dtype.value_or(c10::ScalarType::Undefined);
+    const bool is_float_convolution = dtype == c10::kFloat && work.kind == Kind::convolution;
+    return is_float_convolution ? float_convolution : by_dtype[static_cast<size_t>(dtype)];
+  }
+
+  std::array<double, c10::NumScalarTypes> by_dtype{};
+  double float_convolution;  ///< TF32 has a switch of its own there.
+};
+
 /// One module's own work in a step, without its children's.
 struct Tally {
   std::array<std::array<int64_t, kKinds>, kPhases> flops{};
+  std::array<double, kPhases> ms_at_peak{};
   int64_t calls = 0;  ///< Seen at real boundaries.
 
   // Without boundaries, calls are inferred from how often the module's first weight is read.
@@ -34,13 +57,19 @@ struct Segment {
   Phase phase;
 };
 
+struct Boundary {
+  Segment begun;
+  std::optional<size_t> ended;  ///< The same thread's segment before it, if there is one.
+  /// False if the calling thread is not the segments' own, which then waits for a backward pass.
+  bool on_its_thread;
+};
+
 /// The part of a timer that the hooks drive.
 class SegmentListener {
  public:
   virtual ~SegmentListener() = default;
-  /// The step's next segment begins, which ends the segment `ended` if there is one. Called under
-  /// the recorder's lock.
-  virtual void begin_segment(std::optional<size_t> ended) = 0;
+  /// The step's next segment begins. Called under the recorder's lock.
+  virtual void begin_segment(const Boundary& boundary) = 0;
 };
 
 struct Notice {
@@ -55,6 +84,7 @@ struct StepCounts {
   std::vector<Segment> segments;
   absl::flat_hash_map<std::string, int64_t> uncounted;
   std::vector<Notice> notices;
+  GpuSet gpus;                ///< Those that ran a product.
   bool used_weights = false;  ///< Whether a weight told the owner of a product.
 };
 

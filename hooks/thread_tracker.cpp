@@ -79,8 +79,8 @@ std::optional<ModuleId> ThreadTracker::replace(size_t depth, const Work& work, c
   enter_phase(phase_at(at), at);
   settle(anchor_);
   for (; journal_.size() > *frame.first_entry; journal_.pop_back()) {
-    const Entry& entry = journal_.back();
-    shared_.ledger.charge(entry.owner, entry.phase, entry.work.kind, -entry.work.flops);
+    const auto& [owner, phase, booked] = journal_.back();
+    post(owner, phase, {-booked.flops, booked.kind, booked.dtype});
   }
   nodes_.mark_ruled(frame.first_node, frame.module);
   book(frame.module, work);
@@ -93,8 +93,7 @@ void ThreadTracker::abandon_rule(size_t depth) {
 }
 
 bool ThreadTracker::charge_ruled_backward(ModuleId module, const Work& work, const Position& at) {
-  return running_node(at).ruled_by == module &&
-         shared_.ledger.charge(module, kBackward, work.kind, work.flops);
+  return running_node(at).ruled_by == module && post(module, kBackward, work);
 }
 
 bool ThreadTracker::is_ruled(const Position& at) const {
@@ -215,7 +214,7 @@ void ThreadTracker::commit_elementwise(int64_t flops, const Position& at) {
   ModuleId owner = phase == phase_ ? previous_ : scope_at(at.pass);
   if (phase == kBackward) owner = running_node(at).owner;
   while (tree_[owner].depth > 1 && tree_[owner].is_container) owner = tree_[owner].parent;
-  shared_.ledger.charge(owner, phase, Kind::elementwise, flops);
+  shared_.ledger.charge(owner, phase, {flops, Kind::elementwise});
 }
 
 [[gnu::hot]] void ThreadTracker::commit_forward(const Charge& charge,
@@ -274,10 +273,13 @@ void ThreadTracker::mark_as_attention(Waiting& product) {
   nodes_[product.run].is_attention = !nodes_[product.run].is_shared;
 }
 
+bool ThreadTracker::post(ModuleId owner, Phase phase, Work work) {
+  if (!work.dtype) work.dtype = shared_.weights.placement(tree_, owner).dtype;
+  return shared_.ledger.charge(owner, phase, work);
+}
+
 void ThreadTracker::book(ModuleId owner, const Work& work) {
-  if (shared_.ledger.charge(owner, phase_, work.kind, work.flops) && ruled_frames_ > 0) {
-    journal_.push_back({owner, phase_, work});
-  }
+  if (post(owner, phase_, work) && ruled_frames_ > 0) journal_.push_back({owner, phase_, work});
 }
 
 // ---- Autograd nodes
@@ -341,6 +343,14 @@ void ThreadTracker::follow_node(const Position& at) {
   return true;
 }
 
+// Otherwise the time of the whole pass would also go to the segment that `backward()` is called in.
+void ThreadTracker::wait_for_pass(const Position& at) {
+  if (!segment_ || !passes_.empty()) return;
+  begin_pass(at.pass);
+  enter_phase(kBackward, at);
+  switch_segment(kOutside);
+}
+
 void ThreadTracker::end_pass(int pass) {
   const auto found = std::ranges::find(passes_, pass, &Pass::id);
   if (found == passes_.end()) return;
@@ -354,13 +364,18 @@ void ThreadTracker::end_pass(int pass) {
 
 // ---- Segments
 
+void ThreadTracker::begin_segment(const Segment& segment) {
+  segment_ =
+      shared_.ledger.begin_segment({segment, segment_, thread_ == std::this_thread::get_id()});
+}
+
 [[gnu::hot]] bool ThreadTracker::switch_segment(ModuleId owner) {
   const Segment next{tree_[owner].timed, phase_};
   if (segment_) {
     const Segment& current = shared_.ledger.segment(*segment_);
     if (current.owner == next.owner && current.phase == next.phase) return false;
   }
-  segment_ = shared_.ledger.begin_segment(next, segment_);
+  begin_segment(next);
   return true;
 }
 
@@ -368,7 +383,8 @@ void ThreadTracker::end_pass(int pass) {
   const ModuleId timed = tree_[previous_].timed;
   if (timed != tree_[scope_at(pass_)].timed) tail_of_ = ended;
   if (tail_of_ && sequel_of(ended) != Sequel::same_model) {
-    tail_ = segment_ = shared_.ledger.begin_segment({timed, phase_}, segment_);
+    begin_segment({timed, phase_});
+    tail_ = segment_;
   } else {
     switch_segment(previous_);
   }

@@ -7,6 +7,8 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include <thread>
+
 #include "hooks/autograd_position.h"
 #include "hooks/ledger.h"
 #include "hooks/node_owners.h"
@@ -19,6 +21,7 @@ struct Charge {
   Work work;
   absl::InlinedVector<Address, 3> operands = {};
   bool needs_gradient = false;  ///< Grad mode is on, and one of the op's inputs does.
+  c10::DeviceIndex gpu = -1;
 };
 
 class ThreadTracker;
@@ -69,6 +72,8 @@ class ThreadTracker {
   void follow_node(const Position& at);
   /// Returns true on the first sight of a backward pass, for which `end_pass` must follow.
   bool begin_pass(int pass);
+  /// Called on the device thread that runs the pass, while this tracker's thread waits for it.
+  void wait_for_pass(const Position& at);
   void end_pass(int pass);
 
   /// Returns whether the tracker holds anything for later steps.
@@ -112,17 +117,20 @@ class ThreadTracker {
   size_t claim_node(const Charge& charge, const Position& at);
   void mark_as_attention(Waiting& product);
   void begin_run(ModuleId owner, const Position& at);
+  bool post(ModuleId owner, Phase phase, Work work);
   void book(ModuleId owner, const Work& work);
   void book_with_node(ModuleId owner, const Charge& charge, size_t index);
   NodeOwners* creator_of_node(const Position& at) const;
   std::optional<ModuleId> weight_owner_in(ModuleId module, const Charge& charge) const;
   NodeOwners::Run running_node(const Position& at) const;
+  void begin_segment(const Segment& segment);
   bool switch_segment(ModuleId owner);
   void begin_tail(ModuleId ended);
   Sequel& sequel_of(ModuleId module);
 
   Hooks& shared_;
   const ModuleTree& tree_;
+  const std::thread::id thread_ = std::this_thread::get_id();
 
   std::vector<Frame> frames_;
   std::vector<Pass> passes_;

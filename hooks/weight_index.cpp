@@ -61,6 +61,8 @@ void WeightIndex::rebuild(const ModuleTree& tree) {
   storages_.clear();
   copies_.clear();
   device_ = c10::kCPU;
+  gpus_.reset();
+  placements_.assign(tree.size(), {});
   parameters_.resize(tree.size());
   const auto is_alive = [&](ModuleId id) {
     return !tree[id].handle || tree[id].handle->is_alive();
@@ -76,6 +78,7 @@ void WeightIndex::rebuild(const ModuleTree& tree) {
       const Sighting& sighting = sightings_[id].emplace_back(sight(weight));
       if (sighting.address.storage && sighting.elements > 0) add(id, weight);
       if (!is_parameter) return;
+      place(tree, id, weight);
       for (ModuleId above = id; above != kOutside; above = tree[above].parent) {
         if (is_alive(above) && counted.emplace(above, sighting.tensor).second) {
           parameters_[above] += sighting.elements;
@@ -85,6 +88,24 @@ void WeightIndex::rebuild(const ModuleTree& tree) {
   }
 }
 
+void WeightIndex::place(const ModuleTree& tree, ModuleId module, const c10::TensorImpl& weight) {
+  const c10::Storage& storage = weight.unsafe_storage();
+  std::optional<c10::DeviceIndex> gpu;
+  if (storage && storage.device_type() == c10::kCUDA) gpu = storage.device().index();
+  if (gpu) gpus_.set(*gpu);
+  for (ModuleId id = module; id != kOutside; id = tree[id].parent) {
+    if (!placements_[id].dtype) placements_[id].dtype = weight.dtype().toScalarType();
+    if (!placements_[id].gpu) placements_[id].gpu = gpu;
+  }
+}
+
+WeightIndex::Placement WeightIndex::placement(const ModuleTree& tree, ModuleId id) const {
+  for (; id != kOutside; id = tree[id].parent) {
+    if (std::cmp_less(id, placements_.size()) && placements_[id].dtype) return placements_[id];
+  }
+  return {};
+}
+
 void WeightIndex::add(ModuleId module, const c10::TensorImpl& weight) {
   const c10::Storage& storage = weight.unsafe_storage();
   const bool on_accelerator = !device_.is_cpu() && !device_.is_meta();
@@ -92,11 +113,11 @@ void WeightIndex::add(ModuleId module, const c10::TensorImpl& weight) {
   const Address address = address_of(weight);
   auto& weights = storages_.try_emplace(address.storage, Storage{storage.getWeakStorageImpl(), {}})
                       .first->second.weights;
-  const auto place = std::ranges::lower_bound(weights, address.byte, {}, &Weight::begin);
-  if (place == weights.end() || place->begin != address.byte) {
-    weights.insert(place, {address.byte, address.byte + bytes_spanned(weight), {module}});
-  } else if (place->owners.back() != module) {
-    place->owners.push_back(module);
+  const auto slot = std::ranges::lower_bound(weights, address.byte, {}, &Weight::begin);
+  if (slot == weights.end() || slot->begin != address.byte) {
+    weights.insert(slot, {address.byte, address.byte + bytes_spanned(weight), {module}});
+  } else if (slot->owners.back() != module) {
+    slot->owners.push_back(module);
   }
 }
 

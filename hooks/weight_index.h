@@ -6,7 +6,7 @@
 #include <absl/container/inlined_vector.h>
 #include <c10/core/StorageImpl.h>
 
-#include "hooks/module_tree.h"
+#include "hooks/step_counts.h"
 
 namespace flopwatch::detail {
 
@@ -30,6 +30,12 @@ class WeightIndex {
     absl::InlinedVector<ModuleId, 1> owners;  ///< Several if it is tied.
   };
 
+  /// Where a module runs, going by the first weights in it.
+  struct Placement {
+    std::optional<c10::ScalarType> dtype = std::nullopt;
+    std::optional<c10::DeviceIndex> gpu = std::nullopt;
+  };
+
   /// Catches up with weights that have moved, and forgets copies that have died.
   ///
   /// Unless `thorough`, it looks at a rotating sample of a large tree. That finds at once that a
@@ -48,6 +54,9 @@ class WeightIndex {
   }
   /// Where the weights are: the first accelerator that has any, else the CPU or the meta device.
   c10::Device device() const { return device_; }
+  GpuSet gpus() const { return gpus_; }
+  /// A module without weights has that of the nearest one above it that has some.
+  Placement placement(const ModuleTree& tree, ModuleId id) const;
 
  private:
   // Also keeps the address from being used again.
@@ -72,6 +81,7 @@ class WeightIndex {
   static Sighting sight(const c10::TensorImpl& weight);
   bool has_changed(const ModuleTree& tree, ModuleId id) const;
   void rebuild(const ModuleTree& tree);
+  void place(const ModuleTree& tree, ModuleId module, const c10::TensorImpl& weight);
   void add(ModuleId module, const c10::TensorImpl& weight);
 
   std::vector<std::vector<Sighting>> sightings_;  ///< By module.
@@ -79,7 +89,9 @@ class WeightIndex {
   absl::flat_hash_map<const c10::StorageImpl*, Storage> storages_;
   absl::flat_hash_map<const c10::StorageImpl*, Copy> copies_;
   std::vector<int64_t> parameters_;
+  std::vector<Placement> placements_;
   c10::Device device_ = c10::kCPU;
+  GpuSet gpus_;
 };
 
 }  // namespace flopwatch::detail

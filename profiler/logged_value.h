@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/Event.h>
 
+#include <limits>
 #include <optional>
 
 namespace flopwatch::detail {
@@ -14,12 +15,13 @@ class LoggedValue {
   /// Never waits for the device, and does not keep `tensor` or its graph. It has one element.
   explicit LoggedValue(const at::Tensor& tensor);
 
-  bool is_ready() const { return !copied_ || copied_->query(); }
-  /// Waits if it is not ready.
-  double get() const;
+  /// Returns whether the value has arrived, or never will since the device has failed.
+  bool read(bool wait) noexcept;
+  /// NaN until it has been read.
+  double get() const { return value_; }
 
  private:
-  double value_ = 0;
+  double value_ = std::numeric_limits<double>::quiet_NaN();
   at::Tensor on_host_;
   std::optional<c10::Event> copied_;
 };

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "profiler/gpu/device.h"
+
 namespace flopwatch::detail {
 namespace {
 
@@ -21,12 +23,19 @@ void check_not_negative(const char* name, int64_t value) {
 
 }  // namespace
 
+bool asks_for_gpu_timer(const Options& options) {
+  return options.timer == "cupti" || options.timer == "events";
+}
+
 void check_options(const Options& options) {
   check_not_negative("warmup_steps", options.warmup_steps);
   check_not_negative("log_every", options.log_every);
   check_not_negative("blocks_every", options.blocks_every);
-  TORCH_CHECK_VALUE(options.timer == "auto" || options.timer == "host",
-                    R"(flopwatch: timer must be "auto" or "host", not ")", options.timer, '"');
+  TORCH_CHECK_VALUE(options.timer == "auto" || options.timer == "host" || asks_for_gpu_timer(options),
+                    R"(flopwatch: timer must be "auto", "cupti", "events" or "host", not ")", options.timer, '"');
+  if (const auto reason = asks_for_gpu_timer(options) ? why_no_gpu() : std::nullopt) {
+    TORCH_CHECK(false, "flopwatch: timer \"", options.timer, "\" cannot work here: ", *reason);
+  }
   TORCH_CHECK_VALUE(options.causal == "dense" || options.causal == "half",
                     R"(flopwatch: causal must be "dense" or "half", not ")", options.causal, '"');
   if (const auto peak = options.peak_tflops) {

@@ -6,8 +6,11 @@
 
 namespace flopwatch::detail {
 
-/// Throws c10::ValueError with the option and what it may be.
+/// Throws c10::ValueError with the option and what it may be, and c10::Error for a GPU's timer
+/// where there is no GPU.
 void check_options(const Options& options);
+
+bool asks_for_gpu_timer(const Options& options);
 
 /// All but the device and the timer.
 RunInfo describe_run(const Options& options);

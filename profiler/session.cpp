@@ -6,7 +6,6 @@
 #include <sstream>
 
 #include "hooks/counted_call.h"
-#include "profiler/host_timer.h"
 #include "profiler/run_setup.h"
 
 namespace flopwatch::detail {
@@ -23,11 +22,11 @@ Session::Session(const Options& options, Mode mode)
       mode_(mode),
       run_(describe_run(options)),
       hooks_{ModuleTree(options.blocks, options.time_all)},
-      timer_(std::make_unique<HostTimer>()),
+      instruments_(options_, hooks_.tree, hooks_.weights, run_,
+ std::bind_front(&Session::warn, this), mode == Mode::profile && !is_disabled_),
       aggregator_(options_, hooks_.tree, hooks_.weights) {
   if (is_disabled_) return;
   check_options(options_);
-  if (mode_ == Mode::profile) run_.timer = timer_->name();
   if (!options_.output.empty()) {
     const auto folder = folder_of(options_.output, run_);
     try {
@@ -75,16 +74,11 @@ void Session::begin_step() {
   if (steps_begun_ == 0) check_blocks();
   guarded(intercept_new_ops);
   refresh(/*thorough=*/needs_weights_);
+  instruments_.prepare();
   if (steps_begun_ == 0 && writer_) writer_->set_run(run_);
-  if (const c10::Device device = hooks_.weights.device();
-      mode_ == Mode::profile && !device.is_cpu() && !device.is_meta()) {
-    warn("host_timer",
-         "the host clock times launches on a GPU and not the work: FLOPs are exact, "
-         "but times and rates are not");
-  }
 
-  timer_->begin_step();
-  recorder::open(hooks_, *timer_,
+  instruments_.begin_step(steps_begun_ + 1);
+  recorder::open(hooks_, instruments_, instruments_.costs(),
                  {.skip_masked = options_.causal == "half",
                   .elementwise = options_.elementwise,
                   .count_fake = mode_ == Mode::count});
@@ -98,7 +92,7 @@ void Session::end_step(bool failed) noexcept {
   guarded([&] {
     Step step = std::exchange(open_, std::nullopt).value();
     step.ended.counts = recorder::close();
-    timer_->end_step();
+    step.ended.memory = instruments_.end_step(step.ended.counts);
     survey_.reset();
     // The first step may also create weights, as lazy modules do.
     needs_weights_ = step.ended.counts.used_weights || steps_begun_ == 1;
@@ -145,15 +139,18 @@ void Session::add_tokens(int64_t count) { add_count(&EndedStep::tokens, "tokens"
 void Session::add_samples(int64_t count) { add_count(&EndedStep::samples, "samples", count); }
 
 void Session::collect(bool wait) {
-  while (!pending_.empty()) {
-    const auto is_ready = [](const auto& entry) { return entry.second.is_ready(); };
-    if (!wait && !std::ranges::all_of(pending_.front().logged, is_ready)) break;
-    const std::optional<StepTimes> times = timer_->take(wait);
+  while (!pending_.empty() && instruments_.may_ask_gpu()) {
+    Patience patience = pending_.size() > kMaxPendingSteps ? Patience::give_up : Patience::ask_again;
+    if (wait) patience = Patience::wait;
+    bool has_values = true;
+    for (auto& [name, value] : pending_.front().logged) has_values &= value.read(wait);
+    if (!has_values && patience == Patience::ask_again) break;
+    const std::optional<StepTimes> times = instruments_.take(patience);
     if (!times) break;
     // Off the queue first: a callback may ask for a report.
     const Step step = std::move(pending_.front());
     pending_.pop_front();
-    publish(step, mode_ == Mode::count ? StepTimes{} : *times);
+    publish(step, *times);
   }
   if (!writer_) return;
   if (const auto error = writer_->take_error()) warn("write_failed", *error);
@@ -187,8 +184,7 @@ void Session::publish(const Step& step, const StepTimes& times) {
 
 Report Session::current_report() const {
   Report report;
-  recorder::while_locked([&] { report = aggregator_.report(); });
-  report.run = run_;
+  recorder::while_locked([&] { report = aggregator_.report(run_); });
   report.warnings.insert(report.warnings.end(), warnings_.begin(), warnings_.end());
   return report;
 }
@@ -203,6 +199,7 @@ void Session::close() noexcept {
   end_step(/*failed=*/true);
   guarded([&] {
     collect(true);
+    instruments_.close();
     elementwise_.reset();
     callbacks_.clear();  // They may hold the user's models.
     if (const auto writer = std::exchange(writer_, nullptr)) {

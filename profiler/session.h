@@ -7,6 +7,7 @@
 #include "hooks/interception.h"
 #include "hooks/recorder.h"
 #include "profiler/aggregator.h"
+#include "profiler/instruments.h"
 #include "profiler/logged_value.h"
 #include "reports/run_writer.h"
 
@@ -69,7 +70,7 @@ class Session {
   RunInfo run_;
 
   Hooks hooks_;
-  std::unique_ptr<Timer> timer_;
+  Instruments instruments_;
   Aggregator aggregator_;
   std::unique_ptr<RunWriter> writer_;
   std::optional<ElementwiseInterception> elementwise_;

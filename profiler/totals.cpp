@@ -1,6 +1,7 @@
 #include "profiler/totals.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace flopwatch::detail {
 namespace {
@@ -8,7 +9,7 @@ namespace {
 constexpr auto kElementwise = static_cast<size_t>(Kind::elementwise);
 
 Totals own_work(const Tally& tally) {
-  Totals totals{.calls = tally.calls};
+  Totals totals{.ms_at_peak = tally.ms_at_peak, .calls = tally.calls};
   for (size_t phase = 0; phase < kPhases; ++phase) {
     for (size_t kind = 0; kind < kKinds; ++kind) {
       const int64_t flops = tally.flops[phase][kind];
@@ -48,10 +49,6 @@ void infer_calls(const ModuleTree& tree, const std::vector<Tally>& tallies,
   }
 }
 
-std::optional<double> ratio(std::optional<double> value, std::optional<double> whole) {
-  return value && whole && *whole > 0 ? std::optional(*value / *whole) : std::nullopt;
-}
-
 }  // namespace
 
 void Totals::add_work(const Totals& other) {
@@ -60,23 +57,34 @@ void Totals::add_work(const Totals& other) {
   for (size_t phase = 0; phase < kPhases; ++phase) {
     flops[phase] += other.flops[phase];
     ms[phase] += other.ms[phase];
+    ms_at_peak[phase] += other.ms_at_peak[phase];
   }
   for (size_t kind = 0; kind < kKinds; ++kind) flops_by_kind[kind] += other.flops_by_kind[kind];
   has_time |= other.has_time;
 }
 
-void TreeTotals::add(const TreeTotals& step) {
-  modules.resize(std::max(modules.size(), step.modules.size()));
-  for (size_t id = 0; id < step.modules.size(); ++id) {
-    modules[id].add_work(step.modules[id]);
-    modules[id].calls += step.modules[id].calls;
-    modules[id].inferred_calls += step.modules[id].inferred_calls;
-  }
-  other.add_work(step.other);
+void Totals::add(const Totals& other) {
+  add_work(other);
+  busy_ms += other.busy_ms;
+  calls += other.calls;
+  inferred_calls += other.inferred_calls;
+}
+
+const Totals& TreeTotals::operator[](ModuleId id) const {
+  static const Totals empty;
+  return static_cast<size_t>(id) < modules.size() ? modules[id] : empty;
+}
+
+void TreeTotals::add(const TreeTotals& more) {
+  modules.resize(std::max(modules.size(), more.modules.size()));
+  for (size_t id = 0; id < more.modules.size(); ++id) modules[id].add(more.modules[id]);
+  other.add(more.other);
+  steps += more.steps;
 }
 
 TreeTotals totals_of(const ModuleTree& tree, const StepCounts& counts, const StepTimes& times) {
   TreeTotals totals;
+  totals.steps = 1;
   std::vector<Totals>& modules = totals.modules;
   modules.reserve(tree.size());
   for (const Tally& tally : counts.tallies) modules.push_back(own_work(tally));
@@ -84,10 +92,11 @@ TreeTotals totals_of(const ModuleTree& tree, const StepCounts& counts, const Ste
   totals.other = modules[kOutside];
   infer_calls(tree, counts.tallies, modules);
 
-  for (size_t i = 0; i < times.segment_ms.size(); ++i) {
+  for (const auto& [id, ms] : times.module_busy_ms) modules[id].busy_ms = ms;
+  for (size_t i = 0; times.segment_ms && i < times.segment_ms->size(); ++i) {
     const Segment& segment = counts.segments[i];
     if (segment.owner == kOutside) continue;
-    modules[segment.owner].ms[segment.phase] += times.segment_ms[i];
+    modules[segment.owner].ms[segment.phase] += (*times.segment_ms)[i];
     modules[segment.owner].has_time = true;
   }
   for (ModuleId id = tree.size() - 1; id > kOutside; --id) {
@@ -101,6 +110,10 @@ TreeTotals totals_of(const ModuleTree& tree, const StepCounts& counts, const Ste
       parent.has_time = has_models_ms;
     }
   }
+  // A step has all its GPUs for its whole time. A module's time is summed over them already.
+  for (double& ms : modules[kOutside].ms_at_peak) {
+    ms /= static_cast<double>(std::max<size_t>(counts.gpus.count(), 1));
+  }
   return totals;
 }
 
@@ -109,9 +122,7 @@ int64_t mean(absl::int128 total, int64_t steps) {
   return steps == 0 ? 0 : static_cast<int64_t>((total + (steps / 2)) / steps);
 }
 
-Figures figures_of(const Totals& totals, int64_t steps, std::optional<double> total_ms,
-                   const Options& options) {
-  Figures figures;
+void set_flops(Figures& figures, const Totals& totals, int64_t steps, bool elementwise) {
   figures.forward_flops = mean(totals.flops[kForward], steps);
   figures.backward_flops = mean(totals.flops[kBackward], steps);
   figures.recompute_flops = mean(totals.flops[kRecompute], steps);
@@ -120,25 +131,32 @@ Figures figures_of(const Totals& totals, int64_t steps, std::optional<double> to
   };
   figures.flops_by_kind = {of_kind(Kind::matmul), of_kind(Kind::convolution),
                            of_kind(Kind::attention)};
-  if (options.elementwise) figures.elementwise_flops = of_kind(Kind::elementwise);
-  if (!total_ms) return figures;
+  if (elementwise) figures.elementwise_flops = of_kind(Kind::elementwise);
+}
 
-  if (totals.has_time) {
-    const auto count = static_cast<double>(steps);
-    figures.forward_ms = totals.ms[kForward] / count;
-    figures.backward_ms = totals.ms[kBackward] / count;
-    figures.recompute_ms = totals.ms[kRecompute] / count;
-  }
+void set_times(Figures& figures, const Totals& totals, int64_t steps) {
+  if (!totals.has_time) return;
+  const auto count = static_cast<double>(steps);
+  figures.forward_ms = totals.ms[kForward] / count;
+  figures.backward_ms = totals.ms[kBackward] / count;
+  figures.recompute_ms = totals.ms[kRecompute] / count;
+}
+
+void set_rates(Figures& figures, const Totals& totals, double total_ms) {
+  if (total_ms <= 0) return;
   const auto tflops = [&](absl::int128 flops) {
-    return ratio(static_cast<double>(flops) / 1e9, total_ms);
+    return static_cast<double>(flops) / 1e9 / total_ms;
   };
   const absl::int128 model_flops = totals.flops[kForward] + totals.flops[kBackward];
   if (totals.flops[kBackward] > 0) figures.tflops_3x = tflops(3 * totals.flops[kForward]);
   figures.tflops_model = tflops(model_flops);
   figures.tflops_hardware = tflops(model_flops + totals.flops[kRecompute]);
-  figures.mfu = ratio(figures.tflops_model, options.peak_tflops);
-  figures.hfu = ratio(figures.tflops_hardware, options.peak_tflops);
-  return figures;
+
+  const double model_ms = totals.ms_at_peak[kForward] + totals.ms_at_peak[kBackward];
+  const double hardware_ms = model_ms + totals.ms_at_peak[kRecompute];
+  if (std::isnan(hardware_ms) || model_flops == 0) return;
+  figures.mfu = model_ms / total_ms;
+  figures.hfu = hardware_ms / total_ms;
 }
 
 }  // namespace flopwatch::detail

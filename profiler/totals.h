@@ -3,10 +3,9 @@
 
 #include <absl/numeric/int128.h>
 
-#include "flopwatch/options.h"
 #include "flopwatch/report.h"
 #include "hooks/step_counts.h"
-#include "profiler/timer.h"
+#include "profiler/timers/timer.h"
 
 namespace flopwatch::detail {
 
@@ -15,20 +14,26 @@ struct Totals {
   std::array<absl::int128, kPhases> flops{};  ///< Of products.
   std::array<absl::int128, kKinds> flops_by_kind{};
   std::array<double, kPhases> ms{};
+  std::array<double, kPhases> ms_at_peak{};  ///< NaN if some product has no known peak.
+  double busy_ms = 0;
   int64_t calls = 0;
   int64_t inferred_calls = 0;
   bool has_time = false;
   bool has_work = false;
 
-  /// Adds the work and time, but not the calls.
+  /// Adds what a parent takes from a child: not the calls, nor the busy time, which is a union.
   void add_work(const Totals& other);
+  void add(const Totals& other);
 };
 
 struct TreeTotals {
   std::vector<Totals> modules;
   Totals other;  ///< The work outside every attached module.
+  int64_t steps = 0;
 
-  void add(const TreeTotals& step);
+  /// Empty for a module that has joined the tree since.
+  const Totals& operator[](ModuleId id) const;
+  void add(const TreeTotals& more);
 };
 
 /// Sums a step's counts and times up the tree.
@@ -37,8 +42,9 @@ TreeTotals totals_of(const ModuleTree& tree, const StepCounts& counts, const Ste
 /// Rounded to the nearest integer; 0 over no steps.
 int64_t mean(absl::int128 total, int64_t steps);
 
-/// The means of `totals` over `steps`, with rates over `total_ms`.
-Figures figures_of(const Totals& totals, int64_t steps, std::optional<double> total_ms,
-                   const Options& options);
+// Each sets its part of `figures`. Not every step need have every part.
+void set_flops(Figures& figures, const Totals& totals, int64_t steps, bool elementwise);
+void set_times(Figures& figures, const Totals& totals, int64_t steps);
+void set_rates(Figures& figures, const Totals& totals, double total_ms);
 
 }  // namespace flopwatch::detail

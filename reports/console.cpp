@@ -89,6 +89,35 @@ std::string block_table(const Report& report) {
   return detail::aligned(rows, 1);
 }
 
+std::string timing_lines(const Report& report, const TimeStats& stats) {
+  const Summary& summary = report.summary;
+  const RunInfo& run = report.run;
+  std::string text = absl::StrCat(
+      "Step time: ", decimal(summary.time_ms), " ms (p50 ", decimal(stats.p50), ", p95 ",
+      decimal(stats.p95), ") over ", summary.steps, summary.steps == 1 ? " step" : " steps", " on ",
+      printable(run.device_name.value_or(run.device)), "\nTimer: ", run.timer.value_or("none"),
+      " (", printable(run.timer_reason.value_or("")), ")\n");
+  if (summary.busy_ms) {
+    absl::StrAppend(&text, "GPU: busy ", decimal(summary.busy_ms), " ms, idle ",
+                    decimal(summary.idle_ms), " ms\n");
+  }
+  if (summary.communication_ms > 0) {
+    absl::StrAppend(&text, "Communication: ", decimal(summary.communication_ms), " ms, of which ",
+                    decimal(summary.exposed_communication_ms), " not hidden behind compute\n");
+  }
+  if (const auto bytes = summary.peak_memory_bytes) {
+    absl::StrAppend(&text, "Peak memory: ",
+                    summary.peak_memory_source == "sampled" ? "at least " : "",
+                    decimal(static_cast<double>(*bytes) / (1 << 30)), " GiB\n");
+  }
+  if (summary.mfu) {
+    absl::StrAppend(&text, "MFU: ", percent(summary.mfu), ", HFU: ", percent(summary.hfu), "\n");
+  } else if (!run.device_name) {  // A GPU without a peak has a warning.
+    text += "MFU: unknown; set peak_tflops, which `flopwatch doctor --measure` can estimate\n";
+  }
+  return text;
+}
+
 std::string summary_lines(const Report& report) {
   const Summary& summary = report.summary;
   std::string text =
@@ -97,12 +126,7 @@ std::string summary_lines(const Report& report) {
   const FlopsByKind& kinds = summary.flops_by_kind;
   absl::StrAppend(&text, "By kind: matmul ", metric(kinds.matmul), ", attention ",
                   metric(kinds.attention), ", convolution ", metric(kinds.convolution), "\n");
-  if (const auto& stats = summary.time_stats_ms) {
-    absl::StrAppend(&text, "Step time: ", decimal(summary.time_ms), " ms (p50 ",
-                    decimal(stats->p50), ", p95 ", decimal(stats->p95), ") over ", summary.steps,
-                    summary.steps == 1 ? " step" : " steps", " on ", printable(report.run.device),
-                    ", ", report.run.timer.value_or("no"), " timer\n");
-  }
+  if (const auto& stats = summary.time_stats_ms) text += timing_lines(report, *stats);
   if (summary.tokens_per_s)
     absl::StrAppend(&text, "Tokens/s: ", decimal(summary.tokens_per_s), "\n");
   if (summary.samples_per_s)

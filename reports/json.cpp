@@ -44,6 +44,17 @@ void add_figures(Json& json, const Figures& figures) {
                            {"convolution", figures.flops_by_kind.convolution},
                            {"attention", figures.flops_by_kind.attention}};
   json["elementwise_flops"] = or_null(figures.elementwise_flops);
+  json["busy_ms"] = or_null(figures.busy_ms);
+}
+
+void add_gpu_use(Json& json, const GpuUse& use) {
+  json["idle_ms"] = or_null(use.idle_ms);
+  json["communication_ms"] = or_null(use.communication_ms);
+  json["exposed_communication_ms"] = or_null(use.exposed_communication_ms);
+  json["peak_memory_bytes"] = or_null(use.peak_memory_bytes);
+  json["peak_memory_source"] = or_null(use.peak_memory_source);
+  json["missing_records"] = or_null(use.missing_records);
+  json["late_records"] = or_null(use.late_records);
 }
 
 void add_throughput(Json& json, const Throughput& throughput) {
@@ -87,6 +98,7 @@ Json json_of(const Summary& summary) {
                              {"max", stats->max}};
   }
   add_figures(json, summary);
+  add_gpu_use(json, summary);
   add_throughput(json, summary);
   return json;
 }
@@ -101,7 +113,9 @@ Json header_of(const RunInfo& run) {
             {"rank", run.rank},
             {"world_size", run.world_size},
             {"peak_source", or_null(run.peak_source)},
-            {"causal", run.causal}}}};
+            {"causal", run.causal},
+{"device_name", or_null(run.device_name)},
+{"timer_reason", or_null(run.timer_reason)}}}};
 }
 
 }  // namespace
@@ -125,9 +139,17 @@ std::string step_line(const StepRecord& step) {
                {"status", name_of(step.status)},
                {"time_ms", or_null(step.time_ms)},
                {"gap_ms", or_null(step.gap_ms)},
-               {"flops_source", step.flops_source}};
+               {"flops_source", step.flops_source},
+{"timer", or_null(step.timer)}};
   add_figures(json, step);
+  add_gpu_use(json, step);
   add_throughput(json, step);
+  for (const DeviceTimes& times : step.devices) {
+    json["devices"][times.device] = {{"busy_ms", times.busy_ms},
+                                     {"idle_ms", times.idle_ms},
+                                     {"communication_ms", times.communication_ms},
+                                     {"exposed_communication_ms", times.exposed_communication_ms}};
+  }
   json["roots"] = by_path(step.roots);
   json["logged"] = Json::object();
   for (const auto& [name, value] : step.logged) {

@@ -1,22 +1,35 @@
+# A process for each suite, not for each test: loading LibTorch takes a second.
+function(flopwatch_add_suites program)
+  get_target_property(sources ${program} SOURCES)
+  foreach(source ${sources})
+    file(STRINGS "${source}" suites REGEX "^TEST\\(")
+    list(TRANSFORM suites REPLACE "^TEST\\(([A-Za-z]+),.*" "\\1")
+    list(REMOVE_DUPLICATES suites)
+    foreach(suite ${suites})
+      add_test(NAME ${suite} COMMAND ${program} --gtest_filter=${suite}.*)
+      # LibTorch keeps some allocations until the process ends, and is not instrumented.
+      set_tests_properties(${suite} PROPERTIES TIMEOUT 900 ENVIRONMENT
+                           "ASAN_OPTIONS=detect_leaks=0;TSAN_OPTIONS=ignore_noninstrumented_modules=1")
+    endforeach()
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${source}")
+  endforeach()
+endfunction()
+
 file(GLOB test_sources CONFIGURE_DEPENDS cpp/*.cpp)
 flopwatch_add_program(flopwatch_tests ${test_sources})
 target_link_libraries(flopwatch_tests PRIVATE GTest::gtest_main nlohmann_json::nlohmann_json)
+flopwatch_add_suites(flopwatch_tests)
 
-# A process for each file's suite, not for each test: loading LibTorch takes a second.
-foreach(source ${test_sources})
-  file(STRINGS "${source}" tests REGEX "^TEST\\(")
-  list(TRANSFORM tests REPLACE "^TEST\\(([A-Za-z]+),.*" "\\1")
-  list(REMOVE_DUPLICATES tests)
-  foreach(suite ${tests})
-    add_test(NAME ${suite} COMMAND flopwatch_tests --gtest_filter=${suite}.*)
-    # LibTorch keeps some allocations until the process ends.
-    set_tests_properties(${suite} PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
-  endforeach()
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${source}")
-endforeach()
+# The simulated back end needs hooks that older versions lack.
+if(FLOPWATCH_TORCH_VERSION VERSION_GREATER_EQUAL 2.13)
+  add_subdirectory(gpu)
+else()
+  message(STATUS "The tests of the GPU path need torch 2.13 or later, and are left out")
+endif()
 
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
-  add_test(NAME Command COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/command.sh" $<TARGET_FILE:flopwatch_command>)
+  add_test(NAME Command COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/command.sh" $<TARGET_FILE:flopwatch_command>
+                                $<TARGET_FILE:flopwatch_gpu_check>)
   add_test(NAME Install COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/install.sh" "${PROJECT_BINARY_DIR}"
                                 "${PROJECT_SOURCE_DIR}/examples" "${CMAKE_COMMAND}")
 endif()

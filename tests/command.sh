@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Runs the flopwatch command given in $1 as a user would.
+# Runs the flopwatch command given in $1, and the GPU check in $2, as a user would.
 set -euo pipefail
 flopwatch=$1
+gpu_check=$2
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
@@ -35,7 +36,14 @@ if command -v script >/dev/null; then
   grep -q '#  *\] 1/2' terminal
 fi
 
+expect 0 out "MFU: " bench wan-tiny --steps 1 --peak-tflops 100
+expect 0 out "timer host    works" doctor --device cpu
+expect 0 out "measured      bfloat16" doctor --device cpu --measure
+
 touch file
+expect 2 err "must be a positive number" bench wan-tiny --peak-tflops -1
+CUDA_VISIBLE_DEVICES='' expect 2 err 'timer "cupti" cannot work here' bench wan-tiny --timer cupti
+CUDA_VISIBLE_DEVICES='' flopwatch=$gpu_check expect 2 err "gpu-check did not run"
 expect 2 err "Usage"
 expect 2 err "choose from dit-s-2" count dit-m-2
 expect 2 err "unknown model" bench wan --output never

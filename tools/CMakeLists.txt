@@ -1,5 +1,15 @@
-file(GLOB command_sources CONFIGURE_DEPENDS command/*.cpp)
-flopwatch_add_program(flopwatch_command ${command_sources})
+# Each program is a library and a main.cpp, so that the tests can run it on a simulated GPU.
+function(flopwatch_add_tool program library folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main.cpp$")
+  add_library(${library} STATIC ${sources})
+  flopwatch_use_models(${library})
+  flopwatch_add_program(${program} ${folder}/main.cpp)
+  target_link_libraries(${program} PRIVATE ${library})
+endfunction()
+
+flopwatch_add_tool(flopwatch_gpu_check flopwatch_gpu_checks gpu_check)
+flopwatch_add_tool(flopwatch_command flopwatch_commands command)
 target_link_libraries(flopwatch_command PRIVATE CLI11::CLI11)
 set_source_files_properties(command/main.cpp PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS FLOPWATCH_VERSION="${PROJECT_VERSION}")

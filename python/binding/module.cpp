@@ -54,7 +54,8 @@ void bind_options(py::module_& module) {
       .def_readwrite("timer", &Options::timer)
       .def_readwrite("peak_tflops", &Options::peak_tflops)
       .def_readwrite("causal", &Options::causal)
-      .def_readwrite("elementwise", &Options::elementwise);
+      .def_readwrite("elementwise", &Options::elementwise)
+      .def_readwrite("nvtx", &Options::nvtx);
 }
 
 void bind_report(py::module_& module) {

@@ -20,6 +20,7 @@ class Options:
     peak_tflops: float | None
     causal: str
     elementwise: bool
+    nvtx: bool
 
 class Report:
     def to_json(self) -> str: ...

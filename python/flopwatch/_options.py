@@ -14,10 +14,11 @@ EXPECTED = {
     "blocks": "a type name or path glob, or a list of them",
     "blocks_every": "an integer",
     "time_all": "True or False",
-    "timer": "a string",
+    "timer": '"auto", "cupti", "events" or "host"',
     "peak_tflops": "a number or None",
     "causal": '"dense" or "half"',
     "elementwise": "True or False",
+    "nvtx": "True or False",
 }
 
 

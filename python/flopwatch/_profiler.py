@@ -37,6 +37,7 @@ class Options(CountOptions, total=False):
     time_all: bool
     timer: str
     peak_tflops: float | None
+    nvtx: bool
 
 
 def open_session(
@@ -119,11 +120,14 @@ class Profiler:
             composite children of a list or sequence.
         blocks_every: a step's record lists its blocks every so many steps. Default: 10.
         time_all: time every module, not only models and blocks. Default: False.
-        timer: "auto" or "host".
-        peak_tflops: the device's peak, for `mfu` and `hfu`.
+        timer: "cupti", "events" or "host". Default: "auto", which for work on a GPU takes the
+            first of them that works.
+        peak_tflops: one device's peak, for `mfu` and `hfu`. Default: a known GPU's dense peak for
+            each dtype.
         causal: "half" counts only the attention that a causal or window flag leaves.
             Default: "dense".
         elementwise: estimate norms, activations and gates, in a column apart. Default: False.
+        nvtx: mark steps, phases, models and blocks as NVTX ranges. Default: False.
     """
 
     def __init__(self, models: object, **options: "Unpack[Options]") -> None:

@@ -10,6 +10,7 @@
 #include "bench/models/workload.h"
 #include "flopwatch/bench.h"
 #include "tools/command/progress_bar.h"
+#include "tools/command/tensor_options.h"
 
 namespace flopwatch::command {
 namespace {
@@ -20,27 +21,6 @@ class SilentReporter final : public benchmark::BenchmarkReporter {
   bool ReportContext(const Context& /*context*/) override { return true; }
   void ReportRuns(const std::vector<Run>& /*runs*/) override {}
 };
-
-torch::Dtype dtype_named(const std::string& name) {
-  if (name == "float32" || name == "fp32") return torch::kFloat32;
-  if (name == "bfloat16" || name == "bf16") return torch::kBFloat16;
-  if (name == "float16" || name == "fp16") return torch::kFloat16;
-  if (name == "float64" || name == "fp64") return torch::kFloat64;
-  TORCH_CHECK_VALUE(false, "unknown dtype \"", name,
-                    "\"; choose from float32, bfloat16, float16, float64");
-}
-
-torch::Device usable_device(const std::string& name) {
-  try {
-    const torch::Device device(name);
-    torch::zeros({1}, device).item();
-    return device;
-  } catch (const c10::Error& error) {
-    const std::string cause = error.what_without_backtrace();
-    TORCH_CHECK_VALUE(false, "cannot run on the device \"", name,
-                      "\": ", cause.substr(0, cause.find('\n')));
-  }
-}
 
 // Otherwise the kernel would end the process without a word, after minutes of swapping.
 void check_fits_in_memory(const std::string& model, torch::Dtype dtype) {
@@ -65,7 +45,7 @@ void bench(const BenchArguments& arguments) {
   const torch::Device device = usable_device(arguments.device);
   const models::WorkloadFactory make_workload = models::workload_named(arguments.model);
   if (device.is_cpu()) check_fits_in_memory(arguments.model, dtype);
-  Profiler profiler({.output = arguments.output});
+  Profiler profiler({.output = arguments.output, .timer = arguments.timer, .peak_tflops = arguments.peak_tflops});
 
   torch::manual_seed(0);
   const models::Workload workload =

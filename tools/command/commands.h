@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace flopwatch::command {
@@ -14,6 +15,8 @@ struct BenchArguments {
   std::string device = "cpu";
   bool checkpoint = false;
   std::string output;
+  std::string timer = "auto";
+  std::optional<double> peak_tflops;
 };
 
 void bench(const BenchArguments& arguments);

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "tools/command/commands.h"
+#include "tools/command/doctor.h"
 
 namespace {
 
@@ -31,6 +32,8 @@ int run(int argc, char** argv) {
   sub->add_option("--device", bench.device, "cpu, cuda, cuda:1, ...")->capture_default_str();
   sub->add_flag("--checkpoint", bench.checkpoint, "Recompute each block in backward");
   sub->add_option("--output", bench.output, "Folder for the JSON and CSV files")->type_name("DIR");
+  sub->add_option("--timer", bench.timer, "auto, cupti, events or host")->capture_default_str();
+  sub->add_option("--peak-tflops", bench.peak_tflops, "The device's peak, for MFU");
   sub->callback([&] { command::bench(bench); });
 
   std::string model;
@@ -39,6 +42,12 @@ int run(int argc, char** argv) {
   sub->add_option("MODEL", model, kModelHelp)->required();
   sub->add_flag("--json", as_json, "Print the report as JSON");
   sub->callback([&] { command::count(model, as_json); });
+
+  command::DoctorArguments doctor;
+  sub = app.add_subcommand("doctor", "Show versions, the device, its peak, and which timers work");
+  sub->add_option("--device", doctor.device, "By default the first GPU, or else the CPU");
+  sub->add_flag("--measure", doctor.measure, "Time a large matrix product, to use as the peak");
+  sub->callback([&] { command::doctor(doctor, std::cout); });
 
   try {
     app.parse(argc, argv);

@@ -26,14 +26,16 @@ struct Options {
   int64_t blocks_every = 10;
   /// Times every module, not only models and blocks. Costs a timer reading at each boundary.
   bool time_all = false;
-  /// "auto" or "host".
+  /// "cupti", "events" or "host". For work on a GPU, "auto" takes the first of them that works.
   std::string timer = "auto";
-  /// The device's peak, for `mfu` and `hfu`.
+  /// One device's peak, for `mfu` and `hfu`. By default a known GPU's dense peak for each dtype.
   std::optional<double> peak_tflops = std::nullopt;
   /// "dense" counts attention whatever its mask; "half" only what a causal or window flag leaves.
   std::string causal = "dense";
   /// Estimates norms, activations and gates in `elementwise_flops`. Intercepts many more ops.
   bool elementwise = false;
+  /// Marks steps, phases, models and blocks as NVTX ranges, for Nsight Systems.
+  bool nvtx = false;
 };
 
 }  // namespace flopwatch

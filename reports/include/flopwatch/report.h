@@ -34,6 +34,7 @@ struct Figures {
   std::optional<double> hfu;
   FlopsByKind flops_by_kind;
   std::optional<int64_t> elementwise_flops;
+  std::optional<double> busy_ms;  ///< While any of its kernels or copies ran. Needs CUPTI.
 };
 
 enum class Attribution : uint8_t { scope, weights };
@@ -56,15 +57,37 @@ struct Throughput {
   std::optional<double> samples_per_s;
 };
 
+/// How a step used the GPU. The times need CUPTI, and are means over the GPUs that ran its work.
+struct GpuUse {
+  std::optional<double> idle_ms;
+  std::optional<double> communication_ms;
+  std::optional<double> exposed_communication_ms;  ///< The part during which no other kernel ran.
+  std::optional<int64_t> peak_memory_bytes;
+  std::optional<std::string> peak_memory_source;  ///< "allocator", or "sampled" for a lower bound.
+  std::optional<int64_t> missing_records;
+  std::optional<int64_t> late_records;
+};
+
+/// One GPU's part in a step.
+struct DeviceTimes {
+  std::string device;
+  double busy_ms = 0;
+  double idle_ms = 0;
+  double communication_ms = 0;
+  double exposed_communication_ms = 0;
+};
+
 enum class Status : uint8_t { ok, warmup, failed };
 
-struct StepRecord : Figures, Throughput {
+struct StepRecord : Figures, Throughput, GpuUse {
   int64_t step = 0;  ///< From 1.
   int rank = 0;
   Status status = Status::ok;
   std::optional<double> time_ms;
   std::optional<double> gap_ms;  ///< Since the step before.
   std::string flops_source = "observed";
+  std::optional<std::string> timer;  ///< The one that gave `time_ms`.
+  std::vector<DeviceTimes> devices;  ///< Empty unless CUPTI saw several.
   /// The attached models and outermost regions, and "(other)" if work ran outside them.
   std::vector<ModuleRecord> roots;
   std::vector<std::pair<std::string, double>> logged;
@@ -80,7 +103,7 @@ struct TimeStats {
 };
 
 /// Means per step. A rate is total FLOPs over total time.
-struct Summary : Figures, Throughput {
+struct Summary : Figures, Throughput, GpuUse {
   int64_t steps = 0;  ///< Those summarised.
   int64_t compile_steps = 0;
   int64_t failed_steps = 0;
@@ -99,6 +122,8 @@ struct RunInfo {
   int world_size = 1;
   std::optional<std::string> peak_source;
   std::string causal;
+  std::optional<std::string> device_name;   ///< Of a GPU.
+  std::optional<std::string> timer_reason;  ///< Why this timer and no other.
 };
 
 /// Something that may hold products, and had none counted inside it.

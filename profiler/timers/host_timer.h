@@ -3,18 +3,19 @@
 #include <chrono>
 #include <deque>
 
-#include "profiler/timer.h"
+#include "profiler/timers/timer.h"
 
 namespace flopwatch::detail {
 
 /// The host's clock: exact on a CPU, but on a GPU it times the launches and not the work.
 class HostTimer final : public Timer {
  public:
-  std::string name() const override { return "host"; }
-  void begin_step() override;
-  void begin_segment(std::optional<size_t> ended) override;
-  void end_step() override;
-  std::optional<StepTimes> take(bool wait) override;
+  void begin_step(GpuSet gpus) override;
+  void begin_segment(const Boundary& boundary) override;
+  void end_step(const StepCounts& counts) override;
+  std::optional<StepTimes> take(Patience patience) override;
+  /// Leaves the times of the step that has just ended unknown.
+  void forget_last_step() { finished_.back() = {}; }
 
  private:
   using Time = std::chrono::steady_clock::time_point;

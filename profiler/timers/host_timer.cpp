@@ -1,4 +1,4 @@
-#include "profiler/host_timer.h"
+#include "profiler/timers/host_timer.h"
 
 namespace flopwatch::detail {
 namespace {
@@ -11,30 +11,32 @@ double milliseconds(Clock::duration duration) {
 
 }  // namespace
 
-void HostTimer::begin_step() {
+void HostTimer::begin_step(GpuSet /*gpus*/) {
   spans_.clear();
   step_begin_ = Clock::now();
 }
 
-void HostTimer::begin_segment(std::optional<size_t> ended) {
+void HostTimer::begin_segment(const Boundary& boundary) {
   const Time now = Clock::now();
-  if (ended) spans_[*ended].end = now;
+  if (boundary.ended) spans_[*boundary.ended].end = now;
   spans_.push_back({now, std::nullopt});
 }
 
-void HostTimer::end_step() {
+void HostTimer::end_step(const StepCounts& /*counts*/) {
   const Time now = Clock::now();
   StepTimes& times = finished_.emplace_back();
+  times.timer = "host";
   times.time_ms = milliseconds(now - step_begin_);
   if (previous_end_) times.gap_ms = milliseconds(step_begin_ - *previous_end_);
   previous_end_ = now;
-  times.segment_ms.reserve(spans_.size());
+  std::vector<double>& segment_ms = times.segment_ms.emplace();
+  segment_ms.reserve(spans_.size());
   for (const Span& span : spans_) {
-    times.segment_ms.push_back(milliseconds(span.end.value_or(now) - span.begin));
+    segment_ms.push_back(milliseconds(span.end.value_or(now) - span.begin));
   }
 }
 
-std::optional<StepTimes> HostTimer::take(bool /*wait*/) {
+std::optional<StepTimes> HostTimer::take(Patience /*patience*/) {
   if (finished_.empty()) return std::nullopt;
   StepTimes times = std::move(finished_.front());
   finished_.pop_front();

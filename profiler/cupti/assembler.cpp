@@ -1,0 +1,110 @@
+#include "profiler/cupti/assembler.h"
+
+#include <algorithm>
+
+namespace flopwatch::detail::cupti {
+namespace {
+
+// While the host runs ahead, a buffer always holds unfinished work, and comes back only when full.
+constexpr std::chrono::seconds kLongWait(120);
+// For a record that CUPTI writes late, or when the user is waiting.
+constexpr std::chrono::seconds kShortWait(1);
+// Records older than this, from between steps, are not kept for the next step.
+constexpr int64_t kIdleNanoseconds = 5'000'000'000;
+constexpr int64_t kRoundsToFindCall = 64;
+constexpr size_t kMaxJoinerEntries = 1'500'000;
+constexpr int kMaxIncompleteInARow = 8;
+
+}  // namespace
+
+void Assembler::take_in(News& news) {
+  for (HostStep& step : news.ended) {
+    last_ended_ = step.serial;
+    pending_.push_back({.step = std::move(step), .lost = std::exchange(lost_in_open_step_, {})});
+  }
+  for (const std::optional<double>& events_ms : news.events_ms) {
+    Pending& pending = pending_.at(done_++);
+    pending.is_done = true;
+    pending.events_ms = events_ms;
+  }
+}
+
+// CUPTI does not say whose records it has dropped.
+void Assembler::lose(int64_t records, uint32_t newest_serial) {
+  for (Pending& pending : pending_) pending.lost = pending.lost.value_or(0) + records;
+  if (newest_serial != last_ended_) lost_in_open_step_ = lost_in_open_step_.value_or(0) + records;
+  timeline_.forget();
+}
+
+bool Assembler::is_overdue(Pending& pending, bool is_short) const {
+  const Clock::time_point now = Clock::now();
+  const Clock::time_point deadline = now + (is_short ? kShortWait : kLongWait);
+  pending.deadline = std::min(pending.deadline.value_or(deadline), deadline);
+  return now >= *pending.deadline || pending_.size() > kMaxPendingSteps;
+}
+
+void Assembler::advance(News news, const Flushed& flushed, std::vector<StepTimes>& results) {
+  take_in(news);
+  joiner_.add(flushed.records);
+  joiner_.expire(kRoundsToFindCall);
+  if (flushed.records.dropped > 0) lose(flushed.records.dropped, news.newest_serial);
+  if (news.clock_jumped || joiner_.size() > kMaxJoinerEntries) {
+    lose(static_cast<int64_t>(joiner_.size()), news.newest_serial);
+    joiner_ = {};
+  }
+
+  for (; !pending_.empty() && pending_.front().is_done; pending_.pop_front(), --done_) {
+    Pending& next = pending_.front();
+    const bool has_buffers = next.step.last_buffer < flushed.oldest_unread_buffer;
+    const bool is_lost = next.lost || !next.events_ms;
+    if (is_lost || (has_buffers && joiner_.is_complete_before(next.step.end))) {
+      incomplete_in_a_row_ = 0;
+    } else if (!is_overdue(next, has_buffers || news.is_awaited)) {
+      break;
+    } else if (++incomplete_in_a_row_ >= kMaxIncompleteInARow) {
+      throw Unavailable("its records were incomplete in step after step");
+    }
+    results.push_back(finish(next, has_buffers, flushed.now));
+  }
+  // Those behind the first have waited just as long.
+  for (size_t i = 1; i < done_; ++i) {
+    Pending& next = pending_[i];
+    is_overdue(next, next.step.last_buffer < flushed.oldest_unread_buffer || news.is_awaited);
+  }
+
+  if (!pending_.empty()) return;
+  const int64_t next_begin = news.newest_serial == last_ended_ ? news.sent_at : news.newest_begin;
+  const Joiner::Batch idle = take_valid(next_begin - kIdleNanoseconds, flushed.now);
+  timeline_.pass(idle.work);
+  if (idle.missing > 0) timeline_.forget();
+}
+
+// Exhausted buffers on the device show as times of zero, and another client's clock as far ones.
+Joiner::Batch Assembler::take_valid(int64_t before, int64_t now) {
+  constexpr int64_t kSlack = 100'000'000;
+  Joiner::Batch batch = joiner_.take_before(before);
+  batch.missing += static_cast<int64_t>(std::erase_if(batch.work, [&](const Launched& item) {
+    return item.end < item.start || item.start < item.launched_at - kSlack ||
+           item.end > now + kSlack;
+  }));
+  return batch;
+}
+
+StepTimes Assembler::finish(const Pending& pending, bool has_buffers, int64_t now) {
+  const Joiner::Batch batch = take_valid(pending.step.end, now);
+  StepTimes times;
+  if (pending.lost || !pending.events_ms || !has_buffers || batch.missing > 0) {
+    timeline_.forget();
+    // Of a buffer that has not come back, all that is known is that it holds something.
+    times.missing_records = std::max({batch.missing, pending.lost.value_or(0), int64_t{1}});
+  } else if (batch.calls == 0 && pending.step.ran_products) {
+    throw Silent();
+  } else {
+    times = timeline_.measure(pending.step, batch.work, *pending.events_ms);
+    times.missing_records = 0;
+  }
+  times.late_records = joiner_.take_late();
+  return times;
+}
+
+}  // namespace flopwatch::detail::cupti

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace flopwatch::detail::cupti {
+
+/// The buffers that CUPTI writes its records to. Thread-safe.
+///
+/// CUPTI calls `lend` and `take_back` under locks of its own. They only move a pointer, and nothing
+/// may call CUPTI under the pool's lock, or the two would deadlock.
+class BufferPool {
+ public:
+  /// Holds about 3,700 launches.
+  static constexpr size_t kBytes = 1 << 20;
+  /// More than this many that are full and unread mean that the reader cannot keep up.
+  static constexpr size_t kMaxFull = 256;
+
+  struct Buffer {
+    std::vector<uint8_t> bytes = std::vector<uint8_t>(kBytes);
+    size_t used = 0;
+    uint64_t number = 0;  ///< In the order of lending, from 1.
+  };
+
+  /// Zeroed. Never declines, as that crashes CUPTI before 12.9.
+  uint8_t* lend();
+  /// Ignores a buffer of another client.
+  void take_back(const uint8_t* bytes, size_t used);
+
+  /// Starts afresh for a new reader. What is still lent out no longer counts.
+  void open();
+  /// Frees all that CUPTI does not hold, now and when it comes back.
+  void close();
+
+  uint64_t last_lent() const;
+  /// All buffers with a lower number have come back.
+  uint64_t oldest_lent() const;
+  bool has_overflowed() const;
+
+  std::vector<Buffer> take_full();
+  /// Zeroes buffers ahead of need, so that a launching thread does not have to.
+  void restock(std::vector<Buffer> read);
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<Buffer> spare_;
+  std::vector<Buffer> lent_;  // Oldest first.
+  std::vector<Buffer> full_;
+  uint64_t last_lent_ = 0;
+  uint64_t first_wanted_ = 1;
+  bool is_open_ = false;
+  bool has_overflowed_ = false;
+};
+
+}  // namespace flopwatch::detail::cupti

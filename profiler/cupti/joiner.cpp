@@ -1,0 +1,101 @@
+#include "profiler/cupti/joiner.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace flopwatch::detail::cupti {
+
+Joiner::Entry& Joiner::entry_of(uint32_t correlation) {
+  Entry& entry = entries_[correlation];
+  entry.round = round_;
+  return entry;
+}
+
+void Joiner::add(const Records& records) {
+  ++round_;
+  calls_.erase(calls_.begin(), calls_.begin() + static_cast<std::ptrdiff_t>(first_));
+  first_ = 0;
+  for (const Call& call : records.calls) {
+    if (call.start < taken_until_) {
+      ++late_;
+      is_capturing_ &= call.effect != Effect::end_capture;
+      continue;
+    }
+    calls_.push_back(call);
+    entry_of(call.correlation).has_call = true;
+  }
+  // Each thread's calls are in order already, which a merge sort makes use of.
+  if (!std::ranges::is_sorted(calls_, {}, &Call::start)) {
+    std::ranges::stable_sort(calls_, {}, &Call::start);
+  }
+  for (const Tag& tag : records.tags) entry_of(tag.correlation).id = tag.id;
+  for (const Activity& activity : records.activities) {
+    Entry& entry = entry_of(activity.correlation);
+    // Its call would have come by now, so it was taken without it.
+    late_ += !entry.has_call && activity.start < taken_until_ ? 1 : 0;
+    entry.work.push_back(activity);
+  }
+}
+
+std::span<const Call> Joiner::calls_before(int64_t time) const {
+  const auto waiting = std::span(calls_).subspan(first_);
+  return {waiting.begin(), std::ranges::lower_bound(waiting, time, {}, &Call::start)};
+}
+
+int64_t Joiner::count_missing(std::span<const Call> calls, bool& is_capturing) const {
+  // A launch through the runtime may hold one through the driver, and either may own the work.
+  struct Outermost {
+    int64_t end = 0;
+    bool is_missing = false;
+  };
+  absl::flat_hash_map<uint32_t, Outermost> by_thread;
+  int64_t missing = 0;
+  for (const Call& call : calls) {
+    if (call.effect == Effect::begin_capture) is_capturing = true;
+    if (call.effect == Effect::end_capture) is_capturing = false;
+    if (call.effect != Effect::launch || is_capturing) continue;
+    const auto entry = entries_.find(call.correlation);
+    const bool has_work = entry != entries_.end() && !entry->second.work.empty();
+    Outermost& outer = by_thread[call.thread];
+    if (call.start >= outer.end) {
+      outer = {call.end, !has_work};
+      missing += has_work ? 0 : 1;
+    } else if (has_work && std::exchange(outer.is_missing, false)) {
+      --missing;
+    }
+  }
+  return missing;
+}
+
+bool Joiner::is_complete_before(int64_t time) const {
+  bool is_capturing = is_capturing_;
+  return count_missing(calls_before(time), is_capturing) == 0;
+}
+
+Joiner::Batch Joiner::take_before(int64_t time) {
+  const std::span<const Call> calls = calls_before(time);
+  Batch batch{{}, std::ssize(calls), count_missing(calls, is_capturing_)};
+  batch.work.reserve(calls.size());
+  for (const Call& call : calls) {
+    const auto entry = entries_.find(call.correlation);
+    if (entry == entries_.end()) continue;  // It shares the id of the call around it.
+    for (const Activity& activity : entry->second.work) {
+      batch.work.push_back({activity, call.start, entry->second.id});
+    }
+    entries_.erase(entry);
+  }
+  first_ += calls.size();
+  taken_until_ = std::max(taken_until_, time);
+  return batch;
+}
+
+void Joiner::expire(int64_t rounds) {
+  if (round_ % rounds != 0) return;
+  absl::erase_if(entries_, [&](const auto& entry) {
+    return !entry.second.has_call && entry.second.round <= round_ - rounds;
+  });
+}
+
+int64_t Joiner::take_late() { return std::exchange(late_, 0); }
+
+}  // namespace flopwatch::detail::cupti

@@ -1,0 +1,65 @@
+// CUPTI's records, reduced to what the timer needs. Times are in nanoseconds on CUPTI's clock.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace flopwatch::detail::cupti {
+
+/// What a call of the CUDA API leads to.
+enum class Effect : uint8_t {
+  other,        ///< Work, or none: a copy of no bytes leaves no record.
+  launch,       ///< Work, unless it is captured.
+  begin_capture,
+  end_capture,
+};
+
+struct Call {
+  int64_t start;
+  int64_t end;
+  uint32_t correlation;
+  uint32_t thread;
+  Effect effect;
+};
+
+/// Our id for a call, from the stack of the thread that made it.
+struct Tag {
+  uint32_t correlation;
+  uint64_t id;
+};
+
+/// What ran on a GPU.
+struct Activity {
+  enum class Type : uint8_t { compute, communication, memory };
+
+  int64_t start;
+  int64_t end;
+  uint32_t correlation;
+  uint32_t stream;
+  uint16_t device;
+  Type type;
+  bool is_from_graph;
+};
+
+struct Records {
+  /// Keeps the memory.
+  void clear() {
+    calls.clear();
+    tags.clear();
+    activities.clear();
+    dropped = 0;
+  }
+
+  std::vector<Call> calls;
+  std::vector<Tag> tags;
+  std::vector<Activity> activities;
+  int64_t dropped = 0;
+};
+
+/// An activity, joined with its call and that call's tag.
+struct Launched : Activity {
+  int64_t launched_at;
+  uint64_t id;  ///< 0 if it has no tag.
+};
+
+}  // namespace flopwatch::detail::cupti

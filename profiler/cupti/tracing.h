@@ -1,0 +1,58 @@
+#pragma once
+
+#include <atomic>
+#include <ctime>
+
+#include "profiler/cupti/record_reader.h"
+
+namespace flopwatch::detail::cupti {
+
+/// Reads a clock of the system, in nanoseconds. A simulated GPU puts its own in its place.
+extern int64_t (*read_clock)(clockid_t clock);
+
+/// CUPTI's activity tracing, of which a process has one.
+///
+/// CUPTI is never finalised: that would detach every other client, and races with other threads.
+class Tracing {
+ public:
+  /// Starts it. Throws Unavailable, having undone what it did.
+  Tracing();
+  Tracing(const Tracing&) = delete;
+  Tracing& operator=(const Tracing&) = delete;
+  ~Tracing();
+
+  /// Stops it, unless another client has taken over, whose trace that would damage. For the thread
+  /// that flushes, or the destructor.
+  void stop() noexcept;
+
+  /// CUPTI's clock.
+  int64_t now() const { return read_clock(clock_); }
+  /// Throws Unavailable if another client has taken over, which CUPTI itself does not report.
+  void check_still_ours();
+  /// From now on leaves CUPTI alone.
+  void leave_to_another_client() { is_ours_ = false; }
+
+  /// Gives the calling thread's launches this id; none if it is 0.
+  void tag(uint64_t id) const;
+  /// The number of the newest buffer. Launches so far are in none with a higher one.
+  uint64_t last_buffer() const;
+
+  /// Gives the records of all buffers that hold no unfinished work, and returns a number below which
+  /// every buffer has been read. Waits for no GPU. One thread at a time; throws Unavailable.
+  uint64_t flush(Records& records);
+
+ private:
+  void check_no_other_tool() const;
+  bool clock_matches(clockid_t clock) const;
+  abi::Result set_attribute(uint32_t attribute, uint8_t value) const;
+  void start();
+
+  const Library library_;
+  RecordReader reader_{library_};
+  clockid_t clock_ = CLOCK_REALTIME;
+  std::vector<uint32_t> enabled_kinds_;
+  bool sets_zeroed_buffers_ = false;
+  std::atomic<bool> is_ours_ = true;
+};
+
+}  // namespace flopwatch::detail::cupti

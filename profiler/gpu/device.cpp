@@ -1,0 +1,82 @@
+#include "profiler/gpu/device.h"
+
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <dlfcn.h>
+
+#include <array>
+
+namespace flopwatch::detail {
+namespace {
+
+const c10::impl::DeviceGuardImplInterface& cuda() {
+  return *c10::impl::getDeviceGuardImpl(c10::kCUDA);
+}
+
+// For a torch that has no Stream::is_capturing. A CUDAStream holds nothing but its Stream.
+[[maybe_unused]] bool driver_says_capturing(const c10::Stream& stream) {
+  static auto* const handle_of = find_function<void*(const c10::Stream*)>(
+      loaded_library("libc10_cuda.so"), "_ZNK3c104cuda10CUDAStream6streamEv");
+  static auto* const get_status =
+      find_function<int(void*, int*)>(loaded_library("libcuda.so.1"), "cuStreamIsCapturing");
+  // The default stream cannot be captured.
+  if (!handle_of || !get_status || stream.id() == 0) return false;
+  int status = 0;
+  return get_status(handle_of(&stream), &status) == 0 && status != 0;
+}
+
+template <typename Stream>
+bool ask_if_capturing(const Stream& stream) {
+  if constexpr (requires { stream.is_capturing(); }) {
+    return stream.is_capturing();
+  } else {
+    return driver_says_capturing(stream);
+  }
+}
+
+std::optional<std::string> name_from(const char* library, const std::string& prefix, int index) {
+  void* const handle = loaded_library(library);
+  auto* const get = find_function<int(int*, int)>(handle, (prefix + "DeviceGet").c_str());
+  auto* const get_name =
+      find_function<int(char*, int, int)>(handle, (prefix + "DeviceGetName").c_str());
+  int device = 0;
+  std::array<char, 256> name{};
+  if (!get || !get_name || get(&device, index) != 0) return std::nullopt;
+  if (get_name(name.data(), name.size() - 1, device) != 0) return std::nullopt;
+  return name.data();
+}
+
+}  // namespace
+
+std::optional<std::string> why_no_gpu() {
+  if (!c10::impl::hasDeviceGuardImpl(c10::kCUDA)) return "this torch has no CUDA back end";
+  if (cuda().deviceCount() == 0) return "torch finds no GPU, or no driver for one";
+  return std::nullopt;
+}
+
+std::vector<c10::DeviceIndex> indices_in(GpuSet gpus) {
+  std::vector<c10::DeviceIndex> indices;
+  for (c10::DeviceIndex index = 0; gpus.any(); ++index, gpus >>= 1) {
+    if (gpus[0]) indices.push_back(index);
+  }
+  return indices;
+}
+
+c10::DeviceIndex current_gpu() { return cuda().getDevice().index(); }
+
+c10::Stream current_stream(c10::DeviceIndex gpu) { return cuda().getStream({c10::kCUDA, gpu}); }
+
+bool is_capturing(const c10::Stream& stream) { return ask_if_capturing(stream); }
+
+std::optional<std::string> gpu_name(c10::DeviceIndex gpu) {
+  // A ROCm build of torch calls its devices CUDA too.
+  auto name = name_from("libcuda.so.1", "cu", gpu);
+  return name ? name : name_from("libc10_hip.so", "hip", gpu);
+}
+
+void* loaded_library(const char* soname) { return dlopen(soname, RTLD_LAZY | RTLD_NOLOAD); }
+
+void* find_symbol(void* library, const char* name) {
+  return library ? dlsym(library, name) : nullptr;
+}
+
+}  // namespace flopwatch::detail

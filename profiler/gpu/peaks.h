@@ -1,0 +1,28 @@
+// The dense peaks of GPUs. Data sheets often print the rates with sparsity, which are twice these.
+#pragma once
+
+#include <string_view>
+
+#include "hooks/step_counts.h"
+
+namespace flopwatch::detail {
+
+/// In TFLOPS; 0 where it is not known, or the device has no such products.
+struct Peaks {
+  double fp64;
+  double fp32;
+  double tf32;  ///< Equal to `fp32` on a device without TF32 units.
+  double fp16;
+  double bf16;
+  double fp8;
+};
+
+/// Null for a GPU that is not listed. The name must match exactly: "H20" is a prefix of "H200".
+const Peaks* find_peaks(std::string_view gpu_name);
+
+/// Under PyTorch's TF32 settings as they are now.
+PeakCosts costs_at(const Peaks& peaks);
+/// For every dtype alike.
+PeakCosts costs_at(double tflops);
+
+}  // namespace flopwatch::detail

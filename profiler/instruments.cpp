@@ -1,0 +1,136 @@
+#include "profiler/instruments.h"
+
+#include "profiler/gpu/device.h"
+#include "profiler/gpu/nvtx_ranges.h"
+#include "profiler/run_setup.h"
+#include "profiler/timers/cupti_timer.h"
+
+namespace flopwatch::detail {
+namespace {
+
+constexpr const char* kAsAsked = "as the options ask";
+
+}  // namespace
+
+Instruments::Instruments(const Options& options, const ModuleTree& tree, const WeightIndex& weights,
+                         RunInfo& run, Warn warn, bool is_live)
+    : options_(options),
+      tree_(tree),
+      weights_(weights),
+      run_(run),
+      warn_(std::move(warn)),
+      is_live_(is_live) {
+  if (options_.peak_tflops) costs_ = costs_at(*options_.peak_tflops);
+  if (!is_live_) return;
+  run_.timer = "host";
+  run_.timer_reason = options_.timer == "host" ? kAsAsked : "no work on a GPU";
+}
+
+void Instruments::prepare() {
+  if (!is_live_) return;
+  gpus_ |= weights_.gpus();
+  if (gpus_.none() && asks_for_gpu_timer(options_)) gpus_.set(current_gpu());
+  if (gpus_ != identified_) identify_gpus();
+  if (gpus_.any() && !gpu_timer_ && options_.timer != "host") choose_gpu_timer();
+  if (peaks_) costs_ = costs_at(*peaks_);
+
+  const c10::Device device = weights_.device();
+  if (!gpu_timer_ && (gpus_.any() || (!device.is_cpu() && !device.is_meta()))) {
+    warn_("host_timer",
+          "the host clock times launches on this device and not the work: FLOPs are exact, "
+          "but times and rates are not");
+  }
+  if (options_.nvtx && !nvtx::is_built()) {
+    warn_("no_nvtx", "there are no NVTX ranges, since flopwatch was built without NVTX's headers");
+  }
+}
+
+void Instruments::identify_gpus() {
+  identified_ = gpus_;
+  const std::vector<c10::DeviceIndex> indices = indices_in(gpus_);
+  const auto name = gpu_name(indices.front());
+  run_.device = c10::Device(c10::kCUDA, indices.front()).str();
+  run_.device_name = name.value_or("an unnamed GPU");
+  if (options_.peak_tflops) return;
+  const bool are_alike =
+      std::ranges::all_of(indices, [&](c10::DeviceIndex gpu) { return gpu_name(gpu) == name; });
+  peaks_ = name && are_alike ? find_peaks(*name) : nullptr;
+  run_.peak_source = peaks_ ? std::optional<std::string>("table") : std::nullopt;
+  costs_ = PeakCosts();
+}
+
+void Instruments::choose_gpu_timer() {
+  const auto use_events = [this](const std::string& why_not_cupti) {
+    run_.timer = "events";
+    run_.timer_reason = "CUPTI cannot be used: " + why_not_cupti;
+  };
+  const auto on_fallback = [this, use_events](const std::string& reason) {
+    use_events(reason);
+    warn_("timer_fallback", "CUDA events take over from CUPTI: " + reason);
+  };
+  run_.timer = options_.timer == "events" ? "events" : "cupti";
+  run_.timer_reason = options_.timer == "auto" ? "it works here" : kAsAsked;
+  try {
+    if (options_.timer != "events") {
+      gpu_timer_ = std::make_unique<CuptiTimer>(tree_, weights_, warn_, on_fallback);
+    }
+  } catch (const cupti::Unavailable& error) {
+    TORCH_CHECK(options_.timer != "cupti", R"(flopwatch: timer "cupti" cannot work here: )",
+                error.what());
+    use_events(error.what());
+  }
+  if (!gpu_timer_) gpu_timer_ = std::make_unique<EventTimer>(tree_, weights_, warn_);
+  timer_ = gpu_timer_.get();
+}
+
+void Instruments::begin_step(int64_t number) {
+  if (options_.nvtx) nvtx::begin_step(number);
+  if (gpus_.any()) memory_.begin_step(gpus_);
+  timer_->begin_step(gpus_);
+}
+
+void Instruments::begin_segment(const Boundary& boundary) {
+  timer_->begin_segment(boundary);
+  if (gpus_.any()) memory_.sample();
+  if (options_.nvtx && boundary.on_its_thread) nvtx::begin_segment(tree_, boundary.begun);
+}
+
+std::optional<MemoryPeak> Instruments::end_step(const StepCounts& counts) {
+  timer_->end_step(counts);
+  if (options_.nvtx) nvtx::end_step();
+  if (!is_live_) return std::nullopt;
+  // Weights that are offloaded, or not attached, do not show beforehand that a GPU will be used.
+  if (timer_ == &host_timer_ && counts.gpus.any() && options_.timer != "host") {
+    host_timer_.forget_last_step();
+  }
+  gpus_ |= counts.gpus;
+  return memory_.end_step();
+}
+
+bool Instruments::may_ask_gpu() const {
+  return std::ranges::none_of(indices_in(gpus_),
+                              [](c10::DeviceIndex gpu) { return is_capturing(current_stream(gpu)); });
+}
+
+std::optional<StepTimes> Instruments::take(Patience patience) {
+  // The host's steps come first: a run never returns to that timer.
+  std::optional<StepTimes> times = host_timer_.take(patience);
+  if (!times && gpu_timer_) times = gpu_timer_->take(patience);
+  if (times && !is_live_) times.emplace();
+  if (times && times->replayed_graph) {
+    warn_("cuda_graph",
+          "a CUDA graph was replayed: its time goes to the module that launched it and not to "
+          "the blocks inside it, and its FLOPs are not seen");
+  }
+  if (times && times->missing_records > 0) {
+    warn_("missing_records", "CUPTI's records of a step are incomplete, so its modules have no times");
+  }
+  return times;
+}
+
+void Instruments::close() {
+  timer_ = &host_timer_;
+  gpu_timer_.reset();
+}
+
+}  // namespace flopwatch::detail

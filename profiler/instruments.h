@@ -1,0 +1,56 @@
+#pragma once
+
+#include "flopwatch/options.h"
+#include "hooks/weight_index.h"
+#include "profiler/gpu/memory_watch.h"
+#include "profiler/gpu/peaks.h"
+#include "profiler/timers/host_timer.h"
+
+namespace flopwatch::detail {
+
+/// All that measures a step besides the counting of its FLOPs: it chooses the timer and the peak,
+/// watches memory, and marks NVTX ranges.
+class Instruments final : public SegmentListener {
+ public:
+  /// It keeps the references, and its part of `run` up to date. Unless it `is_live`, nothing really
+  /// runs, so it leaves every GPU alone and knows no times.
+  Instruments(const Options& options, const ModuleTree& tree, const WeightIndex& weights,
+              RunInfo& run, Warn warn, bool is_live);
+
+  /// Makes the choices for the coming step. Throws if the options ask for a timer that cannot work.
+  void prepare();
+  const PeakCosts& costs() const { return costs_; }
+
+  void begin_step(int64_t number);
+  void begin_segment(const Boundary& boundary) override;
+  std::optional<MemoryPeak> end_step(const StepCounts& counts);
+
+  /// False during the capture of a CUDA graph, which any question about an event would break.
+  bool may_ask_gpu() const;
+  std::optional<StepTimes> take(Patience patience);
+  /// Releases the GPU's timer. No step may be pending.
+  void close();
+
+ private:
+  void choose_gpu_timer();
+  void identify_gpus();
+
+  const Options& options_;
+  const ModuleTree& tree_;
+  const WeightIndex& weights_;
+  RunInfo& run_;
+  const Warn warn_;
+  const bool is_live_;
+
+  /// Those that have held weights or run a product. Touching another would give it a context.
+  GpuSet gpus_;
+  GpuSet identified_;
+  const Peaks* peaks_ = nullptr;
+  PeakCosts costs_;
+  HostTimer host_timer_;
+  std::unique_ptr<Timer> gpu_timer_;
+  Timer* timer_ = &host_timer_;
+  MemoryWatch memory_;
+};
+
+}  // namespace flopwatch::detail

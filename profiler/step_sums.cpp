@@ -1,0 +1,127 @@
+#include "profiler/step_sums.h"
+
+#include <numeric>
+
+namespace flopwatch::detail {
+
+StepSums::StepSums(const ModuleTree& tree, const EndedStep& step, const StepTimes& times)
+    : missing_records_{times.missing_records},
+      late_records_{times.late_records},
+      memory_(step.memory),
+      is_incomplete_(times.replayed_graph) {
+  TreeTotals& totals = times.segment_ms ? with_module_times_ : without_module_times_;
+  totals = detail::totals_of(tree, step.counts, times);
+  tokens_.total = step.tokens;
+  samples_.total = step.samples;
+  if (times.time_ms) {
+    timed_steps_ = totals[kOutside];
+    time_ms_ = {*times.time_ms, 1};
+    tokens_.timed = step.tokens.value_or(0);
+    samples_.timed = step.samples.value_or(0);
+  }
+  if (times.gap_ms) gap_ms_ = {*times.gap_ms, 1};
+  if (times.devices.empty()) return;
+  const auto over_devices = [&](double DeviceTimes::* figure) {
+    double sum = 0;
+    for (const DeviceTimes& device : times.devices) sum += device.*figure;
+    return Mean{sum / static_cast<double>(times.devices.size()), 1};
+  };
+  busy_ms_ = over_devices(&DeviceTimes::busy_ms);
+  idle_ms_ = over_devices(&DeviceTimes::idle_ms);
+  communication_ms_ = over_devices(&DeviceTimes::communication_ms);
+  exposed_communication_ms_ = over_devices(&DeviceTimes::exposed_communication_ms);
+}
+
+void StepSums::Count::add(const Count& more) {
+  if (more.total) total = total.value_or(0) + *more.total;
+  timed += more.timed;
+}
+
+void StepSums::add(const StepSums& more) {
+  with_module_times_.add(more.with_module_times_);
+  without_module_times_.add(more.without_module_times_);
+  timed_steps_.add(more.timed_steps_);
+  for (const auto mean :
+       {&StepSums::time_ms_, &StepSums::gap_ms_, &StepSums::busy_ms_, &StepSums::idle_ms_,
+        &StepSums::communication_ms_, &StepSums::exposed_communication_ms_}) {
+    (this->*mean).add(more.*mean);
+  }
+  for (const auto count : {&StepSums::tokens_, &StepSums::samples_, &StepSums::missing_records_,
+                           &StepSums::late_records_}) {
+    (this->*count).add(more.*count);
+  }
+  if (more.memory_ && (!memory_ || more.memory_->bytes > memory_->bytes)) memory_ = more.memory_;
+  is_incomplete_ |= more.is_incomplete_;
+}
+
+Totals StepSums::totals_of(ModuleId id) const {
+  Totals totals = with_module_times_[id];
+  totals.add(without_module_times_[id]);
+  return totals;
+}
+
+bool StepSums::has_run(ModuleId id) const {
+  const auto shows_it = [](const Totals& own) {
+    return own.calls > 0 || own.inferred_calls > 0 || own.has_work;
+  };
+  return shows_it(with_module_times_[id]) || shows_it(without_module_times_[id]);
+}
+
+bool StepSums::has_other_work() const {
+  return with_module_times_.other.has_work || without_module_times_.other.has_work;
+}
+
+Figures StepSums::step_figures(bool elementwise) const {
+  Figures figures;
+  set_flops(figures, totals_of(kOutside), steps(), elementwise);
+  set_times(figures, with_module_times_[kOutside], with_module_times_.steps);
+  set_rates(figures, timed_steps_, time_ms_.sum);
+  figures.busy_ms = busy_ms_.mean();
+  return figures;
+}
+
+Figures StepSums::module_figures(ModuleId id, bool is_timed, bool elementwise) const {
+  Figures figures;
+  set_flops(figures, totals_of(id), steps(), elementwise);
+  const Totals& timed = with_module_times_[id];
+  if (!is_timed || !timed.has_time) return figures;
+  set_times(figures, timed, with_module_times_.steps);
+  set_rates(figures, timed, std::reduce(timed.ms.begin(), timed.ms.end()));
+  figures.busy_ms = Mean{timed.busy_ms, busy_ms_.count}.mean();
+  return figures;
+}
+
+Figures StepSums::other_figures(bool elementwise) const {
+  Totals other = with_module_times_.other;
+  other.add(without_module_times_.other);
+  Figures figures;
+  set_flops(figures, other, steps(), elementwise);
+  return figures;
+}
+
+Throughput StepSums::throughput() const {
+  const auto per_step = [&](const Count& count) {
+    return count.total ? std::optional(mean(*count.total, steps())) : std::nullopt;
+  };
+  const auto per_second = [&](const Count& count) -> std::optional<double> {
+    if (!count.total || time_ms_.sum <= 0) return std::nullopt;
+    return static_cast<double>(count.timed) * 1000 / time_ms_.sum;
+  };
+  return {per_step(tokens_), per_step(samples_), per_second(tokens_), per_second(samples_)};
+}
+
+GpuUse StepSums::gpu_use() const {
+  GpuUse use;
+  use.idle_ms = idle_ms_.mean();
+  use.communication_ms = communication_ms_.mean();
+  use.exposed_communication_ms = exposed_communication_ms_.mean();
+  use.missing_records = missing_records_.total;
+  use.late_records = late_records_.total;
+  if (memory_) {
+    use.peak_memory_bytes = memory_->bytes;
+    use.peak_memory_source = memory_->is_exact ? "allocator" : "sampled";
+  }
+  return use;
+}
+
+}  // namespace flopwatch::detail

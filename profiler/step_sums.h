@@ -1,0 +1,67 @@
+// Sums over one step or many. A step whose times are not known still counts for the FLOPs, so each
+// figure is a mean over the steps that have it.
+#pragma once
+
+#include "profiler/gpu/memory_watch.h"
+#include "profiler/totals.h"
+
+namespace flopwatch::detail {
+
+/// A step that has ended, before its times are known.
+struct EndedStep {
+  int64_t number = 0;
+  Status status = Status::ok;
+  StepCounts counts = {};
+  std::optional<int64_t> tokens = std::nullopt;
+  std::optional<int64_t> samples = std::nullopt;
+  std::optional<MemoryPeak> memory = std::nullopt;
+};
+
+class StepSums {
+ public:
+  StepSums() = default;
+  StepSums(const ModuleTree& tree, const EndedStep& step, const StepTimes& times);
+  void add(const StepSums& more);
+
+  int64_t steps() const { return with_module_times_.steps + without_module_times_.steps; }
+  std::optional<double> time_ms() const { return time_ms_.mean(); }
+  std::optional<double> gap_ms() const { return gap_ms_.mean(); }
+  bool is_incomplete() const { return is_incomplete_; }
+  Totals totals_of(ModuleId id) const;
+  bool has_run(ModuleId id) const;
+  bool has_other_work() const;
+
+  Figures step_figures(bool elementwise) const;
+  Figures module_figures(ModuleId id, bool is_timed, bool elementwise) const;
+  Figures other_figures(bool elementwise) const;
+  Throughput throughput() const;
+  GpuUse gpu_use() const;
+
+ private:
+  struct Mean {
+    double sum = 0;
+    int64_t count = 0;
+
+    void add(const Mean& more) { *this = {sum + more.sum, count + more.count}; }
+    std::optional<double> mean() const {
+      return count > 0 ? std::optional(sum / static_cast<double>(count)) : std::nullopt;
+    }
+  };
+  struct Count {
+    std::optional<int64_t> total;
+    int64_t timed = 0;  ///< In the steps that have a time.
+
+    void add(const Count& more);
+  };
+
+  TreeTotals with_module_times_;
+  TreeTotals without_module_times_;
+  Totals timed_steps_;
+  Mean time_ms_, gap_ms_;
+  Mean busy_ms_, idle_ms_, communication_ms_, exposed_communication_ms_;
+  Count tokens_, samples_, missing_records_, late_records_;
+  std::optional<MemoryPeak> memory_;
+  bool is_incomplete_ = false;
+};
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,152 @@
+#include "profiler/timers/cupti_timer.h"
+
+#include <utility>
+
+namespace flopwatch::detail {
+namespace {
+
+uint32_t next_serial() {
+  static uint32_t serial = 0;  // One step is open at a time in a process.
+  return ++serial == 0 ? ++serial : serial;
+}
+
+}  // namespace
+
+CuptiTimer::CuptiTimer(const ModuleTree& tree, const WeightIndex& weights, Warn warn,
+                       std::function<void(const std::string&)> on_fallback)
+    : tree_(tree),
+      on_fallback_(std::move(on_fallback)),
+      events_(tree, weights, std::move(warn)),
+      trace_(std::make_unique<Trace>()) {
+  events_.time_segments(false);
+}
+
+bool CuptiTimer::has_clock_jumped() {
+  constexpr int64_t kSlack = 1'000'000;
+  const int64_t before = cupti::read_clock(CLOCK_MONOTONIC);
+  const int64_t now = trace_->tracing.now();
+  const ClockOffset offset{now - cupti::read_clock(CLOCK_MONOTONIC), now - before};
+  const auto last = std::exchange(clock_offset_, offset);
+  return last && (offset.least > last->most + kSlack || offset.most < last->least - kSlack);
+}
+
+void CuptiTimer::check_health() {
+  if (!trace_) return;
+  try {
+    if (const auto failure = trace_->collector.failure()) throw cupti::Unavailable(*failure);
+    trace_->tracing.check_still_ours();
+    if (has_clock_jumped()) trace_->collector.note_clock_jump();
+  } catch (const cupti::Unavailable& error) {
+    while (take_traced(false)) {
+    }
+    trace_.reset();
+    events_.time_segments(true);
+    on_fallback_(error.what());
+  }
+}
+
+void CuptiTimer::begin_step(GpuSet gpus) {
+  check_health();
+  if (!trace_) {
+    events_.begin_step(gpus);
+    return;
+  }
+  const int64_t before = trace_->tracing.now();
+  events_.begin_step(gpus);
+  open_ = {.serial = next_serial()};
+  trace_->collector.begin_step(open_);
+  open_.event_slack = open_.begin - before;
+}
+
+void CuptiTimer::begin_segment(const Boundary& boundary) {
+  events_.begin_segment(boundary);
+  if (!trace_) return;
+  const int64_t now = trace_->tracing.now();
+  const auto index = static_cast<uint32_t>(open_.segments.size());
+  open_.segments.push_back({now});
+  if (boundary.ended) {
+    open_.segments[*boundary.ended].close = now;
+    if (!boundary.on_its_thread) open_.segments[*boundary.ended].successor = index;
+  }
+  if (boundary.on_its_thread) trace_->tracing.tag(open_.id_of(index));
+}
+
+std::shared_ptr<const std::vector<ModuleId>> CuptiTimer::timed_parents() {
+  if (!timed_parents_ || std::cmp_not_equal(timed_parents_->size(), tree_.size())) {
+    std::vector<ModuleId> parents(tree_.size());
+    for (ModuleId id = 1; id < tree_.size(); ++id) parents[id] = tree_[tree_[id].parent].timed;
+    timed_parents_ = std::make_shared<const std::vector<ModuleId>>(std::move(parents));
+  }
+  return timed_parents_;
+}
+
+void CuptiTimer::end_step(const StepCounts& counts) {
+  if (!trace_) {
+    events_.end_step(counts);
+    return;
+  }
+  open_.end = trace_->tracing.now();
+  events_.end_step(counts);
+  open_.event_slack += trace_->tracing.now() - open_.end;
+  trace_->tracing.tag(0);
+  open_.last_buffer = trace_->tracing.last_buffer();
+  open_.ran_products = counts.gpus.any();
+  open_.timed_parents = timed_parents();
+  for (size_t i = 0; i < open_.segments.size(); ++i) {
+    open_.segments[i].owner = counts.segments[i].owner;
+  }
+  trace_->collector.end_step(std::exchange(open_, {}));
+  check_health();
+}
+
+void CuptiTimer::read_events(Patience patience) {
+  // Only the oldest step is given up, but waiting for all at once saves a flush for each.
+  const auto patience_now = [&] {
+    return patience == Patience::give_up && !by_events_.empty() ? Patience::ask_again : patience;
+  };
+  while (auto times = events_.take(patience_now())) {
+    if (trace_) trace_->collector.note_events(times->time_ms);
+    by_events_.push_back(*std::move(times));
+  }
+}
+
+bool CuptiTimer::take_traced(bool wait) {
+  auto times = trace_ ? trace_->collector.take(wait) : std::nullopt;
+  if (!times) return false;
+  if (given_up_ > 0) {
+    --given_up_;
+  } else {
+    traced_.push_back(*std::move(times));
+  }
+  return true;
+}
+
+std::optional<StepTimes> CuptiTimer::take(Patience patience) {
+  read_events(patience);
+  if (by_events_.empty()) return std::nullopt;
+  while (traced_.empty() && take_traced(patience == Patience::wait)) {
+  }
+  // Not while a step is open: its threads are using the trace.
+  if (traced_.empty() && patience == Patience::wait && open_.serial == 0) check_health();
+  if (traced_.empty() && trace_ && patience == Patience::ask_again) return std::nullopt;
+
+  StepTimes times = std::move(by_events_.front());
+  by_events_.pop_front();
+  if (traced_.empty()) {
+    if (trace_) {
+      ++given_up_;
+      times.missing_records = 1;
+    }
+    return times;
+  }
+  StepTimes traced = std::move(traced_.front());
+  traced_.pop_front();
+  if (!traced.time_ms) {
+    traced.timer = times.timer;
+    traced.time_ms = times.time_ms;
+  }
+  if (!traced.gap_ms) traced.gap_ms = times.gap_ms;
+  return traced;
+}
+
+}  // namespace flopwatch::detail

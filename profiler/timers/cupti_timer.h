@@ -1,0 +1,52 @@
+#pragma once
+
+#include "profiler/cupti/collector.h"
+#include "profiler/timers/event_timer.h"
+
+namespace flopwatch::detail {
+
+/// Times from CUPTI's activity records, checked against a pair of events around each step. A step
+/// whose records are incomplete has the events' time and no other. If CUPTI turns out to be
+/// unreliable, this becomes an event timer for good.
+class CuptiTimer final : public Timer {
+ public:
+  /// Throws cupti::Unavailable. `on_fallback` is called with the reason, at a step boundary.
+  CuptiTimer(const ModuleTree& tree, const WeightIndex& weights, Warn warn,
+             std::function<void(const std::string&)> on_fallback);
+
+  void begin_step(GpuSet gpus) override;
+  void begin_segment(const Boundary& boundary) override;
+  void end_step(const StepCounts& counts) override;
+  std::optional<StepTimes> take(Patience patience) override;
+
+ private:
+  struct Trace {
+    cupti::Tracing tracing;
+    cupti::Collector collector{tracing};
+  };
+  /// CUPTI's clock less the steady one lies between these.
+  struct ClockOffset {
+    int64_t least;
+    int64_t most;
+  };
+
+  void check_health();
+  bool has_clock_jumped();
+  void read_events(Patience patience);
+  bool take_traced(bool wait);
+  std::shared_ptr<const std::vector<ModuleId>> timed_parents();
+
+  const ModuleTree& tree_;
+  const std::function<void(const std::string&)> on_fallback_;
+  EventTimer events_;
+  std::unique_ptr<Trace> trace_;  ///< Null after a fallback.
+
+  cupti::HostStep open_;
+  std::deque<StepTimes> by_events_;  ///< Of the steps that are done on the GPU.
+  std::deque<StepTimes> traced_;     ///< Of the first of those.
+  size_t given_up_ = 0;              ///< Results that are still to come, and no longer wanted.
+  std::optional<ClockOffset> clock_offset_;
+  std::shared_ptr<const std::vector<ModuleId>> timed_parents_;
+};
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,155 @@
+#include "profiler/timers/event_timer.h"
+
+#include <algorithm>
+
+#include "hooks/counted_call.h"
+#include "profiler/gpu/device.h"
+
+namespace flopwatch::detail {
+namespace {
+
+constexpr size_t kMaxEventsPerStep = 65'536;
+// It turns timing on. Torch has renamed it from BACKEND_DEFAULT to TIMING.
+constexpr auto kTimingFlag = static_cast<c10::EventFlag>(1);
+
+}  // namespace
+
+void EventTimer::guarded(Step& step, absl::FunctionRef<void()> action) noexcept {
+  try {
+    if (step.is_known) action();
+  } catch (...) {
+    step.is_known = false;
+    error_ = current_error();
+  }
+}
+
+void EventTimer::note_current_streams() {
+  for (const c10::DeviceIndex gpu : gpus_) {
+    const c10::Stream stream = current_stream(gpu);
+    if (std::ranges::find(streams_, stream) == streams_.end()) streams_.push_back(stream);
+  }
+  open_.is_known = std::ranges::none_of(streams_, is_capturing);
+}
+
+size_t EventTimer::record(const c10::Stream& stream) {
+  std::vector<c10::Event>& spare = spare_[stream.device_index()];
+  if (spare.empty()) spare.emplace_back(c10::kCUDA, kTimingFlag);
+  open_.stamps.push_back({stream, std::move(spare.back())});
+  spare.pop_back();
+  open_.stamps.back().event.record(stream);
+  return open_.stamps.size() - 1;
+}
+
+void EventTimer::recycle(Step& step) {
+  for (auto& [stream, event] : step.stamps) spare_[stream.device_index()].push_back(std::move(event));
+  step = {};
+}
+
+void EventTimer::begin_step(GpuSet gpus) {
+  gpus_ = indices_in(gpus);
+  open_.has_segments = times_segments_;
+  guarded(open_, [&] {
+    note_current_streams();  // Beside those of the step before, whose work may still be running.
+    if (!open_.is_known) return;
+    for (const c10::Stream& stream : streams_) open_.begins.push_back(record(stream));
+  });
+  streams_.clear();
+}
+
+void EventTimer::begin_segment(const Boundary& boundary) {
+  guarded(open_, [&] {
+    // The current device need not be the module's: each op switches to that of its tensors.
+    const c10::Stream stream =
+        current_stream(weights_.placement(tree_, boundary.begun.owner).gpu.value_or(gpus_.front()));
+    if (std::ranges::find(streams_, stream) == streams_.end() && !is_capturing(stream)) {
+      streams_.push_back(stream);
+    }
+    if (!open_.has_segments) return;
+
+    const c10::Stream before =
+        boundary.ended ? open_.stamps[open_.segments[*boundary.ended].begin].stream : stream;
+    open_.has_segments = open_.stamps.size() < kMaxEventsPerStep && !is_capturing(stream) &&
+                         (before == stream || !is_capturing(before));
+    if (!open_.has_segments) return;
+    const size_t begin = record(stream);
+    if (boundary.ended) {
+      open_.segments[*boundary.ended].end = before == stream ? begin : record(before);
+    }
+    open_.segments.push_back({begin});
+  });
+}
+
+void EventTimer::end_step(const StepCounts& /*counts*/) {
+  guarded(open_, [&] {
+    note_current_streams();
+    if (!open_.is_known) return;
+    for (const c10::Stream& stream : streams_) {
+      const size_t end = open_.ends.emplace_back(record(stream));
+      for (Span& span : open_.segments) {
+        if (!span.end && open_.stamps[span.begin].stream == stream) span.end = end;
+      }
+    }
+  });
+  if (!open_.is_known) streams_.clear();  // One of them may be the cause.
+  pending_.push_back(std::exchange(open_, {}));
+}
+
+std::optional<StepTimes> EventTimer::take(Patience patience) {
+  if (pending_.empty()) return std::nullopt;
+  Step& step = pending_.front();
+  StepTimes times;
+  bool is_done = true;
+  guarded(step, [&] {
+    // A stream runs in order, so the segments' events are done when these are.
+    for (const auto* places : {&step.ends, &step.begins}) {
+      for (const size_t place : *places) {
+        const c10::Event& event = step.stamps[place].event;
+        if (patience == Patience::wait) event.synchronize();
+        is_done = is_done && event.query();
+      }
+    }
+    if (is_done) times = measure(step);
+  });
+  if (!is_done && patience == Patience::ask_again) return std::nullopt;
+
+  recycle(taken_);
+  taken_ = std::move(step);
+  pending_.pop_front();
+  if (!times.time_ms) recycle(taken_);
+  if (const auto error = std::exchange(error_, std::nullopt)) {
+    warn_("timer_failed", "a step has no time, since a CUDA event failed: " + *error);
+  }
+  return times;
+}
+
+StepTimes EventTimer::measure(const Step& step) const {
+  StepTimes times;
+  times.timer = "events";
+  // Events of different GPUs cannot be compared, so the step is as long as on its slowest.
+  for (const size_t first : step.begins) {
+    const Stamp& origin = step.stamps[first];
+    const auto latest = [&](const Step& of, const std::vector<size_t>& places) {
+      std::optional<double> ms;
+      for (const size_t place : places) {
+        const Stamp& stamp = of.stamps[place];
+        if (stamp.stream.device() != origin.stream.device()) continue;
+        ms = std::max(ms, std::optional(origin.event.elapsedTime(stamp.event)));
+      }
+      return ms;
+    };
+    const double begin = latest(step, step.begins).value_or(0);
+    const auto end = latest(step, step.ends);
+    if (!end || *end - begin <= times.time_ms) continue;
+    times.time_ms = std::max(0.0, *end - begin);
+    const auto previous_end = latest(taken_, taken_.ends);
+    times.gap_ms = previous_end ? std::optional(std::max(0.0, begin - *previous_end)) : std::nullopt;
+  }
+  if (!step.has_segments) return times;
+  std::vector<double>& segment_ms = times.segment_ms.emplace();
+  for (const auto& [begin, end] : step.segments) {
+    segment_ms.push_back(step.stamps[begin].event.elapsedTime(step.stamps[end.value()].event));
+  }
+  return times;
+}
+
+}  // namespace flopwatch::detail

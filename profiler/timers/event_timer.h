@@ -1,0 +1,70 @@
+#pragma once
+
+#include <c10/core/Event.h>
+
+#include <deque>
+#include <map>
+
+#include "hooks/weight_index.h"
+#include "profiler/timers/timer.h"
+
+namespace flopwatch::detail {
+
+/// CUDA events. A span runs from event to event on one stream, with any idle time between them. A
+/// step lasts until the end of every stream that was current at one of its boundaries.
+///
+/// An error of the device leaves a step's times unknown, and never throws.
+class EventTimer final : public Timer {
+ public:
+  /// `tree` and `weights` must outlive it.
+  EventTimer(const ModuleTree& tree, const WeightIndex& weights, Warn warn)
+      : tree_(tree), weights_(weights), warn_(std::move(warn)) {}
+
+  /// From the next step on. Without them a step takes two events for each stream.
+  void time_segments(bool wanted) { times_segments_ = wanted; }
+
+  void begin_step(GpuSet gpus) override;
+  void begin_segment(const Boundary& boundary) override;
+  void end_step(const StepCounts& counts) override;
+  std::optional<StepTimes> take(Patience patience) override;
+
+ private:
+  struct Stamp {
+    c10::Stream stream;
+    c10::Event event;
+  };
+  /// Places in a step's stamps.
+  struct Span {
+    size_t begin;
+    std::optional<size_t> end = std::nullopt;
+  };
+  struct Step {
+    std::vector<Stamp> stamps;
+    std::vector<size_t> begins;  ///< One for each stream, like `ends`.
+    std::vector<size_t> ends;
+    std::vector<Span> segments;
+    bool has_segments = false;
+    bool is_known = true;
+  };
+
+  void guarded(Step& step, absl::FunctionRef<void()> action) noexcept;
+  void note_current_streams();
+  size_t record(const c10::Stream& stream);
+  void recycle(Step& step);
+  StepTimes measure(const Step& step) const;
+
+  const ModuleTree& tree_;
+  const WeightIndex& weights_;
+  const Warn warn_;
+  bool times_segments_ = true;
+
+  std::vector<c10::DeviceIndex> gpus_;
+  std::vector<c10::Stream> streams_;  ///< Seen in the open step, or else in the last.
+  Step open_;
+  std::deque<Step> pending_;
+  Step taken_;                                                 ///< The last one, for the gap.
+  std::map<c10::DeviceIndex, std::vector<c10::Event>> spare_;  ///< An event stays with its GPU.
+  std::optional<std::string> error_;
+};
+
+}  // namespace flopwatch::detail

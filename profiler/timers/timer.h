@@ -1,0 +1,52 @@
+// A timer gives each step, and each segment in it, a duration. It may answer several steps late.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "flopwatch/report.h"
+#include "hooks/step_counts.h"
+
+namespace flopwatch::detail {
+
+/// No more ended steps than this wait for their results.
+inline constexpr size_t kMaxPendingSteps = 1024;
+
+struct StepTimes {
+  std::optional<std::string> timer;
+  std::optional<double> time_ms;
+  std::optional<double> gap_ms;
+  /// By segment.
+  std::optional<std::vector<double>> segment_ms;
+
+  // The rest comes from CUPTI only.
+  std::vector<DeviceTimes> devices;  ///< Empty if they are not known.
+  std::vector<std::pair<ModuleId, double>> module_busy_ms;
+  std::optional<int64_t> missing_records;
+  std::optional<int64_t> late_records;
+  bool replayed_graph = false;
+};
+
+/// What to do about a result that is not ready.
+enum class Patience : uint8_t {
+  ask_again,
+  give_up,  ///< Answer with what is known.
+  wait,
+};
+
+/// Takes a code and a message. Called at step boundaries only, on the step's thread.
+using Warn = std::function<void(const std::string&, const std::string&)>;
+
+class Timer : public SegmentListener {
+ public:
+  /// The step is expected to use `gpus`.
+  virtual void begin_step(GpuSet gpus) = 0;
+  /// Also ends the segments that are still open.
+  virtual void end_step(const StepCounts& counts) = 0;
+  /// The times of the oldest step not yet taken.
+  virtual std::optional<StepTimes> take(Patience patience) = 0;
+};
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,113 @@
+// Against the libcupti that torch brings, with the simulated GPUs and no double of the driver.
+#include <sys/wait.h>
+
+#include "profiler/gpu/device.h"
+#include "tests/gpu/double/record_bytes.h"
+#include "tests/gpu/support.h"
+
+#ifdef HAS_CUPTI_HEADERS
+#include <cupti_activity.h>
+#endif
+
+namespace flopwatch::test {
+namespace {
+
+namespace abi = detail::cupti::abi;
+
+TEST(RealCupti, IsLeftAloneWithoutADriver) {
+  if (detail::loaded_library("libcuda.so.1")) GTEST_SKIP() << "this machine has a driver";
+  Scripted run({});
+  run.plain_step();
+  const Report report = run.finish();
+  expect_plain(run.steps.at(0), "events");
+  EXPECT_TRUE(has_text(testing::PrintToString(report), "libcuda.so.1, is not loaded"));
+  Scripted insisting({.timer = "cupti"});
+  EXPECT_TRUE(fails_with([&] { insisting.plain_step(); }, "libcuda.so.1, is not loaded"));
+}
+
+TEST(RealCupti, WalksTheDoublesRecords) {
+  void* library = detail::loaded_library("libcupti.so.13");
+  if (!library) library = detail::loaded_library("libcupti.so.12");
+  if (!library) GTEST_SKIP() << "this torch has no libcupti";
+  const auto get_version = detail::find_function<int(uint32_t*)>(library, "cuptiGetVersion");
+  const auto get_next =
+      detail::find_function<int(uint8_t*, size_t, uint8_t**)>(library, "cuptiActivityGetNextRecord");
+  uint32_t version = 0;
+  const pid_t child = fork();
+  if (child == 0) _exit(get_version(&version));
+  int status = 0;
+  waitpid(child, &status, 0);
+  if (status != 0) GTEST_SKIP() << "this libcupti crashes without a driver";
+  get_version(&version);
+
+  std::vector<uint8_t> buffer;
+  std::vector<size_t> offsets;
+  for (const uint32_t kind : {sim::kCorrelation, sim::kKernel, sim::kRuntime, sim::kCopy, sim::kFill,
+                              sim::kPeerCopy, sim::kDriver, sim::kKernel}) {
+    offsets.push_back(buffer.size());
+    std::copy_n(sim::RecordBytes(kind).bytes.begin(), sim::record_size(kind, version), std::back_inserter(buffer));
+  }
+  uint8_t* record = nullptr;
+  for (const size_t offset : offsets) {
+    ASSERT_EQ(get_next(buffer.data(), buffer.size(), &record), abi::kSuccess);
+    EXPECT_EQ(record - buffer.data(), offset);
+  }
+  EXPECT_EQ(get_next(buffer.data(), buffer.size(), &record), abi::kEndOfBuffer);
+}
+
+#ifdef HAS_CUPTI_HEADERS
+template <typename Record>
+void expect_layout(const abi::WorkLayout& layout) {
+  EXPECT_EQ(layout.start.offset, offsetof(Record, start));
+  EXPECT_EQ(layout.end.offset, offsetof(Record, end));
+  EXPECT_EQ(layout.device.offset, offsetof(Record, deviceId));
+  EXPECT_EQ(layout.stream.offset, offsetof(Record, streamId));
+  EXPECT_EQ(layout.correlation.offset, offsetof(Record, correlationId));
+  EXPECT_EQ(layout.graph.offset, offsetof(Record, graphId));
+}
+
+TEST(RealCupti, HasTheDeclaredInterface) {
+  expect_layout<CUpti_ActivityKernel9>(abi::kKernelLayout);
+#if CUPTI_API_VERSION >= 130200
+  expect_layout<CUpti_ActivityKernel11>(abi::kKernelLayout);
+#endif
+#if CUPTI_API_VERSION >= 130000
+  expect_layout<CUpti_ActivityKernel10>(abi::kKernelLayout);
+  expect_layout<CUpti_ActivityMemcpy6>(abi::kMemoryLayout);
+#endif
+  expect_layout<CUpti_ActivityMemcpy5>(abi::kMemoryLayout);
+  expect_layout<CUpti_ActivityMemset4>(abi::kMemoryLayout);
+  expect_layout<CUpti_ActivityMemcpyPtoP4>(abi::kPeerLayout);
+  const std::pair<size_t, size_t> pairs[] = {
+      {abi::kKernelName.offset, offsetof(CUpti_ActivityKernel9, name)},
+      {abi::kCallFunction.offset, offsetof(CUpti_ActivityAPI, cbid)},
+      {abi::kCallStart.offset, offsetof(CUpti_ActivityAPI, start)},
+      {abi::kCallEnd.offset, offsetof(CUpti_ActivityAPI, end)},
+      {abi::kCallThread.offset, offsetof(CUpti_ActivityAPI, threadId)},
+      {abi::kCallCorrelation.offset, offsetof(CUpti_ActivityAPI, correlationId)},
+      {abi::kCallResult.offset, offsetof(CUpti_ActivityAPI, returnValue)},
+      {abi::kExternalKind.offset, offsetof(CUpti_ActivityExternalCorrelation, externalKind)},
+      {abi::kExternalId.offset, offsetof(CUpti_ActivityExternalCorrelation, externalId)},
+      {abi::kExternalCorrelationId.offset, offsetof(CUpti_ActivityExternalCorrelation, correlationId)},
+      {abi::kEndOfBuffer, CUPTI_ERROR_MAX_LIMIT_REACHED},
+      {abi::kMultipleSubscribers, CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED},
+      {abi::kMemcpy, CUPTI_ACTIVITY_KIND_MEMCPY},
+      {abi::kMemset, CUPTI_ACTIVITY_KIND_MEMSET},
+      {abi::kDriverCall, CUPTI_ACTIVITY_KIND_DRIVER},
+      {abi::kRuntimeCall, CUPTI_ACTIVITY_KIND_RUNTIME},
+      {abi::kConcurrentKernel, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL},
+      {abi::kPeerMemcpy, CUPTI_ACTIVITY_KIND_MEMCPY2},
+      {abi::kExternalCorrelation, CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION},
+      {abi::kDriverDomain, CUPTI_CB_DOMAIN_DRIVER_API},
+      {abi::kRuntimeDomain, CUPTI_CB_DOMAIN_RUNTIME_API},
+      {abi::kZeroedBufferAttribute, CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER},
+      {abi::kPerThreadBufferAttribute, CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER},
+      {abi::kForcedFlush, CUPTI_ACTIVITY_FLAG_FLUSH_FORCED},
+      {abi::kCustom2, CUPTI_EXTERNAL_CORRELATION_KIND_CUSTOM2},
+  };
+  for (const auto& pair : pairs) EXPECT_EQ(pair.first, pair.second) << "row " << &pair - pairs;
+}
+#endif
+
+}  // namespace
+}  // namespace flopwatch::test

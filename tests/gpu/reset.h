@@ -1,0 +1,15 @@
+#pragma once
+
+#include "tests/gpu/double/cupti.h"
+#include "tests/gpu/support.h"
+
+namespace flopwatch::test {
+
+/// Idle GPUs, and a CUPTI that nobody has used.
+inline void reset(const sim::Settings& settings = {}) {
+  detail::cupti::read_clock = sim::read_clock;
+  sim::reset(settings);
+  sim::cupti::reset();
+}
+
+}  // namespace flopwatch::test

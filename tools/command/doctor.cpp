@@ -1,0 +1,121 @@
+#include "tools/command/doctor.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <torch/types.h>
+
+#include "flopwatch/flopwatch.h"
+#include "hooks/counted_call.h"
+#include "profiler/cupti/library.h"
+#include "profiler/gpu/device.h"
+#include "profiler/gpu/nvtx_ranges.h"
+#include "profiler/gpu/peaks.h"
+#include "reports/text_table.h"
+#include "tools/command/tensor_options.h"
+
+namespace flopwatch::command {
+namespace {
+
+// The findings are in the text already.
+class NoWarnings final : c10::WarningHandler {
+ public:
+  void process(const c10::Warning& /*warning*/) override {}
+
+ private:
+  c10::WarningUtils::WarningHandlerGuard guard_{this};
+};
+
+// Steps of one product each, after a warm-up.
+Report time_products(const torch::TensorOptions& tensors, int64_t size, int steps, const char* timer) {
+  // Random values, since a GPU multiplies zeros faster.
+  const torch::Tensor matrix = torch::randn({size, size}, tensors);
+  const NoWarnings quiet;
+  Profiler profiler({.timer = timer});
+  for (int i = 0; i <= steps; ++i) {
+    const StepGuard step = profiler.step();
+    torch::mm(matrix, matrix);
+  }
+  return profiler.report();
+}
+
+std::string verdict_on(const char* timer, torch::Device device) {
+  if (!device.is_cuda()) return "does not work: " + detail::why_no_gpu().value_or("the device is no GPU");
+  std::string reason;
+  try {
+    const Report report = time_products(device, 256, 2, timer);
+    if (report.summary.missing_records > 0) return "does not work: its records are incomplete";
+    if (report.run.timer == timer && report.summary.time_ms) return "works";
+    reason = report.run.timer_reason.value_or("");
+  } catch (const std::exception&) {
+    reason = detail::current_error();
+  }
+  for (const std::string_view lead : {"cannot work here: ", "cannot be used: "}) {
+    if (const size_t at = reason.find(lead); at != std::string::npos) reason.erase(0, at + lead.size());
+  }
+  return "does not work: " + reason;
+}
+
+std::string peaks_of(const std::optional<std::string>& gpu_name) {
+  const detail::Peaks* peaks = gpu_name ? detail::find_peaks(*gpu_name) : nullptr;
+  if (!peaks) return "unknown: set peak_tflops, which `flopwatch doctor --measure` can estimate";
+  const std::pair<const char*, double> rates[] = {{"fp64", peaks->fp64}, {"fp32", peaks->fp32},
+                                                  {"tf32", peaks->tf32}, {"fp16", peaks->fp16},
+                                                  {"bf16", peaks->bf16}, {"fp8", peaks->fp8}};
+  std::string text = "dense TFLOPS:";
+  for (const auto& [dtype, tflops] : rates) {
+    if (tflops > 0) absl::StrAppend(&text, text.back() == ':' ? " " : ", ", dtype, " ", tflops);
+  }
+  return text;
+}
+
+std::string cupti_version() {
+  try {
+    return absl::StrCat("API version ", detail::cupti::Library().version);
+  } catch (const detail::cupti::Unavailable& error) {
+    return absl::StrCat("not in use: ", error.what());
+  }
+}
+
+// Doubles the size while a product is quick, so that a slow dtype does not take minutes.
+std::string measured_rate(const torch::TensorOptions& tensors, int64_t largest_size) {
+  constexpr double kLongEnoughMs = 40;
+  const char* timer = tensors.device().is_cuda() ? "events" : "host";
+  int64_t size = std::min<int64_t>(256, largest_size);
+  while (size < largest_size && time_products(tensors, size, 1, timer).summary.time_ms < kLongEnoughMs) {
+    size *= 2;
+  }
+  const Summary summary = time_products(tensors, size, 10, timer).summary;
+  const double best_ms = summary.time_stats_ms.value().min;
+  return absl::StrFormat("%s TFLOPS (%d x %d, the best of 10)",
+                         detail::decimal(static_cast<double>(summary.forward_flops) / 1e9 / best_ms), size, size);
+}
+
+}  // namespace
+
+void doctor(const DoctorArguments& arguments, std::ostream& out) {
+  const auto line = [&](const std::string& label, const std::string& text) {
+    out << absl::StrFormat("%-13s %s\n", label, text) << std::flush;
+  };
+  const char* best_device = detail::why_no_gpu() ? "cpu" : "cuda";
+  const torch::Device device = usable_device(arguments.device.empty() ? best_device : arguments.device);
+  const c10::DeviceGuard on_device(device);
+  const auto name = device.is_cuda() ? detail::gpu_name(detail::current_gpu()) : std::nullopt;
+  const RunInfo run = Profiler().report().run;
+
+  line("flopwatch", run.flopwatch);
+  line("torch", run.torch);
+  line("device", name ? absl::StrCat(device.str(), ", ", *name) : device.str());
+  line("peak", peaks_of(name));
+  line("CUPTI", cupti_version());
+  line("NVTX", detail::nvtx::is_built() ? "built in" : "left out: its headers were not found");
+  for (const char* timer : {"cupti", "events"}) line(absl::StrCat("timer ", timer), verdict_on(timer, device));
+  line("timer host", device.is_cpu() ? "works" : "times the launches, not the work");
+  if (!arguments.measure) return;
+
+  TORCH_CHECK_VALUE(device.is_cpu() || device.is_cuda(), "only a CPU or a GPU can be measured");
+  for (const char* dtype : {"float32", "bfloat16", "float16"}) {
+    line("measured", absl::StrCat(dtype, " ", measured_rate(torch::device(device).dtype(dtype_named(dtype)), arguments.largest_size)));
+  }
+}
+
+}  // namespace flopwatch::command

@@ -1,0 +1,33 @@
+// What only a real GPU can settle. The tests rehearse it on a simulated one.
+#pragma once
+
+#include <functional>
+#include <iosfwd>
+
+#include "bench/models/dit.h"
+
+namespace flopwatch::gpu_check {
+
+struct Rig {
+  models::DiTConfig model;
+  int64_t batch;
+  int steps;  ///< In each measurement.
+  int64_t long_run_kernels;
+  /// Runs its argument under torch.profiler, and returns how many kernels that saw.
+  std::function<int64_t(const std::function<void()>&)> under_other_profiler;
+};
+
+struct Finding {
+  bool passed;
+  std::string detail;
+};
+using Check = std::pair<std::string, std::function<Finding()>>;
+
+std::vector<Check> count_checks();
+/// They must run in this order: attaching CUPTI, and torch.profiler, both leave traces behind.
+std::vector<Check> timing_checks(const Rig& rig);
+
+/// Writes a line for each check, and returns whether all passed.
+bool run(const Rig& rig, std::ostream& out);
+
+}  // namespace flopwatch::gpu_check
