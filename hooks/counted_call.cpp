@@ -39,7 +39,8 @@ TensorList tensors_of(Values inputs) {
   if (!inputs.empty() && inputs.front()->defined()) {
     const at::Tensor& first = *inputs.front();
     if (!work.dtype) charge.work.dtype = first.scalar_type();
-    if (first.key_set().has_backend(c10::BackendComponent::CUDABit)) charge.gpu = first.get_device();
+    if (first.key_set().has_backend(c10::BackendComponent::CUDABit))
+      charge.gpu = first.get_device();
   }
   for (const at::Tensor* operand : operands) charge.operands.push_back(address_of(*operand));
   charge.needs_gradient =

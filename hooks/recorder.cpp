@@ -113,7 +113,8 @@ void check_closed() {
               "flopwatch: a step is already open in this process; end it before this call");
 }
 
-void open(Hooks& hooks, SegmentListener& listener, const PeakCosts& costs, const Settings& settings) {
+void open(Hooks& hooks, SegmentListener& listener, const PeakCosts& costs,
+          const Settings& settings) {
   State& s = state();
   const std::scoped_lock lock(s.mutex);
   check_closed();

@@ -32,7 +32,8 @@ StepRecord Aggregator::add(const EndedStep& step, const StepTimes& times) {
   record.status = step.status;
   record.timer = times.timer;
   if (times.devices.size() > 1) record.devices = times.devices;
-  for (const ModuleId root : tree_[kOutside].children) record.roots.push_back(record_of(root, sums));
+  for (const ModuleId root : tree_[kOutside].children)
+    record.roots.push_back(record_of(root, sums));
   if (sums.has_other_work()) record.roots.push_back(record_of_other(sums));
   if (options_.blocks_every > 0 && step.number % options_.blocks_every == 0) {
     for (ModuleId id = 1; id < tree_.size(); ++id) {
@@ -103,8 +104,7 @@ std::vector<Warning> Aggregator::findings(const Report& report) const {
         {"warmup_only", "no step ran after the warm-up, so the figures are its own"});
   }
   for (const ModuleId root : tree_[kOutside].children) {
-    if (tree_[root].is_region || has_run(root))
-      continue;
+    if (tree_[root].is_region || has_run(root)) continue;
     warnings.push_back({"never_ran", tree_[root].path + " is attached but never ran in a step"});
   }
   const Summary& summary = report.summary;
@@ -128,7 +128,8 @@ std::vector<Warning> Aggregator::findings(const Report& report) const {
                          report.run.peak_source ? " for the dtype of some product" : "")});
   }
   if (summary.hfu > 1) {
-    warnings.push_back({"mfu_above_one", "utilisation is above 100%, so the peak or the timing is wrong"});
+    warnings.push_back(
+        {"mfu_above_one", "utilisation is above 100%, so the peak or the timing is wrong"});
   }
   return warnings;
 }

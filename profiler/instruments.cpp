@@ -108,8 +108,8 @@ std::optional<MemoryPeak> Instruments::end_step(const StepCounts& counts) {
 }
 
 bool Instruments::may_ask_gpu() const {
-  return std::ranges::none_of(indices_in(gpus_),
-                              [](c10::DeviceIndex gpu) { return is_capturing(current_stream(gpu)); });
+  return std::ranges::none_of(
+      indices_in(gpus_), [](c10::DeviceIndex gpu) { return is_capturing(current_stream(gpu)); });
 }
 
 std::optional<StepTimes> Instruments::take(Patience patience) {
@@ -123,7 +123,8 @@ std::optional<StepTimes> Instruments::take(Patience patience) {
           "the blocks inside it, and its FLOPs are not seen");
   }
   if (times && times->missing_records > 0) {
-    warn_("missing_records", "CUPTI's records of a step are incomplete, so its modules have no times");
+    warn_("missing_records",
+          "CUPTI's records of a step are incomplete, so its modules have no times");
   }
   return times;
 }

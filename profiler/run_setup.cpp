@@ -31,8 +31,9 @@ void check_options(const Options& options) {
   check_not_negative("warmup_steps", options.warmup_steps);
   check_not_negative("log_every", options.log_every);
   check_not_negative("blocks_every", options.blocks_every);
-  TORCH_CHECK_VALUE(options.timer == "auto" || options.timer == "host" || asks_for_gpu_timer(options),
-                    R"(flopwatch: timer must be "auto", "cupti", "events" or "host", not ")", options.timer, '"');
+  TORCH_CHECK_VALUE(
+      options.timer == "auto" || options.timer == "host" || asks_for_gpu_timer(options),
+      R"(flopwatch: timer must be "auto", "cupti", "events" or "host", not ")", options.timer, '"');
   if (const auto reason = asks_for_gpu_timer(options) ? why_no_gpu() : std::nullopt) {
     TORCH_CHECK(false, "flopwatch: timer \"", options.timer, "\" cannot work here: ", *reason);
   }

@@ -23,7 +23,7 @@ Session::Session(const Options& options, Mode mode)
       run_(describe_run(options)),
       hooks_{ModuleTree(options.blocks, options.time_all)},
       instruments_(options_, hooks_.tree, hooks_.weights, run_,
- std::bind_front(&Session::warn, this), mode == Mode::profile && !is_disabled_),
+                   std::bind_front(&Session::warn, this), mode == Mode::profile && !is_disabled_),
       aggregator_(options_, hooks_.tree, hooks_.weights) {
   if (is_disabled_) return;
   check_options(options_);
@@ -140,7 +140,8 @@ void Session::add_samples(int64_t count) { add_count(&EndedStep::samples, "sampl
 
 void Session::collect(bool wait) {
   while (!pending_.empty() && instruments_.may_ask_gpu()) {
-    Patience patience = pending_.size() > kMaxPendingSteps ? Patience::give_up : Patience::ask_again;
+    Patience patience =
+        pending_.size() > kMaxPendingSteps ? Patience::give_up : Patience::ask_again;
     if (wait) patience = Patience::wait;
     bool has_values = true;
     for (auto& [name, value] : pending_.front().logged) has_values &= value.read(wait);

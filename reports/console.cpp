@@ -106,8 +106,8 @@ std::string timing_lines(const Report& report, const TimeStats& stats) {
                     decimal(summary.exposed_communication_ms), " not hidden behind compute\n");
   }
   if (const auto bytes = summary.peak_memory_bytes) {
-    absl::StrAppend(&text, "Peak memory: ",
-                    summary.peak_memory_source == "sampled" ? "at least " : "",
+    absl::StrAppend(&text,
+                    "Peak memory: ", summary.peak_memory_source == "sampled" ? "at least " : "",
                     decimal(static_cast<double>(*bytes) / (1 << 30)), " GiB\n");
   }
   if (summary.mfu) {

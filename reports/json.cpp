@@ -114,8 +114,8 @@ Json header_of(const RunInfo& run) {
             {"world_size", run.world_size},
             {"peak_source", or_null(run.peak_source)},
             {"causal", run.causal},
-{"device_name", or_null(run.device_name)},
-{"timer_reason", or_null(run.timer_reason)}}}};
+            {"device_name", or_null(run.device_name)},
+            {"timer_reason", or_null(run.timer_reason)}}}};
 }
 
 }  // namespace
@@ -139,11 +139,11 @@ std::string step_line(const StepRecord& step) {
                {"status", name_of(step.status)},
                {"time_ms", or_null(step.time_ms)},
                {"gap_ms", or_null(step.gap_ms)},
-               {"flops_source", step.flops_source},
-{"timer", or_null(step.timer)}};
+               {"flops_source", step.flops_source}};
   add_figures(json, step);
   add_gpu_use(json, step);
   add_throughput(json, step);
+  json["timer"] = or_null(step.timer);
   for (const DeviceTimes& times : step.devices) {
     json["devices"][times.device] = {{"busy_ms", times.busy_ms},
                                      {"idle_ms", times.idle_ms},

@@ -12,8 +12,8 @@ namespace {
 constexpr uint32_t kMaxFunctions = 2048;
 
 bool has_any(const char* text, std::initializer_list<const char*> parts) {
-  return text &&
-         std::ranges::any_of(parts, [&](const char* part) { return absl::StrContains(text, part); });
+  return text && std::ranges::any_of(
+                     parts, [&](const char* part) { return absl::StrContains(text, part); });
 }
 
 // Going by names keeps new launch functions covered.
@@ -110,7 +110,8 @@ void RecordReader::read(std::span<uint8_t> buffer, Records& records) {
         break;
       case abi::kExternalCorrelation:
         if (abi::kExternalKind.of(record) != abi::kCustom2) break;
-        records.tags.push_back({abi::kExternalCorrelationId.of(record), abi::kExternalId.of(record)});
+        records.tags.push_back(
+            {abi::kExternalCorrelationId.of(record), abi::kExternalId.of(record)});
         break;
       default:
         break;

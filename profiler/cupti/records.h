@@ -8,8 +8,8 @@ namespace flopwatch::detail::cupti {
 
 /// What a call of the CUDA API leads to.
 enum class Effect : uint8_t {
-  other,        ///< Work, or none: a copy of no bytes leaves no record.
-  launch,       ///< Work, unless it is captured.
+  other,   ///< Work, or none: a copy of no bytes leaves no record.
+  launch,  ///< Work, unless it is captured.
   begin_capture,
   end_capture,
 };

@@ -95,7 +95,8 @@ std::vector<double> segment_times(const HostStep& step, std::span<const Launched
   size_t opened = 0;
   for (const Launched& item : work) {
     if (!streams.is_waited_for(item)) continue;
-    while (opened < step.segments.size() && step.segments[opened].open <= item.launched_at) ++opened;
+    while (opened < step.segments.size() && step.segments[opened].open <= item.launched_at)
+      ++opened;
     ends[opened].earlier_work = std::max(ends[opened].earlier_work, item.end);
     if (const auto index = segment_of(item, step)) {
       ends[*index].first_start = std::min(ends[*index].first_start, item.start);
@@ -150,7 +151,8 @@ void add_busy_times(const HostStep& step, std::span<const Launched> work, int64_
                              to_ms(device.kernels.length() - device.compute.length())});
   }
   for (ModuleId id = 1; std::cmp_less(id, modules.size()); ++id) {
-    if (modules[id].length() > 0) times.module_busy_ms.emplace_back(id, to_ms(modules[id].length()));
+    if (modules[id].length() > 0)
+      times.module_busy_ms.emplace_back(id, to_ms(modules[id].length()));
   }
 }
 

@@ -37,8 +37,8 @@ class Tracing {
   /// The number of the newest buffer. Launches so far are in none with a higher one.
   uint64_t last_buffer() const;
 
-  /// Gives the records of all buffers that hold no unfinished work, and returns a number below which
-  /// every buffer has been read. Waits for no GPU. One thread at a time; throws Unavailable.
+  /// Gives the records of all buffers that hold no unfinished work, and returns a number below
+  /// which every buffer has been read. Waits for no GPU. One thread at a time; throws Unavailable.
   uint64_t flush(Records& records);
 
  private:

@@ -47,7 +47,8 @@ std::optional<MemoryPeak> MemoryWatch::end_step() noexcept {
   int64_t at_most = 0;
   bool was_reset = false;  // By the user, in the step: what came before is only in the samples.
   for (const Gpu& gpu : gpus_) {
-    at_least = std::max({at_least, gpu.highest, gpu.last_peak != gpu.first_peak ? gpu.last_peak : 0});
+    at_least =
+        std::max({at_least, gpu.highest, gpu.last_peak != gpu.first_peak ? gpu.last_peak : 0});
     at_most = std::max(at_most, gpu.last_peak);
     was_reset |= gpu.last_peak < gpu.first_peak;
   }

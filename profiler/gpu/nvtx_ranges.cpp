@@ -62,7 +62,9 @@ void begin_segment(const ModuleTree& tree, const Segment& segment) {
   if (in_model) wanted.push_back(kPhaseNames[segment.phase]);
   std::ranges::reverse(wanted);
 
-  const size_t kept = std::mismatch(wanted.begin(), wanted.end(), open_ranges.begin(), open_ranges.end()).first - wanted.begin();
+  const size_t kept =
+      std::mismatch(wanted.begin(), wanted.end(), open_ranges.begin(), open_ranges.end()).first -
+      wanted.begin();
   keep_ranges(kept);
   for (size_t i = kept; i < wanted.size(); ++i) {
     open_ranges.emplace_back(wanted[i]);

@@ -41,7 +41,8 @@ size_t EventTimer::record(const c10::Stream& stream) {
 }
 
 void EventTimer::recycle(Step& step) {
-  for (auto& [stream, event] : step.stamps) spare_[stream.device_index()].push_back(std::move(event));
+  for (auto& [stream, event] : step.stamps)
+    spare_[stream.device_index()].push_back(std::move(event));
   step = {};
 }
 
@@ -142,7 +143,8 @@ StepTimes EventTimer::measure(const Step& step) const {
     if (!end || *end - begin <= times.time_ms) continue;
     times.time_ms = std::max(0.0, *end - begin);
     const auto previous_end = latest(taken_, taken_.ends);
-    times.gap_ms = previous_end ? std::optional(std::max(0.0, begin - *previous_end)) : std::nullopt;
+    times.gap_ms =
+        previous_end ? std::optional(std::max(0.0, begin - *previous_end)) : std::nullopt;
   }
   if (!step.has_segments) return times;
   std::vector<double>& segment_ms = times.segment_ms.emplace();

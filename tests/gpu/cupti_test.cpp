@@ -36,8 +36,8 @@ TEST(Cupti, SplitsAStepIntoBusyIdleAndCommunication) {
         sim::launch({10, kSide, kAllReduce, Kind::driver_kernel});  // 4 to 14.
       },
       [] {
-        sim::launch({.ms = 3, .name = nullptr});      // 4 to 7.
-        sim::launch({.ms = 1, .kind = Kind::copy});   // 7 to 8: hides no communication.
+        sim::launch({.ms = 3, .name = nullptr});     // 4 to 7.
+        sim::launch({.ms = 1, .kind = Kind::copy});  // 7 to 8: hides no communication.
         wait_for(kMain, kSide);
         sim::host(16);
         sim::launch({.ms = 2, .kind = Kind::fill});  // 16 to 18.
@@ -161,9 +161,10 @@ TEST(Cupti, IsExactHoweverItsRecordsArrive) {
         sim::launch({.ms = 1, .fault = Fault::refused});
       };
     };
-    sim::launch({1});  // Keeps the GPU ahead of the nanoseconds that the calls take.
+    sim::launch({1});              // Keeps the GPU ahead of the nanoseconds that the calls take.
     for (int i = 0; i < 4; ++i) {  // Several buffers.
-      run.step(launches(1500, i % 2 == 0 ? Kind::kernel : Kind::copy), launches(2500, Kind::driver_kernel));
+      run.step(launches(1500, i % 2 == 0 ? Kind::kernel : Kind::copy),
+               launches(2500, Kind::driver_kernel));
       sim::host(6);
     }
     sim::cupti::deliver_foreign_buffer();
@@ -367,7 +368,9 @@ TEST(Cupti, IsNeverCalledInAForkedChild) {
   run->step([&] {
     const pid_t child = fork();
     if (child == 0) {
-      { const ModuleScope scope(*run->model.first); }
+      {
+        const ModuleScope scope(*run->model.first);
+      }
       run->profiler.close();
       std::exit(0);
     }

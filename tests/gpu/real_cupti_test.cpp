@@ -30,8 +30,8 @@ TEST(RealCupti, WalksTheDoublesRecords) {
   if (!library) library = detail::loaded_library("libcupti.so.12");
   if (!library) GTEST_SKIP() << "this torch has no libcupti";
   const auto get_version = detail::find_function<int(uint32_t*)>(library, "cuptiGetVersion");
-  const auto get_next =
-      detail::find_function<int(uint8_t*, size_t, uint8_t**)>(library, "cuptiActivityGetNextRecord");
+  const auto get_next = detail::find_function<int(uint8_t*, size_t, uint8_t**)>(
+      library, "cuptiActivityGetNextRecord");
   uint32_t version = 0;
   const pid_t child = fork();
   if (child == 0) _exit(get_version(&version));
@@ -42,10 +42,11 @@ TEST(RealCupti, WalksTheDoublesRecords) {
 
   std::vector<uint8_t> buffer;
   std::vector<size_t> offsets;
-  for (const uint32_t kind : {sim::kCorrelation, sim::kKernel, sim::kRuntime, sim::kCopy, sim::kFill,
-                              sim::kPeerCopy, sim::kDriver, sim::kKernel}) {
+  for (const uint32_t kind : {sim::kCorrelation, sim::kKernel, sim::kRuntime, sim::kCopy,
+                              sim::kFill, sim::kPeerCopy, sim::kDriver, sim::kKernel}) {
     offsets.push_back(buffer.size());
-    std::copy_n(sim::RecordBytes(kind).bytes.begin(), sim::record_size(kind, version), std::back_inserter(buffer));
+    std::copy_n(sim::RecordBytes(kind).bytes.begin(), sim::record_size(kind, version),
+                std::back_inserter(buffer));
   }
   uint8_t* record = nullptr;
   for (const size_t offset : offsets) {
@@ -88,7 +89,8 @@ TEST(RealCupti, HasTheDeclaredInterface) {
       {abi::kCallResult.offset, offsetof(CUpti_ActivityAPI, returnValue)},
       {abi::kExternalKind.offset, offsetof(CUpti_ActivityExternalCorrelation, externalKind)},
       {abi::kExternalId.offset, offsetof(CUpti_ActivityExternalCorrelation, externalId)},
-      {abi::kExternalCorrelationId.offset, offsetof(CUpti_ActivityExternalCorrelation, correlationId)},
+      {abi::kExternalCorrelationId.offset,
+       offsetof(CUpti_ActivityExternalCorrelation, correlationId)},
       {abi::kEndOfBuffer, CUPTI_ERROR_MAX_LIMIT_REACHED},
       {abi::kMultipleSubscribers, CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED},
       {abi::kMemcpy, CUPTI_ACTIVITY_KIND_MEMCPY},

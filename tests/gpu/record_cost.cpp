@@ -33,7 +33,7 @@ HostStep launch_step(const Tracing& tracing, uint32_t serial, int64_t launches) 
 
 void read_records(benchmark::State& state) {
   read_clock = sim::read_clock;
-  sim::reset();
+  sim::configure();
   sim::cupti::reset();
   Tracing tracing;
   Assembler assembler;
@@ -44,7 +44,8 @@ void read_records(benchmark::State& state) {
     state.PauseTiming();
     News news;
     for (int64_t i = 0; i < state.range(1); ++i) {
-      const HostStep& step = news.ended.emplace_back(launch_step(tracing, ++serial, state.range(0)));
+      const HostStep& step =
+          news.ended.emplace_back(launch_step(tracing, ++serial, state.range(0)));
       sim::drain();
       news.events_ms.emplace_back(static_cast<double>(tracing.now() - step.begin) / 1e6);
     }
@@ -60,7 +61,8 @@ void read_records(benchmark::State& state) {
     if (results.empty() || !results.back().time_ms) state.SkipWithError("a step has no time");
   }
   using Counter = benchmark::Counter;
-  state.counters["per_record"] = Counter(static_cast<double>(records), Counter::kIsRate | Counter::kInvert);
+  state.counters["per_record"] =
+      Counter(static_cast<double>(records), Counter::kIsRate | Counter::kInvert);
 }
 
 // Launches in a step, and steps in a flush.

@@ -8,7 +8,7 @@ namespace flopwatch::test {
 /// Idle GPUs, and a CUPTI that nobody has used.
 inline void reset(const sim::Settings& settings = {}) {
   detail::cupti::read_clock = sim::read_clock;
-  sim::reset(settings);
+  sim::configure(settings);
   sim::cupti::reset();
 }
 

@@ -14,7 +14,8 @@ using Fault = sim::Launch::Fault;
 inline constexpr sim::Stream kMain{0, 0};
 inline constexpr sim::Stream kSide{0, 1};
 inline constexpr sim::Stream kSecondGpu{1, 0};
-inline constexpr const char* kAllReduce = "_Z40ncclDevKernel_AllReduce_Sum_bf16_RING_LL24ncclDevKernelArgsStorageILm4096EE";
+inline constexpr const char* kAllReduce =
+    "_Z40ncclDevKernel_AllReduce_Sum_bf16_RING_LL24ncclDevKernelArgsStorageILm4096EE";
 
 /// Reading the virtual clock takes a nanosecond, so scripted times are met to a few of those.
 inline testing::AssertionResult is_near(std::optional<double> value, double expected) {

@@ -45,7 +45,8 @@ void bench(const BenchArguments& arguments) {
   const torch::Device device = usable_device(arguments.device);
   const models::WorkloadFactory make_workload = models::workload_named(arguments.model);
   if (device.is_cpu()) check_fits_in_memory(arguments.model, dtype);
-  Profiler profiler({.output = arguments.output, .timer = arguments.timer, .peak_tflops = arguments.peak_tflops});
+  Profiler profiler(
+      {.output = arguments.output, .timer = arguments.timer, .peak_tflops = arguments.peak_tflops});
 
   torch::manual_seed(0);
   const models::Workload workload =

@@ -26,7 +26,8 @@ class NoWarnings final : c10::WarningHandler {
 };
 
 // Steps of one product each, after a warm-up.
-Report time_products(const torch::TensorOptions& tensors, int64_t size, int steps, const char* timer) {
+Report time_products(const torch::TensorOptions& tensors, int64_t size, int steps,
+                     const char* timer) {
   // Random values, since a GPU multiplies zeros faster.
   const torch::Tensor matrix = torch::randn({size, size}, tensors);
   const NoWarnings quiet;
@@ -39,7 +40,8 @@ Report time_products(const torch::TensorOptions& tensors, int64_t size, int step
 }
 
 std::string verdict_on(const char* timer, torch::Device device) {
-  if (!device.is_cuda()) return "does not work: " + detail::why_no_gpu().value_or("the device is no GPU");
+  if (!device.is_cuda())
+    return "does not work: " + detail::why_no_gpu().value_or("the device is no GPU");
   std::string reason;
   try {
     const Report report = time_products(device, 256, 2, timer);
@@ -50,7 +52,8 @@ std::string verdict_on(const char* timer, torch::Device device) {
     reason = detail::current_error();
   }
   for (const std::string_view lead : {"cannot work here: ", "cannot be used: "}) {
-    if (const size_t at = reason.find(lead); at != std::string::npos) reason.erase(0, at + lead.size());
+    if (const size_t at = reason.find(lead); at != std::string::npos)
+      reason.erase(0, at + lead.size());
   }
   return "does not work: " + reason;
 }
@@ -81,13 +84,15 @@ std::string measured_rate(const torch::TensorOptions& tensors, int64_t largest_s
   constexpr double kLongEnoughMs = 40;
   const char* timer = tensors.device().is_cuda() ? "events" : "host";
   int64_t size = std::min<int64_t>(256, largest_size);
-  while (size < largest_size && time_products(tensors, size, 1, timer).summary.time_ms < kLongEnoughMs) {
+  while (size < largest_size &&
+         time_products(tensors, size, 1, timer).summary.time_ms < kLongEnoughMs) {
     size *= 2;
   }
   const Summary summary = time_products(tensors, size, 10, timer).summary;
   const double best_ms = summary.time_stats_ms.value().min;
-  return absl::StrFormat("%s TFLOPS (%d x %d, the best of 10)",
-                         detail::decimal(static_cast<double>(summary.forward_flops) / 1e9 / best_ms), size, size);
+  return absl::StrFormat(
+      "%s TFLOPS (%d x %d, the best of 10)",
+      detail::decimal(static_cast<double>(summary.forward_flops) / 1e9 / best_ms), size, size);
 }
 
 }  // namespace
@@ -97,7 +102,8 @@ void doctor(const DoctorArguments& arguments, std::ostream& out) {
     out << absl::StrFormat("%-13s %s\n", label, text) << std::flush;
   };
   const char* best_device = detail::why_no_gpu() ? "cpu" : "cuda";
-  const torch::Device device = usable_device(arguments.device.empty() ? best_device : arguments.device);
+  const torch::Device device =
+      usable_device(arguments.device.empty() ? best_device : arguments.device);
   const c10::DeviceGuard on_device(device);
   const auto name = device.is_cuda() ? detail::gpu_name(detail::current_gpu()) : std::nullopt;
   const RunInfo run = Profiler().report().run;
@@ -108,13 +114,16 @@ void doctor(const DoctorArguments& arguments, std::ostream& out) {
   line("peak", peaks_of(name));
   line("CUPTI", cupti_version());
   line("NVTX", detail::nvtx::is_built() ? "built in" : "left out: its headers were not found");
-  for (const char* timer : {"cupti", "events"}) line(absl::StrCat("timer ", timer), verdict_on(timer, device));
+  for (const char* timer : {"cupti", "events"})
+    line(absl::StrCat("timer ", timer), verdict_on(timer, device));
   line("timer host", device.is_cpu() ? "works" : "times the launches, not the work");
   if (!arguments.measure) return;
 
   TORCH_CHECK_VALUE(device.is_cpu() || device.is_cuda(), "only a CPU or a GPU can be measured");
   for (const char* dtype : {"float32", "bfloat16", "float16"}) {
-    line("measured", absl::StrCat(dtype, " ", measured_rate(torch::device(device).dtype(dtype_named(dtype)), arguments.largest_size)));
+    line("measured", absl::StrCat(dtype, " ",
+                                  measured_rate(torch::device(device).dtype(dtype_named(dtype)),
+                                                arguments.largest_size)));
   }
 }
 

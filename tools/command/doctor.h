@@ -12,7 +12,8 @@ struct DoctorArguments {
   int64_t largest_size = 8192;  ///< Of the measured matrices.
 };
 
-/// Writes what flopwatch can do on this machine. Throws c10::Error for a device that cannot be used.
+/// Writes what flopwatch can do on this machine. Throws c10::Error for a device that cannot be
+/// used.
 void doctor(const DoctorArguments& arguments, std::ostream& out);
 
 }  // namespace flopwatch::command

@@ -17,7 +17,8 @@ bool run(const Rig& rig, std::ostream& out) {
         finding = {false, detail::current_error()};
       }
       all_passed &= finding.passed;
-      out << (finding.passed ? "ok    " : "FAIL  ") << name << ": " << finding.detail << '\n' << std::flush;
+      out << (finding.passed ? "ok    " : "FAIL  ") << name << ": " << finding.detail << '\n'
+          << std::flush;
     }
   }
   return all_passed;

@@ -30,14 +30,16 @@ Finding expect_flops(int64_t forward, const std::function<Tensor()>& body) {
   }
   const Report report = profiler.report();
   const Summary& counted = report.summary;
-  return {counted.forward_flops == forward && counted.backward_flops == backward && report.uncounted.empty(),
+  return {counted.forward_flops == forward && counted.backward_flops == backward &&
+              report.uncounted.empty(),
           absl::StrFormat("counted %d + %d, expected %d + %d, %d uncounted", counted.forward_flops,
                           counted.backward_flops, forward, backward, report.uncounted.size())};
 }
 
 using Switch = void (at::Context::*)(bool);
 constexpr Switch kAttentionSwitches[] = {&at::Context::setSDPUseFlash, &at::Context::setSDPUseCuDNN,
-                                         &at::Context::setSDPUseMemEfficient, &at::Context::setSDPUseMath};
+                                         &at::Context::setSDPUseMemEfficient,
+                                         &at::Context::setSDPUseMath};
 
 // With the others off, a back end that cannot run raises an error.
 Finding attention_through(Switch back_end) {
@@ -46,13 +48,15 @@ Finding attention_through(Switch back_end) {
   });
   for (const Switch use : kAttentionSwitches) (at::globalContext().*use)(use == back_end);
   return expect_flops(int64_t{2} * 2 * 4 * 128 * 256 * (64 + 64), [] {
-    return at::scaled_dot_product_attention(leaf({2, 4, 128, 64}), leaf({2, 4, 256, 64}), leaf({2, 4, 256, 64}));
+    return at::scaled_dot_product_attention(leaf({2, 4, 128, 64}), leaf({2, 4, 256, 64}),
+                                            leaf({2, 4, 256, 64}));
   });
 }
 
 Finding grouped_convolution() {
   return expect_flops(int64_t{2} * 2 * (6 * 14 * 14) * (32 * 8 * 3 * 3 * 3), [] {
-    return at::conv3d(leaf({2, 16, 8, 16, 16}), leaf({32, 8, 3, 3, 3}), {}, 1, at::IntArrayRef{0}, 1, 2);
+    return at::conv3d(leaf({2, 16, 8, 16, 16}), leaf({32, 8, 3, 3, 3}), {}, 1, at::IntArrayRef{0},
+                      1, 2);
   });
 }
 
@@ -61,9 +65,12 @@ Finding fp8_product() {
   const detail::Peaks* peaks = detail::find_peaks(name.value_or(""));
   if (peaks && peaks->fp8 == 0) return {true, "not run, as this GPU has no fp8"};
   return expect_flops(int64_t{2} * 64 * 128 * 32, [] {
-    const auto fp8 = [](at::IntArrayRef sizes) { return leaf(sizes).detach().to(torch::kFloat8_e4m3fn); };
+    const auto fp8 = [](at::IntArrayRef sizes) {
+      return leaf(sizes).detach().to(torch::kFloat8_e4m3fn);
+    };
     const Tensor scale = torch::ones({}, torch::kCUDA);
-    return at::_scaled_mm(fp8({64, 128}), fp8({32, 128}).t(), scale, scale, {}, {}, torch::kBFloat16);
+    return at::_scaled_mm(fp8({64, 128}), fp8({32, 128}).t(), scale, scale, {}, {},
+                          torch::kBFloat16);
   });
 }
 
@@ -71,14 +78,17 @@ Finding fp8_product() {
 
 std::vector<Check> count_checks() {
   return {
-      {"bf16 product", [] {
-         return expect_flops(int64_t{2} * 64 * 128 * 32, [] { return at::mm(leaf({64, 128}), leaf({128, 32})); });
+      {"bf16 product",
+       [] {
+         return expect_flops(int64_t{2} * 64 * 128 * 32,
+                             [] { return at::mm(leaf({64, 128}), leaf({128, 32})); });
        }},
       {"fp8 product", fp8_product},
       {"cuDNN convolution", grouped_convolution},
       {"flash attention", [] { return attention_through(&at::Context::setSDPUseFlash); }},
       {"cuDNN attention", [] { return attention_through(&at::Context::setSDPUseCuDNN); }},
-      {"efficient attention", [] { return attention_through(&at::Context::setSDPUseMemEfficient); }},
+      {"efficient attention",
+       [] { return attention_through(&at::Context::setSDPUseMemEfficient); }},
   };
 }
 

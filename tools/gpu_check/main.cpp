@@ -23,8 +23,9 @@ int64_t under_torch_profiler(const std::function<void()>& body) {
 }  // namespace
 
 int main() {
-  using namespace flopwatch;
-  if (const auto reason = detail::why_no_gpu()) {
+  namespace device = flopwatch::detail;
+  namespace gpu_check = flopwatch::gpu_check;
+  if (const auto reason = device::why_no_gpu()) {
     std::cerr << "gpu-check did not run: " << *reason << '\n';
     return 2;
   }
@@ -33,6 +34,7 @@ int main() {
                                 .steps = 10,
                                 .long_run_kernels = 25'500'000,
                                 .under_other_profiler = under_torch_profiler};
-  std::cout << detail::gpu_name(detail::current_gpu()).value_or("An unnamed GPU") << ", torch " << TORCH_VERSION << '\n';
+  std::cout << device::gpu_name(device::current_gpu()).value_or("An unnamed GPU") << ", torch "
+            << TORCH_VERSION << '\n';
   return gpu_check::run(dit_xl_2, std::cout) ? 0 : 1;
 }

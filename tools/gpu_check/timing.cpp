@@ -15,7 +15,9 @@ namespace cupti = detail::cupti;
 constexpr double kMaxError = 0.01;
 constexpr double kMaxOverhead = 1.01;
 
-void synchronize() { c10::impl::VirtualGuardImpl(c10::kCUDA).synchronizeDevice(detail::current_gpu()); }
+void synchronize() {
+  c10::impl::VirtualGuardImpl(c10::kCUDA).synchronizeDevice(detail::current_gpu());
+}
 
 double synchronised_ms(const std::function<void()>& body) {
   synchronize();
@@ -37,7 +39,8 @@ class Training {
  public:
   explicit Training(const Rig& rig)
       : rig_(rig),
-        workload_(models::dit_workload(rig.model, {torch::device(torch::kCUDA).dtype(torch::kBFloat16)}, rig.batch)),
+        workload_(models::dit_workload(
+            rig.model, {torch::device(torch::kCUDA).dtype(torch::kBFloat16)}, rig.batch)),
         trainer_(workload_) {}
 
   Finding overhead_of(const char* timer) {
@@ -55,7 +58,9 @@ class Training {
     return ratio_finding(ratios[kRounds / 2]);
   }
 
-  Finding overhead_after_stop() { return ratio_finding(ms_per_step(nullptr) / untouched_ms_.value()); }
+  Finding overhead_after_stop() {
+    return ratio_finding(ms_per_step(nullptr) / untouched_ms_.value());
+  }
 
   Finding against_clock(const char* timer) {
     Profiler profiler = attached(timer);
@@ -68,8 +73,9 @@ class Training {
     const double ms = report.summary.time_ms.value();
     const ModuleRecord& block = report.module("dit.blocks.1");
     return {std::abs((ms / clock_ms) - 1) <= kMaxError,
-            absl::StrFormat("%.3f ms against %.3f; a block's forward %.3f, backward %.3f; MFU %.3f", ms, clock_ms,
-                            block.forward_ms.value(), block.backward_ms.value(), report.summary.mfu.value_or(NAN))};
+            absl::StrFormat("%.3f ms against %.3f; a block's forward %.3f, backward %.3f; MFU %.3f",
+                            ms, clock_ms, block.forward_ms.value(), block.backward_ms.value(),
+                            report.summary.mfu.value_or(NAN))};
   }
 
   Finding completeness() {
@@ -80,7 +86,8 @@ class Training {
       lag = std::max(lag, step - profiler.last_step().value_or(StepRecord{}).step);
     }
     const Finding health = health_of(profiler.report(), "cupti");
-    return {health.passed, absl::StrFormat("%s; results lag by up to %d steps", health.detail, lag)};
+    return {health.passed,
+            absl::StrFormat("%s; results lag by up to %d steps", health.detail, lag)};
   }
 
   Finding takeover() {
@@ -93,13 +100,15 @@ class Training {
     train(&profiler, 2);
     const Report report = profiler.report();
     const bool is_timed = profiler.last_step().value().roots.at(0).forward_ms.has_value();
-    return {kernels > 0 && report.run.timer == "events" && is_timed,
-            absl::StrFormat("it saw %d kernels; %s", kernels, report.run.timer_reason.value_or(""))};
+    return {
+        kernels > 0 && report.run.timer == "events" && is_timed,
+        absl::StrFormat("it saw %d kernels; %s", kernels, report.run.timer_reason.value_or(""))};
   }
 
  private:
   Finding ratio_finding(double ratio) const {
-    return {ratio <= kMaxOverhead, absl::StrFormat("%.4f times a bare step of %.2f ms", ratio, untouched_ms_.value())};
+    return {ratio <= kMaxOverhead,
+            absl::StrFormat("%.4f times a bare step of %.2f ms", ratio, untouched_ms_.value())};
   }
 
   Profiler attached(const char* timer) const {
@@ -148,8 +157,8 @@ Finding filtered_calls() {
     return std::ranges::count(records.calls, tag.correlation, &cupti::Call::correlation) > 0;
   };
   const auto matched = std::ranges::count_if(records.tags, has_call);
-  return {matched >= 200, absl::StrFormat("%d correlation records have a call, %d have none", matched,
-                                          std::ssize(records.tags) - matched)};
+  return {matched >= 200, absl::StrFormat("%d correlation records have a call, %d have none",
+                                          matched, std::ssize(records.tags) - matched)};
 }
 
 Finding nested_launches() {
@@ -163,7 +172,8 @@ Finding nested_launches() {
     if (inner.start < outer.end) ++(inner.correlation == outer.correlation ? same_id : own_id);
   }
   return {records.activities.size() >= 200,
-          absl::StrFormat("of %d kernels, %d have a driver call with the id of the launch around it, and %d one with its own",
+          absl::StrFormat("of %d kernels, %d have a driver call with the id of the launch around "
+                          "it, and %d one with its own",
                           records.activities.size(), same_id, own_id)};
 }
 
@@ -179,7 +189,8 @@ Finding long_run(int64_t kernels) {
     }
   });
   const Finding health = health_of(profiler.report(), "cupti");
-  return {health.passed, absl::StrFormat("%d kernels in %.0f s; %s", kernels, ms / 1000, health.detail)};
+  return {health.passed,
+          absl::StrFormat("%d kernels in %.0f s; %s", kernels, ms / 1000, health.detail)};
 }
 
 }  // namespace

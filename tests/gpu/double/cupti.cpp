@@ -49,7 +49,7 @@ struct Buffer {
   size_t size = 0;
   size_t used = 0;
   bool is_full = false;
-  int64_t finish = 0;  // Of its last work.
+  int64_t finish = 0;                                 // Of its last work.
   std::vector<std::pair<size_t, int64_t>> work = {};  // Offsets and finishes.
 };
 
@@ -146,7 +146,8 @@ Buffer* buffer_with_room(pid_t thread, size_t size) {
   if (!buffer.bytes && settings().version < 27) violation("a request for a buffer was declined");
   if (!buffer.bytes) return nullptr;
   if (reinterpret_cast<uintptr_t>(buffer.bytes) % 8 != 0) violation("a buffer is misaligned");
-  const bool is_dirty = buffer.bytes[0] != 0 || std::memcmp(buffer.bytes, buffer.bytes + 1, buffer.size - 1) != 0;
+  const bool is_dirty =
+      buffer.bytes[0] != 0 || std::memcmp(buffer.bytes, buffer.bytes + 1, buffer.size - 1) != 0;
   if (s.attributes[5] != 0 && is_dirty) violation("a buffer that was promised zeroed is not");
   return &s.buffers.emplace_back(std::move(buffer));
 }
@@ -213,10 +214,10 @@ void write_work(const Launch& launch, int64_t start, uint32_t correlation) {
     if (launch.fault == Fault::zero_times) from = to = 0;
     if (launch.fault == Fault::reversed) std::swap(from, to);
     if (launch.fault == Fault::far_times) std::tie(from, to) = std::pair(2 * from, 2 * to);
-    const RecordBytes record = work_record(
-        {kind, from, to, static_cast<uint32_t>(launch.stream.gpu),
-         static_cast<uint32_t>(launch.stream.id) + 7, correlation,
-         launch.kind == Kind::graph ? 1U : 0U, launch.name});
+    const RecordBytes record =
+        work_record({kind, from, to, static_cast<uint32_t>(launch.stream.gpu),
+                     static_cast<uint32_t>(launch.stream.id) + 7, correlation,
+                     launch.kind == Kind::graph ? 1U : 0U, launch.name});
     ++s.kernels;
     if (settings().late_by_flushes > 0) {
       s.late.push_back({record, start + length, settings().late_by_flushes});
@@ -230,7 +231,8 @@ void write_work(const Launch& launch, int64_t start, uint32_t correlation) {
 template <typename Inside>
 void write_call(const Function& function, uint32_t correlation, uint32_t result, Inside inside) {
   State& s = state();
-  const bool is_on = s.kinds.contains(function.kind) && !s.filtered.contains({function.kind, function.id});
+  const bool is_on =
+      s.kinds.contains(function.kind) && !s.filtered.contains({function.kind, function.id});
   const int64_t start = stamp(read_clock(CLOCK_MONOTONIC));
   for (const auto& [key, stack] : s.ids) {
     if (is_on && s.kinds.contains(kCorrelation) && key.first == this_thread() && !stack.empty()) {
@@ -376,7 +378,8 @@ int cuptiGetTimestamp(uint64_t* time) {
 }
 
 int cuptiSubscribe(void** /*handle*/, void* /*callback*/, void* /*data*/) {
-  return api("cuptiSubscribe", [](State& s) { return std::exchange(s.has_subscriber, true) ? 39 : 0; });
+  return api("cuptiSubscribe",
+             [](State& s) { return std::exchange(s.has_subscriber, true) ? 39 : 0; });
 }
 
 int cuptiUnsubscribe(void* /*handle*/) {
@@ -424,9 +427,13 @@ int cuptiActivityDisable(uint32_t kind) {
   });
 }
 
-int cuptiActivityEnableDriverApi(uint32_t id, uint8_t on) { return switch_function(kDriver, id, on); }
+int cuptiActivityEnableDriverApi(uint32_t id, uint8_t on) {
+  return switch_function(kDriver, id, on);
+}
 
-int cuptiActivityEnableRuntimeApi(uint32_t id, uint8_t on) { return switch_function(kRuntime, id, on); }
+int cuptiActivityEnableRuntimeApi(uint32_t id, uint8_t on) {
+  return switch_function(kRuntime, id, on);
+}
 
 int cuptiActivityPushExternalCorrelationId(uint32_t kind, uint64_t id) {
   return api("cuptiActivityPushExternalCorrelationId", [&](State& s) {

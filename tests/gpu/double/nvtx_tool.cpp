@@ -20,8 +20,8 @@ nvtxDomainHandle_t create_domain(const char* name) {
 }
 
 int push(nvtxDomainHandle_t domain, const nvtxEventAttributes_t* range) {
-  const std::string outer =
-      open_ranges.empty() ? *reinterpret_cast<std::string*>(domain) + ":" : open_ranges.back() + "/";
+  const std::string outer = open_ranges.empty() ? *reinterpret_cast<std::string*>(domain) + ":"
+                                                : open_ranges.back() + "/";
   open_ranges.push_back(outer + range->message.ascii);
   return static_cast<int>(open_ranges.size()) - 1;
 }
@@ -43,7 +43,8 @@ std::vector<std::string> take_nvtx_ranges() {
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table) {
-  const auto* callbacks = static_cast<const NvtxExportTableCallbacks*>(get_table(NVTX_ETID_CALLBACKS));
+  const auto* callbacks =
+      static_cast<const NvtxExportTableCallbacks*>(get_table(NVTX_ETID_CALLBACKS));
   NvtxFunctionTable table = nullptr;
   unsigned size = 0;
   if (callbacks->GetModuleFunctionTable(NVTX_CB_MODULE_CORE2, &table, &size) == 0) return 0;

@@ -6,7 +6,8 @@
 
 namespace flopwatch::sim {
 
-/// Each range that has ended since the last call, as "domain:outer/inner", in the order of their ends.
+/// Each range that has ended since the last call, as "domain:outer/inner", in the order of their
+/// ends.
 std::vector<std::string> take_nvtx_ranges();
 
 }  // namespace flopwatch::sim

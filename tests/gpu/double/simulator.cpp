@@ -37,7 +37,7 @@ void advance_to(int64_t time) {
 
 }  // namespace
 
-void reset(const Settings& settings) {
+void configure(const Settings& settings) {
   drain();
   state().settings = settings;
   state().synchronizations = 0;

@@ -51,7 +51,7 @@ struct Launch {
 };
 
 /// Idle GPUs with these settings.
-void reset(const Settings& settings = {});
+void configure(const Settings& settings = {});
 const Settings& settings();
 
 /// Every reading takes a nanosecond.

@@ -1,6 +1,6 @@
 // A CUDA back end for LibTorch on the simulated GPUs: a device guard with streams and events, an
-// allocator, and ops that compute on the CPU while they launch a simulated kernel. Autograd runs its
-// real device threads on it. A program that links it must not load libtorch_cuda.
+// allocator, and ops that compute on the CPU while they launch a simulated kernel. Autograd runs
+// its real device threads on it. A program that links it must not load libtorch_cuda.
 #pragma once
 
 #include <c10/core/Stream.h>

@@ -40,13 +40,17 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return {c10::kCUDA, std::exchange(current_gpu, device.index())};
   }
 
-  c10::Stream getStream(Device device) const { return torch_stream(current_stream(device.index())); }
+  c10::Stream getStream(Device device) const {
+    return torch_stream(current_stream(device.index()));
+  }
   c10::Stream getDefaultStream(Device device) const { return torch_stream({device.index(), 0}); }
   c10::Stream exchangeStream(c10::Stream stream) const {
     const auto [gpu, id] = stream_of(stream);
     return torch_stream({gpu, std::exchange(current_ids.at(gpu), id)});
   }
-  bool isStreamCapturing(const c10::Stream& stream) const { return is_capturing(stream_of(stream)); }
+  bool isStreamCapturing(const c10::Stream& stream) const {
+    return is_capturing(stream_of(stream));
+  }
   void waitStream(const c10::Stream& waiter, const c10::Stream& source) const {
     hold_until(stream_of(waiter), finish_of(stream_of(source)));
   }
@@ -70,7 +74,9 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   void block(void* event, const c10::Stream& stream) const {
     hold_until(stream_of(stream), static_cast<Event*>(event)->time);
   }
-  bool queryEvent(void* event) const { return asked_about(event).time <= read_clock(CLOCK_MONOTONIC); }
+  bool queryEvent(void* event) const {
+    return asked_about(event).time <= read_clock(CLOCK_MONOTONIC);
+  }
   double elapsedTime(void* first, void* second, DeviceIndex /*gpu*/) const {
     const Event& from = asked_about(first);
     const Event& to = asked_about(second);
@@ -80,7 +86,9 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
 
   void synchronizeEvent(void* event) const { synchronize(asked_about(event).time); }
-  void synchronizeStream(const c10::Stream& stream) const { synchronize(finish_of(stream_of(stream))); }
+  void synchronizeStream(const c10::Stream& stream) const {
+    synchronize(finish_of(stream_of(stream)));
+  }
   void synchronizeDevice(DeviceIndex /*gpu*/) const {
     synchronize(0);
     drain();
@@ -93,7 +101,8 @@ C10_REGISTER_GUARD_IMPL(CUDA, Guard);  // NOLINT(bugprone-throwing-static-initia
 }  // namespace
 
 c10::Stream torch_stream(Stream stream) {
-  return c10::Stream(c10::Stream::UNSAFE, {c10::kCUDA, static_cast<DeviceIndex>(stream.gpu)}, stream.id);
+  return c10::Stream(c10::Stream::UNSAFE, {c10::kCUDA, static_cast<DeviceIndex>(stream.gpu)},
+                     stream.id);
 }
 
 Stream current_stream(c10::DeviceIndex gpu) {

@@ -31,7 +31,9 @@ class Allocator final : public c10::DeviceAllocator {
     bytes_[gpu].increase(size);
     return {block->memory.get(), block, release, {c10::kCUDA, gpu}};
   }
-  void copy_data(void* to, const void* from, size_t size) const override { std::memcpy(to, from, size); }
+  void copy_data(void* to, const void* from, size_t size) const override {
+    std::memcpy(to, from, size);
+  }
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t /*pool*/) override {}
   void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
@@ -71,7 +73,9 @@ class Hooks final : public at::CUDAHooksInterface {
   bool hasPrimaryContext(c10::DeviceIndex /*gpu*/) const override { return true; }
   int getNumGPUs() const override { return kGpus; }
   c10::DeviceIndex deviceCount() const override { return kGpus; }
-  c10::Allocator* getPinnedMemoryAllocator() const override { return c10::GetDefaultCPUAllocator(); }
+  c10::Allocator* getPinnedMemoryAllocator() const override {
+    return c10::GetDefaultCPUAllocator();
+  }
   const at::Generator& getDefaultGenerator(c10::DeviceIndex /*gpu*/) const override {
     return at::detail::getDefaultCPUGenerator();
   }
@@ -87,12 +91,14 @@ at::Tensor empty(c10::IntArrayRef sizes, std::optional<c10::ScalarType> dtype,
                  std::optional<c10::Layout> /*layout*/, std::optional<c10::Device> device,
                  std::optional<bool> /*pinned*/, std::optional<c10::MemoryFormat> format) {
   const c10::OptionalDeviceGuard guard(device);
-  return at::detail::empty_generic(sizes, &Allocator::instance(), kKeys, c10::dtype_or_default(dtype), format);
+  return at::detail::empty_generic(sizes, &Allocator::instance(), kKeys,
+                                   c10::dtype_or_default(dtype), format);
 }
 
 at::Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides,
-                         std::optional<c10::ScalarType> dtype, std::optional<c10::Layout> /*layout*/,
-                         std::optional<c10::Device> device, std::optional<bool> /*pinned*/) {
+                         std::optional<c10::ScalarType> dtype,
+                         std::optional<c10::Layout> /*layout*/, std::optional<c10::Device> device,
+                         std::optional<bool> /*pinned*/) {
   const c10::OptionalDeviceGuard guard(device);
   return at::detail::empty_strided_generic(sizes, strides, &Allocator::instance(), kKeys,
                                            c10::dtype_or_default(dtype));
@@ -113,16 +119,17 @@ at::Tensor& copy(at::Tensor& target, const at::Tensor& source, bool non_blocking
   return target;
 }
 
-const at::Tensor& resize(const at::Tensor& tensor, c10::IntArrayRef sizes,
-                         std::optional<c10::MemoryFormat> /*format*/) {
+const at::Tensor& resize_to(const at::Tensor& tensor, c10::IntArrayRef sizes,
+                            std::optional<c10::MemoryFormat> /*format*/) {
   if (tensor.sizes() == sizes) return tensor;
-  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(at::empty(sizes, tensor.options()).storage());
+  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(
+      at::empty(sizes, tensor.options()).storage());
   tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
   return tensor;
 }
 
 at::Tensor copy_and_resize(const at::Tensor& source, const at::Tensor& target) {
-  return resize(target, source.sizes(), std::nullopt).copy_(source);
+  return resize_to(target, source.sizes(), std::nullopt).copy_(source);
 }
 
 c10::Scalar item(const at::Tensor& tensor) { return tensor.cpu().item(); }
@@ -147,7 +154,7 @@ TORCH_LIBRARY_IMPL(aten, CUDA, library) {
   at::CUDAHooksRegistry()->Register("CUDAHooks", [](auto) { return std::make_unique<Hooks>(); });
   library.impl("empty.memory_format", empty);
   library.impl("empty_strided", empty_strided);
-  library.impl("resize_", resize);
+  library.impl("resize_", resize_to);
   library.impl("copy_", copy);
   library.impl("_copy_from_and_resize", copy_and_resize);
   library.impl("_local_scalar_dense", item);
@@ -166,6 +173,8 @@ TORCH_LIBRARY_IMPL(_, CUDA, library) {
 
 void reset_peak_memory() { Allocator::instance().resetPeakStats(0); }
 
-int64_t peak_memory() { return Allocator::instance().getDeviceStats(0).allocated_bytes.front().peak; }
+int64_t peak_memory() {
+  return Allocator::instance().getDeviceStats(0).allocated_bytes.front().peak;
+}
 
 }  // namespace flopwatch::sim
