@@ -18,6 +18,7 @@ void Joiner::add(const Records& records) {
   for (const Call& call : records.calls) {
     if (call.start < taken_until_) {
       ++late_;
+      entry_of(call.correlation).is_late = true;
       is_capturing_ &= call.effect != Effect::end_capture;
       continue;
     }
@@ -31,8 +32,8 @@ void Joiner::add(const Records& records) {
   for (const Tag& tag : records.tags) entry_of(tag.correlation).id = tag.id;
   for (const Activity& activity : records.activities) {
     Entry& entry = entry_of(activity.correlation);
-    // Its call would have come by now, so it was taken without it.
-    late_ += !entry.has_call && activity.start < taken_until_ ? 1 : 0;
+    const bool was_taken_without_it = !entry.has_call && activity.start < taken_until_;
+    late_ += entry.is_late || was_taken_without_it ? 1 : 0;
     entry.work.push_back(activity);
   }
 }

@@ -36,6 +36,7 @@ class Joiner {
     uint64_t id = 0;
     int64_t round = 0;
     bool has_call = false;
+    bool is_late = false;  ///< Its call came after its time was taken.
     absl::InlinedVector<Activity, 1> work = {};
   };
 

@@ -361,8 +361,9 @@ TEST(Cupti, ServesOneProfilerAtATimeAndLeavesNothingBehind) {
   EXPECT_EQ(sim::cupti::status().idle_call_records, 0);
 }
 
-// The double aborts on any call from the child.
-TEST(Cupti, IsNeverCalledInAForkedChild) {
+// The double aborts on any call from the child. A suite of this name runs first: once
+// torch.profiler has run, its own destructor hangs in a forked child.
+TEST(CuptiDeathTest, IsNeverCalledInAForkedChild) {
   reset();
   auto run = std::make_unique<Scripted>(Options{});
   run->step([&] {
@@ -383,7 +384,7 @@ TEST(Cupti, IsNeverCalledInAForkedChild) {
   expect_plain(run->steps.at(1), "cupti");
 }
 
-TEST(Cupti, LetsTheProcessExitInTheMiddleOfARun) {
+TEST(CuptiDeathTest, LetsTheProcessExitInTheMiddleOfARun) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto exit_unclosed = [] {
     reset();

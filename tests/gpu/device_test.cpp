@@ -195,7 +195,6 @@ TEST(GpuCommands, GpuCheckPassesItsRehearsal) {
   std::ostringstream text;
   EXPECT_TRUE(gpu_check::run(small_rig(), text)) << text.str();
   EXPECT_TRUE(has_text(text.str(), "the id of the launch around it"));
-  std::cout << text.str();
 }
 
 TEST(GpuCommands, GpuCheckFailsWhenCuptiIsWrong) {

@@ -68,6 +68,7 @@ class Allocator final : public c10::DeviceAllocator {
 
 class Hooks final : public at::CUDAHooksInterface {
   void init() const override {}
+  bool isBuilt() const override { return true; }
   bool hasCUDA() const override { return true; }
   bool isAvailable() const override { return true; }
   bool hasPrimaryContext(c10::DeviceIndex /*gpu*/) const override { return true; }
@@ -162,6 +163,9 @@ TORCH_LIBRARY_IMPL(aten, CUDA, library) {
   library.impl("view", at::native::view);
   library.impl("unfold", at::native::unfold);
   library.impl("_reshape_alias", at::native::_reshape_alias);
+  for (const char* op : {"convolution", "convolution_backward"}) {  // Or they look for cuDNN.
+    library.impl(op, torch::CppFunction::makeFromBoxedFunction<compute_on_cpu>());
+  }
 }
 
 TORCH_LIBRARY_IMPL(_, CUDA, library) {
