@@ -60,10 +60,11 @@ Node* node_of(const at::Tensor& tensor) {
 template <typename Callback>
 class PreHook final : public torch::autograd::FunctionPreHook {
  public:
-  explicit PreHook(Callback callback) : callback_(std::move(callback)) {}
+  explicit PreHook(Callback callback, std::optional<size_t> needed = std::nullopt)
+      : callback_(std::move(callback)), needed_(needed) {}
 
   variable_list operator()(const variable_list& gradients) override {
-    callback_();
+    if (!needed_ || gradients.at(*needed_).defined()) callback_();
     return gradients;
   }
   // The default throws, which would stop compiled autograd.
@@ -71,6 +72,7 @@ class PreHook final : public torch::autograd::FunctionPreHook {
 
  private:
   Callback callback_;
+  std::optional<size_t> needed_;  // Among the gradients.
 };
 
 }  // namespace
@@ -112,6 +114,13 @@ void probe_node_of(const at::Tensor& tensor, void (*probe)()) {
 void before_node_of(const at::Tensor& tensor, std::function<void()> callback) {
   if (Node* node = node_of(tensor)) {
     node->add_pre_hook(std::make_unique<PreHook<std::function<void()>>>(std::move(callback)));
+  }
+}
+
+void before_gradient_of(const at::Tensor& tensor, std::function<void()> callback) {
+  if (Node* node = node_of(tensor)) {
+    node->add_pre_hook(std::make_unique<PreHook<std::function<void()>>>(
+        std::move(callback), torch::autograd::impl::get_autograd_meta(tensor)->output_nr_));
   }
 }
 

@@ -42,6 +42,8 @@ void at_end_of_pass(std::function<void()> callback);
 void probe_node_of(const at::Tensor& tensor, void (*probe)());
 /// Calls `callback` before the node that made `tensor` runs.
 void before_node_of(const at::Tensor& tensor, std::function<void()> callback);
+/// The same, but only if `tensor` has received a gradient.
+void before_gradient_of(const at::Tensor& tensor, std::function<void()> callback);
 /// The number of the node that made `tensor`, if there is one.
 std::optional<uint64_t> node_number_of(const at::Tensor& tensor);
 

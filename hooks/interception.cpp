@@ -46,6 +46,8 @@ struct Treatment {
 // Only the unfused path of scaled_dot_product_attention calls this op, between its two products.
 constexpr std::string_view kAttentionSoftmax = "aten::_safe_softmax";
 
+std::atomic<uint64_t> rules_registered = 0;
+
 class CountingKernel final : public c10::OperatorKernel {
  public:
   explicit CountingKernel(const Treatment& treatment) : treatment_(treatment) {}
@@ -141,6 +143,7 @@ class Interceptor {
                       " is a composite or factory op and cannot be intercepted; the ops inside it "
                       "are counted, and add_flops can supply the rest");
     treatment_of(name).custom = &custom_rules_.emplace_back(std::move(rule));
+    ++rules_registered;
     for (const c10::OperatorName& overload : overloads) queue_->push(overload);
   }
 
@@ -233,6 +236,8 @@ class Interceptor {
 }  // namespace
 
 void intercept_new_ops() { Interceptor::instance().update(/*only_aten=*/false); }
+
+uint64_t rules_version() { return rules_registered; }
 
 bool is_treated(const std::string& op) {
   return Interceptor::instance().find_treatment(op) != nullptr;

@@ -16,6 +16,9 @@ namespace flopwatch::detail {
 /// Catches up with the ops and rules that have been defined since the last call.
 void intercept_new_ops();
 
+/// Rises whenever the user registers a rule.
+uint64_t rules_version();
+
 /// While one exists, elementwise ops are intercepted too.
 class ElementwiseInterception {
  public:

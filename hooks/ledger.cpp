@@ -31,6 +31,7 @@ Tally& Ledger::tally(ModuleId module) {
     return false;
   }
   total_flops_ = total;
+  if (keeps_postings_) counts_.postings.push_back({owner, phase, work});
   Tally& own = tally(owner);
   own.flops[phase][static_cast<size_t>(work.kind)] += work.flops;
   if (work.kind != Kind::elementwise && work.flops != 0) {
@@ -50,7 +51,19 @@ void Ledger::note_read(ModuleId module, const void* weight) {
   own.reads += own.first_weight == weight ? 1 : 0;
 }
 
-void Ledger::note_uncounted(std::string_view op) { ++counts_.uncounted[std::string(op)]; }
+void Ledger::note_uncounted(std::string_view op, int64_t calls) {
+  counts_.uncounted[std::string(op)] += calls;
+}
+
+Reached& Ledger::reached_in(const std::shared_ptr<const GraphRun>& run, int pass) {
+  std::vector<GraphBackward>& backwards = counts_.graph_backwards;
+  const auto found = std::find_if(
+      backwards.rbegin(), backwards.rend(),
+      [&](const GraphBackward& known) { return known.run == run && known.pass == pass; });
+  if (found != backwards.rend()) return found->reached;
+  backwards.push_back({run, pass});
+  return backwards.back().reached;
+}
 
 void Ledger::warn(std::string code, std::string message) {
   constexpr size_t kMaxNotices = 32;

@@ -21,11 +21,14 @@ class NodeOwners {
     bool is_shared = false;
     /// Those belong to several modules, which `owner` contains.
     bool is_mixed = false;
+    /// They are a compiled graph's, whose replay stands for their backward.
+    bool is_replayed = false;
   };
 
   /// Starts a run, which lasts until the next. Returns its index, valid until the step ends.
   size_t begin(const Run& run);
   Run& operator[](size_t index) { return runs_[index]; }
+  Run& newest() { return runs_.back(); }
   Run find(uint64_t node) const;
   void mark_ruled(uint64_t first_node, ModuleId module);
 

@@ -71,6 +71,7 @@ void with_tracker(Update&& update) noexcept {
     const Position at = current_position();
     bool is_new_pass = false;
     with_step([&](State& s) {
+      if (s.hooks->only_thread.value_or(at.thread) != at.thread) return;
       auto& tracker = s.hooks->threads[at.thread];
       if (!tracker) tracker = std::make_unique<ThreadTracker>(*s.hooks);
       is_new_pass = at.pass != kNoPass && tracker->begin_pass(at.pass);
@@ -141,6 +142,12 @@ void while_locked(absl::FunctionRef<void()> read) {
   read();
 }
 
+void update(absl::FunctionRef<void(const Context&)> change) noexcept {
+  with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
+    change({s.step, *s.hooks, tracker, at});
+  });
+}
+
 [[gnu::hot]] Entered enter_module(const void* key, bool ruled, bool all_alive) noexcept {
   Entered entered;
   with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
@@ -183,6 +190,12 @@ void exit_unprobed(const ScopeToken& token) noexcept {
 
 void time_backward_from(const at::Tensor& tensor) noexcept { probe_node_of(tensor, follow_node); }
 
+void time_backward_from_newest(Tensors inputs) noexcept {
+  if (inputs.empty()) return;
+  time_backward_from(**std::ranges::max_element(
+      inputs, {}, [](const at::Tensor* input) { return node_number_of(*input); }));
+}
+
 void replace_work(const ScopeToken& token, const Work& forward, int64_t backward,
                   std::span<const at::Tensor> outputs) noexcept {
   std::optional<ModuleId> module;
@@ -214,11 +227,8 @@ void abandon_rule(const ScopeToken& token) noexcept {
   with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
     prepared = {s.step, &tracker, at, tracker.prepare(charge, at)};
   });
-  if (prepared.plan.began_forward_segment && prepared.at.grad_mode && !inputs.empty()) {
-    // Nodes run in falling order, so backward leaves this owner at the newest input.
-    time_backward_from(**std::ranges::max_element(
-        inputs, {}, [](const at::Tensor* input) { return node_number_of(*input); }));
-  }
+  if (prepared.plan.began_forward_segment && prepared.at.grad_mode)
+    time_backward_from_newest(inputs);
   return prepared;
 }
 

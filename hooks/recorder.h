@@ -16,7 +16,10 @@ struct Settings {
   bool skip_masked = false;  ///< Attention counts only what a causal or window flag leaves.
   bool elementwise = false;
   bool count_fake = false;  ///< Fake tensors are the caller's own and not a compiler's.
+
+  bool operator==(const Settings&) const = default;
 };
+using Tensors = std::span<const at::Tensor* const>;
 
 /// Whether FLOPWATCH_DISABLE is set.
 bool is_disabled();
@@ -43,6 +46,15 @@ inline bool is_open() noexcept { return settings().is_open; }
 /// Runs `read` while no hook is changing a module tree.
 void while_locked(absl::FunctionRef<void()> read);
 
+struct Context {
+  uint64_t step;
+  Hooks& hooks;
+  ThreadTracker& tracker;  ///< The calling thread's.
+  const Position& at;
+};
+/// Runs `change` under the lock. Its exception becomes a warning.
+void update(absl::FunctionRef<void(const Context&)> change) noexcept;
+
 // ---- Scopes
 
 struct Entered {
@@ -58,6 +70,8 @@ void exit(const ScopeToken& token) noexcept;
 void exit_unprobed(const ScopeToken& token) noexcept;
 /// Backward time passes to the owner of the node that made `tensor`, when that node runs.
 void time_backward_from(const at::Tensor& tensor) noexcept;
+/// Nodes run in falling order, so backward leaves a piece of work at the newest of its inputs.
+void time_backward_from_newest(Tensors inputs) noexcept;
 
 /// Makes `forward` stand for the work in a ruled scope that is still open, and `backward` for the
 /// work of its nodes, once a gradient reaches one of `outputs`.
@@ -68,8 +82,6 @@ void replace_work(const ScopeToken& token, const Work& forward, int64_t backward
 void abandon_rule(const ScopeToken& token) noexcept;
 
 // ---- Work
-
-using Tensors = std::span<const at::Tensor* const>;
 
 struct Prepared {
   uint64_t step = 0;

@@ -6,6 +6,7 @@
 #include <array>
 #include <bitset>
 #include <limits>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -79,13 +80,63 @@ struct Notice {
   bool operator==(const Notice&) const = default;
 };
 
+struct Posting {
+  ModuleId owner;
+  Phase phase;
+  Work work;
+};
+
+class GraphCall;
+
+/// One run of a compiled graph.
+struct GraphRun {
+  std::weak_ptr<GraphCall> call;
+  const void* hooks;  ///< Those whose tree the modules are in.
+  Phase phase;
+  ModuleId caller;
+  bool is_replayed;                    ///< Otherwise its products were counted as they ran.
+  ModuleId owner = kOutside;           ///< Of its time.
+  std::vector<ModuleId> modules = {};  ///< By place.
+};
+
+/// For each output of a graph, whether it had a gradient.
+using Reached = std::vector<bool>;
+
+struct GraphBackward {
+  std::shared_ptr<const GraphRun> run;
+  int pass;
+  Reached reached = {};
+};
+
+/// What a module has had to do with compiled graphs.
+struct InGraphs {
+  int64_t forward_flops = 0;
+  bool has_run = false;
+  bool is_unreplayed = false;
+  bool hides_time = false;  ///< It ran inside a graph that is timed as a whole.
+  bool hides_recompute = false;
+};
+
+struct GraphCounts {
+  std::vector<InGraphs> modules;  ///< Empty if no graph ran.
+  std::optional<double> replay_ms;
+  bool is_incomplete = false;
+};
+
 struct StepCounts {
   std::vector<Tally> tallies;  ///< By module.
   std::vector<Segment> segments;
   absl::flat_hash_map<std::string, int64_t> uncounted;
   std::vector<Notice> notices;
-  GpuSet gpus;                ///< Those that ran a product.
-  bool used_weights = false;  ///< Whether a weight told the owner of a product.
+  GpuSet gpus;                    ///< Those that ran a product.
+  bool used_weights = false;      ///< Whether a weight told the owner of a product.
+  std::vector<Posting> postings;  ///< Only in a replay.
+  std::optional<double> compile_ms;
+
+  // `add_graph_counts` turns the first two into the third.
+  std::vector<std::shared_ptr<const GraphRun>> graph_forwards;
+  std::vector<GraphBackward> graph_backwards;
+  GraphCounts graphs;
 };
 
 }  // namespace flopwatch::detail

@@ -14,6 +14,11 @@ ModuleId ThreadTracker::scope_at(int pass) const {
   return !frames_.empty() && frames_.back().pass == pass ? frames_.back().module : kOutside;
 }
 
+ModuleId ThreadTracker::owner_at(const Position& at) const {
+  const ModuleId scope = scope_at(at.pass);
+  return scope == kOutside && at.pass != kNoPass ? running_node(at).owner : scope;
+}
+
 void ThreadTracker::enter_phase(Phase phase, const Position& at) {
   if (phase == phase_ && at.pass == pass_) return;
   settle(anchor_);
@@ -31,10 +36,20 @@ void ThreadTracker::restart_inference(ModuleId anchor) {
 // ---- Scopes
 
 [[gnu::hot]] size_t ThreadTracker::enter(ModuleId module, bool ruled, const Position& at) {
+  // A wrapper and the module inside it make one call.
+  if (at.pass == kNoPass && scope_at(kNoPass) != module) shared_.ledger.note_call(module);
+  return open_frame(module, ruled, at);
+}
+
+size_t ThreadTracker::enter_graph(ModuleId owner, bool is_replayed, const Position& at) {
+  const size_t depth = open_frame(owner, false, at);
+  nodes_.newest().is_replayed = is_replayed;
+  return depth;
+}
+
+[[gnu::hot]] size_t ThreadTracker::open_frame(ModuleId module, bool ruled, const Position& at) {
   enter_phase(at.pass == kNoPass ? kForward : kRecompute, at);
   settle(tree_[module].parent);
-  // A wrapper and the module inside it make one call.
-  if (phase_ == kForward && scope_at(pass_) != module) shared_.ledger.note_call(module);
   frames_.push_back(
       {module, at.pass, at.next_node, ruled ? std::optional(journal_.size()) : std::nullopt});
   ruled_frames_ += ruled ? 1 : 0;
@@ -97,7 +112,9 @@ bool ThreadTracker::charge_ruled_backward(ModuleId module, const Work& work, con
 }
 
 bool ThreadTracker::is_ruled(const Position& at) const {
-  return ruled_frames_ > 0 || (phase_at(at) == kBackward && running_node(at).ruled_by != kOutside);
+  if (ruled_frames_ > 0 || phase_at(at) != kBackward) return ruled_frames_ > 0;
+  const NodeOwners::Run node = running_node(at);
+  return node.ruled_by != kOutside || node.is_replayed;
 }
 
 // ---- Inference from weights
@@ -212,7 +229,11 @@ void ThreadTracker::commit(const Charge& charge, const Plan& plan, const Positio
 void ThreadTracker::commit_elementwise(int64_t flops, const Position& at) {
   const Phase phase = phase_at(at);
   ModuleId owner = phase == phase_ ? previous_ : scope_at(at.pass);
-  if (phase == kBackward) owner = running_node(at).owner;
+  if (phase == kBackward) {
+    const NodeOwners::Run node = running_node(at);
+    if (node.is_replayed) return;
+    owner = node.owner;
+  }
   while (tree_[owner].depth > 1 && tree_[owner].is_container) owner = tree_[owner].parent;
   shared_.ledger.charge(owner, phase, {flops, Kind::elementwise});
 }
@@ -244,7 +265,7 @@ void ThreadTracker::commit_elementwise(int64_t flops, const Position& at) {
       owner = creator_of_node(at)->match_gradient(at.node, charge.operands, work.flops, at.pass);
     node.owner = owner.value_or(node.owner);
   }
-  if (node.ruled_by == kOutside) book(node.owner, work);
+  if (node.ruled_by == kOutside && !node.is_replayed) book(node.owner, work);
   if (at.grad_mode) {  // It has made a node of its own, for a second backward.
     NodeOwners::Run& made = nodes_[claim_node(charge, at)];
     made = {made.first_node, node.owner, node.ruled_by, node.is_attention};

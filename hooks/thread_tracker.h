@@ -32,6 +32,7 @@ struct Hooks {
   WeightIndex weights = {};
   Ledger ledger = {};
   absl::flat_hash_map<uint64_t, std::unique_ptr<ThreadTracker>> threads = {};
+  std::optional<uint64_t> only_thread = std::nullopt;  ///< If set, no other one's work counts.
 };
 
 class ThreadTracker {
@@ -40,6 +41,8 @@ class ThreadTracker {
 
   /// Opens a scope and returns its depth. A `ruled` scope may have its work replaced on exit.
   size_t enter(ModuleId module, bool ruled, const Position& at);
+  /// The same for a compiled graph whose time is `owner`'s, which makes no call of it.
+  size_t enter_graph(ModuleId owner, bool is_replayed, const Position& at);
   /// Closes the scope at `depth` and any left open inside it. Returns whether it made any nodes.
   bool exit(size_t depth, const Position& at);
   /// Makes `work` stand for everything in the ruled scope at `depth`. Returns its module.
@@ -47,7 +50,7 @@ class ThreadTracker {
   void abandon_rule(size_t depth);
   /// Charges the backward of a ruled module if the running node is its own, and says whether it is.
   bool charge_ruled_backward(ModuleId module, const Work& work, const Position& at);
-  /// Whether a module's rule stands for whatever runs now.
+  /// Whether a module's rule, or a replay, stands for whatever runs now.
   bool is_ruled(const Position& at) const;
 
   struct Owner {
@@ -82,6 +85,8 @@ class ThreadTracker {
   Phase phase_at(const Position& at) const;
   /// The innermost open scope. Those around a `backward()` call do not reach into its nodes.
   ModuleId scope_at(int pass) const;
+  /// That scope, or without one the owner of the running node.
+  ModuleId owner_at(const Position& at) const;
 
  private:
   struct Frame {
@@ -99,14 +104,10 @@ class ThreadTracker {
     Charge charge;
     size_t run;
   };
-  struct Entry {
-    ModuleId owner;
-    Phase phase;
-    Work work;
-  };
   enum class Sequel : uint8_t { unknown, same_model, other_work };
 
   void enter_phase(Phase phase, const Position& at);
+  size_t open_frame(ModuleId module, bool ruled, const Position& at);
   void restart_inference(ModuleId anchor);
   ModuleId within_scope(ModuleId module) const;
   std::optional<Owner> owner_by_weight(const Charge& charge);
@@ -155,7 +156,7 @@ class ThreadTracker {
   /// What has followed each module. One that its model has always outlasted needs no tail segment.
   std::vector<Sequel> sequels_;
 
-  std::vector<Entry> journal_;  ///< What was booked inside ruled scopes.
+  std::vector<Posting> journal_;  ///< What was booked inside ruled scopes.
   int ruled_frames_ = 0;
 };
 

@@ -5,6 +5,28 @@
 #include <cmath>
 
 namespace flopwatch::detail {
+namespace {
+
+void add_execution_warnings(const Report& report, std::vector<Warning>& warnings) {
+  const auto work_of = [](const Figures& figures) {
+    return static_cast<double>(figures.forward_flops + figures.backward_flops);
+  };
+  const bool any_is_compiled =
+      std::ranges::count(report.modules, Execution::compiled, &ModuleRecord::execution) > 0;
+  for (const ModuleRecord& root : report.modules) {
+    const double share = work_of(root) / work_of(report.summary);
+    if (root.execution == Execution::not_run) {
+      warnings.push_back({"never_ran", root.path + " is attached but never ran in a step"});
+    } else if (root.execution == Execution::eager && any_is_compiled && share >= 0.1) {
+      warnings.push_back(
+          {"left_eager",
+           absl::StrFormat("%s ran eagerly beside compiled models, with %.0f%% of the step's FLOPs",
+                           root.path, share * 100)});
+    }
+  }
+}
+
+}  // namespace
 
 // What a step's record and a summary have in common.
 template <typename Record>
@@ -14,7 +36,7 @@ void Aggregator::fill(Record& record, const StepSums& sums) const {
   static_cast<GpuUse&>(record) = sums.gpu_use();
   record.time_ms = sums.time_ms();
   record.gap_ms = sums.gap_ms();
-  if (sums.is_incomplete()) record.flops_source = "incomplete";
+  record.flops_source = sums.flops_source();
 }
 
 StepRecord Aggregator::add(const EndedStep& step, const StepTimes& times) {
@@ -31,6 +53,7 @@ StepRecord Aggregator::add(const EndedStep& step, const StepTimes& times) {
   record.step = step.number;
   record.status = step.status;
   record.timer = times.timer;
+  record.compile_ms = step.counts.compile_ms.value_or(0);
   if (times.devices.size() > 1) record.devices = times.devices;
   for (const ModuleId root : tree_[kOutside].children)
     record.roots.push_back(record_of(root, sums));
@@ -43,9 +66,11 @@ StepRecord Aggregator::add(const EndedStep& step, const StepTimes& times) {
   return record;
 }
 
-bool Aggregator::has_run(ModuleId id) const {
-  return steady_.sums.has_run(id) || warmup_.sums.has_run(id) || failed_.sums.has_run(id) ||
-         std::ranges::any_of(tree_[id].children, [&](ModuleId child) { return has_run(child); });
+Execution Aggregator::execution_in_run(ModuleId id) const {
+  for (const Group* group : {&steady_, &warmup_, &failed_}) {
+    if (const auto execution = group->sums.execution_of(id)) return *execution;
+  }
+  return Execution::not_run;
 }
 
 ModuleRecord Aggregator::record_of(ModuleId id, const StepSums& sums) const {
@@ -57,6 +82,9 @@ ModuleRecord Aggregator::record_of(ModuleId id, const StepSums& sums) const {
   record.type = node.type;
   record.depth = node.depth - 1;
   record.is_block = node.is_block;
+  if (node.parent == kOutside && !node.is_region) {
+    record.execution = sums.execution_of(id).value_or(Execution::not_run);
+  }
   record.parameters = weights_.parameters(id);
   const bool has_scope = own.calls > 0 || (node.has_boundaries && own.inferred_calls == 0);
   record.attribution = has_scope ? Attribution::scope : Attribution::weights;
@@ -78,6 +106,7 @@ void Aggregator::add_subtree(ModuleId id, const StepSums& sums,
                              std::vector<ModuleRecord>& records) const {
   for (const ModuleId child : tree_[id].children) {
     records.push_back(record_of(child, sums));
+    if (records.back().execution) records.back().execution = execution_in_run(child);
     add_subtree(child, sums, records);
   }
 }
@@ -101,12 +130,9 @@ std::vector<Warning> Aggregator::findings(const Report& report) const {
   std::vector<Warning> warnings;
   if (steady_.sums.steps() == 0) {
     warnings.push_back(
-        {"warmup_only", "no step ran after the warm-up, so the figures are its own"});
+        {"warmup_only", "every step was warm-up or compiled, so the figures are theirs"});
   }
-  for (const ModuleId root : tree_[kOutside].children) {
-    if (tree_[root].is_region || has_run(root)) continue;
-    warnings.push_back({"never_ran", tree_[root].path + " is attached but never ran in a step"});
-  }
+  add_execution_warnings(report, warnings);
   const Summary& summary = report.summary;
   if (summary.tflops_3x && summary.tflops_model) {
     const double excess = (*summary.tflops_3x / *summary.tflops_model) - 1;
@@ -127,7 +153,7 @@ std::vector<Warning> Aggregator::findings(const Report& report) const {
                          *report.run.device_name,
                          report.run.peak_source ? " for the dtype of some product" : "")});
   }
-  if (summary.hfu > 1) {
+  if (std::max(summary.mfu, summary.hfu) > 1) {
     warnings.push_back(
         {"mfu_above_one", "utilisation is above 100%, so the peak or the timing is wrong"});
   }

@@ -31,7 +31,7 @@ class Aggregator {
   ModuleRecord record_of(ModuleId id, const StepSums& sums) const;
   ModuleRecord record_of_other(const StepSums& sums) const;
   void add_subtree(ModuleId id, const StepSums& sums, std::vector<ModuleRecord>& records) const;
-  bool has_run(ModuleId id) const;
+  Execution execution_in_run(ModuleId id) const;
   std::vector<Warning> findings(const Report& report) const;
 
   const Options& options_;

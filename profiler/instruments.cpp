@@ -117,11 +117,6 @@ std::optional<StepTimes> Instruments::take(Patience patience) {
   std::optional<StepTimes> times = host_timer_.take(patience);
   if (!times && gpu_timer_) times = gpu_timer_->take(patience);
   if (times && !is_live_) times.emplace();
-  if (times && times->replayed_graph) {
-    warn_("cuda_graph",
-          "a CUDA graph was replayed: its time goes to the module that launched it and not to "
-          "the blocks inside it, and its FLOPs are not seen");
-  }
   if (times && times->missing_records > 0) {
     warn_("missing_records",
           "CUPTI's records of a step are incomplete, so its modules have no times");

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "hooks/counted_call.h"
+#include "hooks/graphs/graph_counts.h"
 #include "profiler/run_setup.h"
 
 namespace flopwatch::detail {
@@ -23,7 +24,7 @@ Session::Session(const Options& options, Mode mode)
       run_(describe_run(options)),
       hooks_{ModuleTree(options.blocks, options.time_all)},
       instruments_(options_, hooks_.tree, hooks_.weights, run_,
-                   std::bind_front(&Session::warn, this), mode == Mode::profile && !is_disabled_),
+                   std::bind_front(&Session::warn, this), mode != Mode::count && !is_disabled_),
       aggregator_(options_, hooks_.tree, hooks_.weights) {
   if (is_disabled_) return;
   check_options(options_);
@@ -61,6 +62,12 @@ void Session::on_step(std::function<void(const StepRecord&)> callback) {
   callbacks_.push_back(std::move(callback));
 }
 
+recorder::Settings Session::settings() const {
+  return {.skip_masked = options_.causal == "half",
+          .elementwise = options_.elementwise,
+          .count_fake = mode_ == Mode::count};
+}
+
 void Session::refresh(bool thorough) {
   guarded([&] { hooks_.weights.refresh(hooks_.tree, thorough); });
   if (steps_begun_ == 0) run_.device = hooks_.weights.device().str();
@@ -78,13 +85,10 @@ void Session::begin_step() {
   if (steps_begun_ == 0 && writer_) writer_->set_run(run_);
 
   instruments_.begin_step(steps_begun_ + 1);
-  recorder::open(hooks_, instruments_, instruments_.costs(),
-                 {.skip_masked = options_.causal == "half",
-                  .elementwise = options_.elementwise,
-                  .count_fake = mode_ == Mode::count});
+  recorder::open(hooks_, instruments_, instruments_.costs(), settings());
   const bool is_warmup = ++steps_begun_ <= options_.warmup_steps;
   open_ = Step{{steps_begun_, is_warmup ? Status::warmup : Status::ok}};
-  if (is_warmup || steps_begun_ == 1) survey_.emplace();
+  if ((is_warmup || steps_begun_ == 1) && mode_ != Mode::compare) survey_.emplace();
 }
 
 void Session::end_step(bool failed) noexcept {
@@ -94,8 +98,14 @@ void Session::end_step(bool failed) noexcept {
     step.ended.counts = recorder::close();
     step.ended.memory = instruments_.end_step(step.ended.counts);
     survey_.reset();
+    // An interrupted step must not keep the user waiting for a replay.
+    step.ended.counts =
+        add_graph_counts(std::move(step.ended.counts), hooks_, settings(), /*may_replay=*/!failed);
+    step.ended.follows_replay =
+        std::exchange(has_just_replayed_, step.ended.counts.graphs.replay_ms.has_value());
     // The first step may also create weights, as lazy modules do.
     needs_weights_ = step.ended.counts.used_weights || steps_begun_ == 1;
+    if (step.ended.counts.compile_ms) step.ended.status = Status::compile;
     if (failed) step.ended.status = Status::failed;
     for (const Notice& notice : step.ended.counts.notices) warn(notice.code, notice.message);
     pending_.push_back(std::move(step));
@@ -157,7 +167,22 @@ void Session::collect(bool wait) {
   if (const auto error = writer_->take_error()) warn("write_failed", *error);
 }
 
+void Session::watch_compiles(const EndedStep& step) {
+  compiles_.add(step);
+  if (mode_ == Mode::compare || !(step.counts.compile_ms || step.counts.graphs.replay_ms)) return;
+  for (const Warning& warning : compiles_.warnings()) {
+    warn(warning.code, warning.message);
+    std::ranges::find(warnings_, warning.code, &Warning::code)->message = warning.message;
+  }
+}
+
 void Session::publish(const Step& step, const StepTimes& times) {
+  watch_compiles(step.ended);
+  if (hides_products(times, step.ended.counts)) {
+    warn("cuda_graph",
+         "a CUDA graph was replayed: its time goes to the module that launched it and not to "
+         "the blocks inside it, and its FLOPs are not seen");
+  }
   StepRecord record;
   recorder::while_locked([&] { record = aggregator_.add(step.ended, times); });
   record.rank = run_.rank;
@@ -186,12 +211,18 @@ void Session::publish(const Step& step, const StepTimes& times) {
 Report Session::current_report() const {
   Report report;
   recorder::while_locked([&] { report = aggregator_.report(run_); });
+  report.summary.compile_steps = compiles_.compile_steps();
+  report.summary.compile_ms = compiles_.compile_ms();
   report.warnings.insert(report.warnings.end(), warnings_.begin(), warnings_.end());
   return report;
 }
 
-Report Session::report() {
+void Session::wait() {
   if (!is_inert()) guarded([&] { collect(true); });
+}
+
+Report Session::report() {
+  wait();
   return current_report();
 }
 

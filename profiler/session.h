@@ -7,6 +7,7 @@
 #include "hooks/interception.h"
 #include "hooks/recorder.h"
 #include "profiler/aggregator.h"
+#include "profiler/compile_watch.h"
 #include "profiler/instruments.h"
 #include "profiler/logged_value.h"
 #include "reports/run_writer.h"
@@ -18,7 +19,8 @@ class Session {
  public:
   enum class Mode : uint8_t {
     profile,
-    count,  ///< Nothing really runs, so there are no times, and fake tensors count.
+    count,    ///< Nothing really runs, so there are no times, and fake tensors count.
+    compare,  ///< Steps of several variants take turns, and each may compile.
   };
 
   static std::shared_ptr<Session> create(const Options& options, Mode mode = Mode::profile);
@@ -41,6 +43,8 @@ class Session {
 
   const Options& options() const { return options_; }
   const std::optional<StepRecord>& last_step() const { return last_step_; }
+  /// Waits for the results of all ended steps.
+  void wait();
   Report report();
   void close() noexcept;
 
@@ -55,7 +59,9 @@ class Session {
 
   bool is_inert() const { return is_disabled_ || is_forked(); }
   bool is_forked() const;
+  recorder::Settings settings() const;
   void refresh(bool thorough);
+  void watch_compiles(const EndedStep& step);
   void store(std::string_view name, LoggedValue value);
   void add_count(std::optional<int64_t> EndedStep::* total, const char* what, int64_t count);
   void collect(bool wait);
@@ -72,6 +78,7 @@ class Session {
   Hooks hooks_;
   Instruments instruments_;
   Aggregator aggregator_;
+  CompileWatch compiles_{options_.warmup_steps};
   std::unique_ptr<RunWriter> writer_;
   std::optional<ElementwiseInterception> elementwise_;
   std::optional<FunctionSurvey> survey_;
@@ -83,6 +90,7 @@ class Session {
   std::vector<std::function<void(const StepRecord&)>> callbacks_;
   std::vector<Warning> warnings_;
   bool needs_weights_ = true;  ///< Scopes alone did not tell the owners in the last step.
+  bool has_just_replayed_ = false;
   bool is_closed_ = false;
 };
 

@@ -8,7 +8,8 @@ StepSums::StepSums(const ModuleTree& tree, const EndedStep& step, const StepTime
     : missing_records_{times.missing_records},
       late_records_{times.late_records},
       memory_(step.memory),
-      is_incomplete_(times.replayed_graph) {
+      is_incomplete_(step.counts.graphs.is_incomplete || hides_products(times, step.counts)),
+      has_graphs_(!step.counts.graphs.modules.empty()) {
   TreeTotals& totals = times.segment_ms ? with_module_times_ : without_module_times_;
   totals = detail::totals_of(tree, step.counts, times);
   tokens_.total = step.tokens;
@@ -19,7 +20,7 @@ StepSums::StepSums(const ModuleTree& tree, const EndedStep& step, const StepTime
     tokens_.timed = step.tokens.value_or(0);
     samples_.timed = step.samples.value_or(0);
   }
-  if (times.gap_ms) gap_ms_ = {*times.gap_ms, 1};
+  if (times.gap_ms && !step.follows_replay) gap_ms_ = {*times.gap_ms, 1};
   if (times.devices.empty()) return;
   const auto over_devices = [&](double DeviceTimes::* figure) {
     double sum = 0;
@@ -52,6 +53,12 @@ void StepSums::add(const StepSums& more) {
   }
   if (more.memory_ && (!memory_ || more.memory_->bytes > memory_->bytes)) memory_ = more.memory_;
   is_incomplete_ |= more.is_incomplete_;
+  has_graphs_ |= more.has_graphs_;
+}
+
+const char* StepSums::flops_source() const {
+  if (is_incomplete_) return "incomplete";
+  return has_graphs_ ? "replayed" : "observed";
 }
 
 Totals StepSums::totals_of(ModuleId id) const {
@@ -60,11 +67,12 @@ Totals StepSums::totals_of(ModuleId id) const {
   return totals;
 }
 
-bool StepSums::has_run(ModuleId id) const {
-  const auto shows_it = [](const Totals& own) {
-    return own.calls > 0 || own.inferred_calls > 0 || own.has_work;
-  };
-  return shows_it(with_module_times_[id]) || shows_it(without_module_times_[id]);
+std::optional<Execution> StepSums::execution_of(ModuleId id) const {
+  const Totals totals = totals_of(id);
+  if (!totals.has_run) return std::nullopt;
+  const bool is_mostly_in_graphs =
+      totals.graphs.is_unreplayed || 2 * totals.forward_flops_in_graphs >= totals.flops[kForward];
+  return totals.graphs.has_run && is_mostly_in_graphs ? Execution::compiled : Execution::eager;
 }
 
 bool StepSums::has_other_work() const {
@@ -84,7 +92,7 @@ Figures StepSums::module_figures(ModuleId id, bool is_timed, bool elementwise) c
   Figures figures;
   set_flops(figures, totals_of(id), steps(), elementwise);
   const Totals& timed = with_module_times_[id];
-  if (!is_timed || !timed.has_time) return figures;
+  if (!is_timed || !timed.has_time || timed.graphs.hides_time) return figures;
   set_times(figures, timed, with_module_times_.steps);
   set_rates(figures, timed, std::reduce(timed.ms.begin(), timed.ms.end()));
   figures.busy_ms = Mean{timed.busy_ms, busy_ms_.count}.mean();

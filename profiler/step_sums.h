@@ -15,6 +15,7 @@ struct EndedStep {
   std::optional<int64_t> tokens = std::nullopt;
   std::optional<int64_t> samples = std::nullopt;
   std::optional<MemoryPeak> memory = std::nullopt;
+  bool follows_replay = false;  ///< That has lengthened the gap before it.
 };
 
 class StepSums {
@@ -26,9 +27,10 @@ class StepSums {
   int64_t steps() const { return with_module_times_.steps + without_module_times_.steps; }
   std::optional<double> time_ms() const { return time_ms_.mean(); }
   std::optional<double> gap_ms() const { return gap_ms_.mean(); }
-  bool is_incomplete() const { return is_incomplete_; }
+  const char* flops_source() const;
   Totals totals_of(ModuleId id) const;
-  bool has_run(ModuleId id) const;
+  /// Nothing if the module has not run.
+  std::optional<Execution> execution_of(ModuleId id) const;
   bool has_other_work() const;
 
   Figures step_figures(bool elementwise) const;
@@ -62,6 +64,7 @@ class StepSums {
   Count tokens_, samples_, missing_records_, late_records_;
   std::optional<MemoryPeak> memory_;
   bool is_incomplete_ = false;
+  bool has_graphs_ = false;
 };
 
 }  // namespace flopwatch::detail

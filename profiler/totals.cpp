@@ -19,6 +19,7 @@ Totals own_work(const Tally& tally) {
       if (kind != kElementwise) totals.flops[phase] += flops;
     }
   }
+  totals.has_run = totals.has_work || totals.calls > 0;
   return totals;
 }
 
@@ -52,7 +53,12 @@ void infer_calls(const ModuleTree& tree, const std::vector<Tally>& tallies,
 }  // namespace
 
 void Totals::add_work(const Totals& other) {
-  if (!other.has_work && !other.has_time) return;
+  if (!other.has_run && !other.has_time) return;
+  has_run |= other.has_run;
+  forward_flops_in_graphs += other.forward_flops_in_graphs;
+  graphs.has_run |= other.graphs.has_run;
+  graphs.is_unreplayed |= other.graphs.is_unreplayed;
+  graphs.hides_recompute |= other.graphs.hides_recompute;
   has_work |= other.has_work;
   for (size_t phase = 0; phase < kPhases; ++phase) {
     flops[phase] += other.flops[phase];
@@ -65,6 +71,7 @@ void Totals::add_work(const Totals& other) {
 
 void Totals::add(const Totals& other) {
   add_work(other);
+  graphs.hides_time |= other.graphs.hides_time;
   busy_ms += other.busy_ms;
   calls += other.calls;
   inferred_calls += other.inferred_calls;
@@ -89,6 +96,11 @@ TreeTotals totals_of(const ModuleTree& tree, const StepCounts& counts, const Ste
   modules.reserve(tree.size());
   for (const Tally& tally : counts.tallies) modules.push_back(own_work(tally));
   modules.resize(tree.size());
+  for (size_t id = 0; id < counts.graphs.modules.size(); ++id) {
+    modules[id].graphs = counts.graphs.modules[id];
+    modules[id].forward_flops_in_graphs = modules[id].graphs.forward_flops;
+    modules[id].has_run |= modules[id].graphs.has_run;
+  }
   totals.other = modules[kOutside];
   infer_calls(tree, counts.tallies, modules);
 
@@ -108,6 +120,8 @@ TreeTotals totals_of(const ModuleTree& tree, const StepCounts& counts, const Ste
     if (tree[id].parent == kOutside && tree[id].is_region) {
       parent.ms = models_ms;
       parent.has_time = has_models_ms;
+    } else if (tree[id].parent == kOutside) {
+      parent.graphs.hides_time |= modules[id].graphs.hides_time;
     }
   }
   // A step has all its GPUs for its whole time. A module's time is summed over them already.
@@ -126,6 +140,7 @@ void set_flops(Figures& figures, const Totals& totals, int64_t steps, bool eleme
   figures.forward_flops = mean(totals.flops[kForward], steps);
   figures.backward_flops = mean(totals.flops[kBackward], steps);
   figures.recompute_flops = mean(totals.flops[kRecompute], steps);
+  if (totals.graphs.hides_recompute) figures.recompute_flops.reset();
   const auto of_kind = [&](Kind kind) {
     return mean(totals.flops_by_kind[static_cast<size_t>(kind)], steps);
   };
@@ -135,11 +150,11 @@ void set_flops(Figures& figures, const Totals& totals, int64_t steps, bool eleme
 }
 
 void set_times(Figures& figures, const Totals& totals, int64_t steps) {
-  if (!totals.has_time) return;
+  if (!totals.has_time || totals.graphs.hides_time) return;
   const auto count = static_cast<double>(steps);
   figures.forward_ms = totals.ms[kForward] / count;
   figures.backward_ms = totals.ms[kBackward] / count;
-  figures.recompute_ms = totals.ms[kRecompute] / count;
+  if (!totals.graphs.hides_recompute) figures.recompute_ms = totals.ms[kRecompute] / count;
 }
 
 void set_rates(Figures& figures, const Totals& totals, double total_ms) {
@@ -148,15 +163,17 @@ void set_rates(Figures& figures, const Totals& totals, double total_ms) {
     return static_cast<double>(flops) / 1e9 / total_ms;
   };
   const absl::int128 model_flops = totals.flops[kForward] + totals.flops[kBackward];
+  if (model_flops == 0 && totals.graphs.is_unreplayed) return;
+  const bool knows_recompute = !totals.graphs.hides_recompute;
   if (totals.flops[kBackward] > 0) figures.tflops_3x = tflops(3 * totals.flops[kForward]);
   figures.tflops_model = tflops(model_flops);
-  figures.tflops_hardware = tflops(model_flops + totals.flops[kRecompute]);
+  if (knows_recompute) figures.tflops_hardware = tflops(model_flops + totals.flops[kRecompute]);
 
   const double model_ms = totals.ms_at_peak[kForward] + totals.ms_at_peak[kBackward];
   const double hardware_ms = model_ms + totals.ms_at_peak[kRecompute];
   if (std::isnan(hardware_ms) || model_flops == 0) return;
   figures.mfu = model_ms / total_ms;
-  figures.hfu = hardware_ms / total_ms;
+  if (knows_recompute) figures.hfu = hardware_ms / total_ms;
 }
 
 }  // namespace flopwatch::detail

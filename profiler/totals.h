@@ -20,8 +20,12 @@ struct Totals {
   int64_t inferred_calls = 0;
   bool has_time = false;
   bool has_work = false;
+  bool has_run = false;
+  absl::int128 forward_flops_in_graphs = 0;
+  InGraphs graphs = {};  ///< Only its flags are used.
 
-  /// Adds what a parent takes from a child: not the calls, nor the busy time, which is a union.
+  /// Adds what a parent takes from a child: not the calls, nor the busy time, which is a union,
+  /// nor that its time is hidden.
   void add_work(const Totals& other);
   void add(const Totals& other);
 };

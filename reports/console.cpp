@@ -14,15 +14,12 @@ namespace {
 
 using detail::decimal;
 using detail::metric;
+using detail::percent;
 using detail::printable;
 using detail::Row;
 
 int64_t total_flops(const Figures& figures) {
-  return figures.forward_flops + figures.backward_flops + figures.recompute_flops;
-}
-
-std::string percent(std::optional<double> share) {
-  return share ? absl::StrFormat("%.1f%%", *share * 100) : "-";
+  return figures.forward_flops + figures.backward_flops + figures.recompute_flops.value_or(0);
 }
 
 // Leaves out the columns that a run has nothing for.
@@ -52,7 +49,8 @@ class FigureColumns {
   void append(Row& row, const Figures& f, Pick pick) const {
     row.push_back(pick("fwd", "FLOP", metric(f.forward_flops)));
     row.push_back(pick("bwd", "FLOP", metric(f.backward_flops)));
-    if (recompute_) row.push_back(pick("redo", "FLOP", metric(f.recompute_flops)));
+    if (recompute_)
+      row.push_back(pick("redo", "FLOP", f.recompute_flops ? metric(*f.recompute_flops) : "-"));
     if (elementwise_) row.push_back(pick("elem", "FLOP", metric(f.elementwise_flops.value_or(0))));
     if (!timed_) return;
     row.push_back(pick("fwd", "ms", decimal(f.forward_ms)));
@@ -118,15 +116,35 @@ std::string timing_lines(const Report& report, const TimeStats& stats) {
   return text;
 }
 
+std::string compile_lines(const Report& report) {
+  const Summary& summary = report.summary;
+  std::string text;
+  if (summary.flops_source != "observed" || summary.compile_steps > 0) {
+    for (const ModuleRecord& root : report.modules) {
+      if (!root.execution) continue;
+      absl::StrAppend(&text, text.empty() ? "Execution: " : ", ", printable(root.path), " ",
+                      std::string(detail::name_of(*root.execution)));
+    }
+    if (!text.empty()) text += "\n";
+  }
+  if (summary.compile_steps > 0) {
+    absl::StrAppend(&text, "Compiling: ", decimal(summary.compile_ms / 1000), " s in ",
+                    summary.compile_steps, summary.compile_steps == 1 ? " step\n" : " steps\n");
+  }
+  return text;
+}
+
 std::string summary_lines(const Report& report) {
   const Summary& summary = report.summary;
-  std::string text =
-      absl::StrCat("FLOPs per step: forward ", detail::grouped(summary.forward_flops),
-                   ", backward ", detail::grouped(summary.backward_flops), "\n");
+  std::string text = absl::StrCat(
+      "FLOPs per step: forward ", detail::grouped(summary.forward_flops), ", backward ",
+      detail::grouped(summary.backward_flops),
+      summary.flops_source == "observed" ? "" : " (" + summary.flops_source + ")", "\n");
   const FlopsByKind& kinds = summary.flops_by_kind;
   absl::StrAppend(&text, "By kind: matmul ", metric(kinds.matmul), ", attention ",
                   metric(kinds.attention), ", convolution ", metric(kinds.convolution), "\n");
   if (const auto& stats = summary.time_stats_ms) text += timing_lines(report, *stats);
+  text += compile_lines(report);
   if (summary.tokens_per_s)
     absl::StrAppend(&text, "Tokens/s: ", decimal(summary.tokens_per_s), "\n");
   if (summary.samples_per_s)
@@ -183,6 +201,7 @@ std::ostream& operator<<(std::ostream& out, const StepRecord& step) {
   absl::StrAppend(&line, " | TFLOPS 3x ", decimal(step.tflops_3x), " model ",
                   decimal(step.tflops_model));
   if (step.recompute_flops > 0) absl::StrAppend(&line, " hardware ", decimal(step.tflops_hardware));
+  if (step.flops_source == "incomplete") line += " (incomplete)";
   if (step.mfu) absl::StrAppend(&line, " | MFU ", percent(step.mfu));
   return out << printable(line);
 }

@@ -7,6 +7,9 @@
 #include <istream>
 #include <nlohmann/json.hpp>
 #include <ostream>
+#include <sstream>
+
+#include "flopwatch/comparison.h"
 
 namespace flopwatch::detail {
 namespace {
@@ -62,6 +65,14 @@ void write_table(absl::FunctionRef<void(RowVisitor)> visit_rows, std::ostream& o
   });
 }
 
+void write_rows(const Json& rows, std::ostream& out) {
+  write_table(
+      [&](RowVisitor visit) {
+        for (const Json& row : rows) visit(row);
+      },
+      out);
+}
+
 }  // namespace
 
 void write_steps_csv(std::istream& steps, std::ostream& out) {
@@ -81,12 +92,13 @@ void write_steps_csv(std::istream& steps, std::ostream& out) {
 }
 
 void write_modules_csv(std::istream& report, std::ostream& out) {
-  const Json modules = Json::parse(report).at("modules");
-  write_table(
-      [&](RowVisitor visit) {
-        for (const Json& module : modules) visit(module);
-      },
-      out);
+  write_rows(Json::parse(report).at("modules"), out);
 }
 
 }  // namespace flopwatch::detail
+
+std::string flopwatch::Comparison::to_csv() const {
+  std::ostringstream text;
+  detail::write_rows(detail::Json::parse(to_json()).at("variants"), text);
+  return text.str();
+}

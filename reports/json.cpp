@@ -3,6 +3,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "flopwatch/comparison.h"
+
 namespace flopwatch {
 namespace detail {
 namespace {
@@ -31,7 +33,7 @@ Json number(double value) {
 void add_figures(Json& json, const Figures& figures) {
   json["forward_flops"] = figures.forward_flops;
   json["backward_flops"] = figures.backward_flops;
-  json["recompute_flops"] = figures.recompute_flops;
+  json["recompute_flops"] = or_null(figures.recompute_flops);
   json["forward_ms"] = or_null(figures.forward_ms);
   json["backward_ms"] = or_null(figures.backward_ms);
   json["recompute_ms"] = or_null(figures.recompute_ms);
@@ -73,6 +75,7 @@ Json json_of(const ModuleRecord& module) {
                {"attribution", module.attribution == Attribution::scope ? "scope" : "weights"}};
   add_figures(json, module);
   json["depth"] = module.depth;
+  json["execution"] = module.execution ? Json(name_of(*module.execution)) : Json(nullptr);
   return json;
 }
 
@@ -100,6 +103,7 @@ Json json_of(const Summary& summary) {
   add_figures(json, summary);
   add_gpu_use(json, summary);
   add_throughput(json, summary);
+  json["compile_ms"] = summary.compile_ms;
   return json;
 }
 
@@ -126,10 +130,39 @@ std::string_view name_of(Status status) {
       return "ok";
     case Status::warmup:
       return "warmup";
+    case Status::compile:
+      return "compile";
     case Status::failed:
       return "failed";
   }
   return "";
+}
+
+std::string_view name_of(Execution execution) {
+  if (execution == Execution::not_run) return "not_run";
+  return execution == Execution::compiled ? "compiled" : "eager";
+}
+
+Figures read_summary_flops(std::istream& report) {
+  const Json json = Json::parse(report);
+  if (json.at("schema_version").get<int>() > kSchemaVersion) {
+    throw std::runtime_error("it is from a newer version");
+  }
+  const auto count = [](const Json& object, const std::string& key) {
+    const Json& value = object.at(key);
+    if (!value.is_number_integer() || value.get<int64_t>() < 0) {
+      throw std::runtime_error(key + " is not a count");
+    }
+    return value.get<int64_t>();
+  };
+  const Json& summary = json.at("summary");
+  Figures figures;
+  figures.forward_flops = count(summary, "forward_flops");
+  figures.backward_flops = count(summary, "backward_flops");
+  const Json& kinds = summary.at("flops_by_kind");
+  figures.flops_by_kind = {count(kinds, "matmul"), count(kinds, "convolution"),
+                           count(kinds, "attention")};
+  return figures;
 }
 
 std::string header_line(const RunInfo& run) { return dump(header_of(run)); }
@@ -144,6 +177,7 @@ std::string step_line(const StepRecord& step) {
   add_gpu_use(json, step);
   add_throughput(json, step);
   json["timer"] = or_null(step.timer);
+  json["compile_ms"] = step.compile_ms;
   for (const DeviceTimes& times : step.devices) {
     json["devices"][times.device] = {{"busy_ms", times.busy_ms},
                                      {"idle_ms", times.idle_ms},
@@ -160,6 +194,31 @@ std::string step_line(const StepRecord& step) {
 }
 
 }  // namespace detail
+
+std::string Comparison::to_json() const {
+  using detail::or_null;
+  detail::Json rows = detail::Json::array();
+  for (const VariantResult& variant : variants) {
+    rows.push_back({{"name", variant.name},
+                    {"error", or_null(variant.error)},
+                    {"steps", variant.steps},
+                    {"first_call_ms", or_null(variant.first_call_ms)},
+                    {"time_ms", or_null(variant.time_ms)},
+                    {"std_ms", or_null(variant.std_ms)},
+                    {"tflops_3x", or_null(variant.tflops_3x)},
+                    {"tflops_model", or_null(variant.tflops_model)},
+                    {"mfu", or_null(variant.mfu)},
+                    {"flops_source", variant.flops_source},
+                    {"speedup", or_null(variant.speedup)},
+                    {"speedup_low", or_null(variant.speedup_low)},
+                    {"speedup_high", or_null(variant.speedup_high)},
+                    {"is_significant", or_null(variant.is_significant)},
+                    {"break_even_steps", or_null(variant.break_even_steps)},
+                    {"output_error", or_null(variant.output_error)},
+                    {"outputs_agree", or_null(variant.outputs_agree)}});
+  }
+  return detail::dump({{"schema_version", detail::kSchemaVersion}, {"variants", rows}}, 2) + "\n";
+}
 
 std::string Report::to_json() const {
   using detail::Json;

@@ -13,6 +13,10 @@ inline constexpr int kSchemaVersion = 1;
 std::string header_line(const RunInfo& run);
 std::string step_line(const StepRecord& step);
 
+/// The summary's FLOPs in a report.json. Throws std::exception if it is none.
+Figures read_summary_flops(std::istream& report);
+
 std::string_view name_of(Status status);
+std::string_view name_of(Execution execution);
 
 }  // namespace flopwatch::detail

@@ -24,6 +24,10 @@ std::string decimal(std::optional<double> value) {
   return absl::StrFormat("%.*f", std::clamp(2 - magnitude, 0, 6), *value);
 }
 
+std::string percent(std::optional<double> share) {
+  return share ? absl::StrFormat("%.1f%%", *share * 100) : "-";
+}
+
 std::string metric(int64_t value) {
   if (value < 1000) return std::to_string(value);
   auto scaled = static_cast<double>(value) / 1000;
@@ -47,7 +51,7 @@ std::string printable(std::string_view text) {
   return result;
 }
 
-std::string aligned(const std::vector<Row>& rows, size_t left_columns) {
+std::string aligned(const std::vector<Row>& rows, size_t left_columns, bool ends_in_text) {
   constexpr std::string_view kGap = "  ";
   std::vector<size_t> widths;
   for (const Row& row : rows) {
@@ -62,7 +66,8 @@ std::string aligned(const std::vector<Row>& rows, size_t left_columns) {
     std::string line(row.empty() ? total : 0, '-');
     for (size_t i = 0; i < row.size(); ++i) {
       const std::string padding(widths[i] - characters(row[i]), ' ');
-      line += i < left_columns ? row[i] + padding : padding + row[i];
+      const bool is_left = i < left_columns || (ends_in_text && i + 1 == row.size());
+      line += is_left ? row[i] + padding : padding + row[i];
       line += kGap;
     }
     absl::StripTrailingAsciiWhitespace(&line);

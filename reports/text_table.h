@@ -9,6 +9,8 @@ namespace flopwatch::detail {
 
 /// At least three significant digits and no exponent; "-" if unknown.
 std::string decimal(std::optional<double> value);
+/// Of a share; "-" if unknown.
+std::string percent(std::optional<double> share);
 /// With a metric prefix: "1.83 T".
 std::string metric(int64_t value);
 /// With thousands separators.
@@ -18,7 +20,8 @@ std::string printable(std::string_view text);
 
 using Row = std::vector<std::string>;
 
-/// The first `left_columns` are aligned left, the others right. An empty row is a rule.
-std::string aligned(const std::vector<Row>& rows, size_t left_columns);
+/// The first `left_columns` are aligned left, as is the last if it is text, and the others right.
+/// An empty row is a rule.
+std::string aligned(const std::vector<Row>& rows, size_t left_columns, bool ends_in_text = false);
 
 }  // namespace flopwatch::detail

@@ -29,6 +29,11 @@ struct StepTimes {
   bool replayed_graph = false;
 };
 
+/// Whether a CUDA graph was replayed that no compiler has told us about.
+inline bool hides_products(const StepTimes& times, const StepCounts& counts) {
+  return times.replayed_graph && counts.graphs.modules.empty();
+}
+
 /// What to do about a result that is not ready.
 enum class Patience : uint8_t {
   ask_again,

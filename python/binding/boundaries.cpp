@@ -28,7 +28,7 @@ py::handle rule_for(py::handle module) {
 }
 
 void begin_call(const void* id, py::handle module) {
-  const bool is_ruled = static_cast<bool>(rule_for(module));
+  const bool is_ruled = has_rule(module);
   open_calls.push_back(
       {id, recorder::enter_module(module.ptr(), is_ruled, all_modules_alive()), is_ruled});
 }
@@ -148,6 +148,8 @@ PyMethodDef fast_method(const char* name, FastFunction function) noexcept {
 }
 
 }  // namespace
+
+bool has_rule(py::handle module) { return static_cast<bool>(rule_for(module)); }
 
 void bind_boundaries(py::module_& module) {
   static PyMethodDef callbacks[] = {

@@ -7,4 +7,7 @@ namespace flopwatch::python {
 /// Adds the callbacks that report module calls: for sys.monitoring, and for global module hooks.
 void bind_boundaries(pybind11::module_& module);
 
+/// Whether the user has registered a rule for this module's type.
+bool has_rule(pybind11::handle module);
+
 }  // namespace flopwatch::python

@@ -44,9 +44,7 @@ class PythonHandle final : public detail::ModuleHandle {
   }
 
  private:
-  PyObject* target() const {
-    return reinterpret_cast<PyWeakReference*>(reference_.ptr())->wr_object;
-  }
+  PyObject* target() const { return target_of(reference_).ptr(); }
 
   py::weakref reference_;
 };
@@ -100,6 +98,11 @@ detail::ModuleSpec spec_from(py::handle spec) {
 
 bool all_modules_alive() { return dead_modules == 0; }
 
+py::handle target_of(py::handle reference) {
+  return reference.is_none() ? Py_None
+                             : reinterpret_cast<PyWeakReference*>(reference.ptr())->wr_object;
+}
+
 const at::Tensor* tensor_from(py::handle object) {
   // Not THPVariable_Check, whose isinstance() is slow for everything else.
   const bool is_tensor =
@@ -114,14 +117,17 @@ std::vector<at::Tensor> tensors_in(py::handle object) {
   return found;
 }
 
+std::string summary_of(const py::error_already_set& error) {
+  return py::str("{}: {}").format(error.type().attr("__name__"), error.value());
+}
+
 py::object call_user(absl::FunctionRef<py::object()> call) {
   try {
     return call();
   } catch (const py::error_already_set& error) {
     // Ctrl-C was meant for the training, and must not end up as a warning.
     if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
-    throw std::runtime_error(
-        py::str("{}: {}").format(error.type().attr("__name__"), error.value()));
+    throw std::runtime_error(summary_of(error));
   }
 }
 

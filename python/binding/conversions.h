@@ -20,11 +20,17 @@ detail::ModuleSpec spec_from(py::handle spec);
 /// Whether the module of every spec in use still exists.
 bool all_modules_alive();
 
+/// What a weak reference refers to; None if that has died, or `reference` is None.
+py::handle target_of(py::handle reference);
+
 /// The tensor, or null if `object` is none.
 const at::Tensor* tensor_from(py::handle object);
 
 /// The tensors in a module's arguments or result, through sequences, dicts and dataclasses.
 std::vector<at::Tensor> tensors_in(py::handle object);
+
+/// As "ValueError: message".
+std::string summary_of(const py::error_already_set& error);
 
 /// Runs the user's `call`. Its exception becomes a C++ one that says in a line what went wrong.
 py::object call_user(absl::FunctionRef<py::object()> call);

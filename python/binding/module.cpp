@@ -5,7 +5,9 @@
 
 #include "profiler/session.h"
 #include "python/binding/boundaries.h"
+#include "python/binding/compare.h"
 #include "python/binding/conversions.h"
+#include "python/binding/graphs.h"
 #include "python/binding/ops.h"
 #include "reports/json.h"
 
@@ -62,19 +64,17 @@ void bind_report(py::module_& module) {
   py::class_<Report>(module, "Report")
       .def("to_json", &Report::to_json)
       .def("tree", &Report::tree)
-      .def("table", [](const Report& report) {
-        std::ostringstream text;
-        text << report;
-        return text.str();
-      });
+      .def("table", [](const Report& report) { return (std::ostringstream() << report).str(); });
 }
 
 void bind_session(py::module_& module) {
   const py::call_guard<PythonWarnings> warns;
+  py::enum_<Session::Mode>(module, "Mode")
+      .value("profile", Session::Mode::profile)
+      .value("count", Session::Mode::count)
+      .value("compare", Session::Mode::compare);
   py::class_<Session, std::shared_ptr<Session>>(module, "Session")
-      .def(py::init([](const Options& options, bool count_only) {
-        return Session::create(options, count_only ? Session::Mode::count : Session::Mode::profile);
-      }))
+      .def(py::init(&Session::create))
       .def(
           "attach", [](Session& session, py::handle spec) { session.attach(spec_from(spec)); },
           warns)
@@ -118,6 +118,8 @@ PYBIND11_MODULE(_core, module) {
   bind_session(module);
   bind_boundaries(module);
   bind_ops(module);
+  bind_graphs(module);
+  bind_compare(module);
 }
 
 }  // namespace flopwatch::python

@@ -8,20 +8,26 @@ print(profiler.report())
 """
 
 from . import _torch_check  # noqa: F401  It must run before the extension loads.
+from ._compare import Comparison, compare
 from ._count import count
+from ._graphs import dynamo as _dynamo
 from ._profiler import Profiler, Step
 from ._report import Report
 from ._scope import scope
 from ._work import Work, add_flops, register_module_rule, register_rule
 
 __all__ = [
+    "Comparison",
     "Profiler",
     "Report",
     "Step",
     "Work",
     "add_flops",
+    "compare",
     "count",
     "register_module_rule",
     "register_rule",
     "scope",
 ]
+
+_dynamo.install()

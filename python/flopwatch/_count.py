@@ -11,6 +11,7 @@ import torch
 from torch._subclasses import fake_tensor
 
 from . import _core
+from ._fake import counting_fake_mode
 from ._options import options_from
 from ._profiler import CountOptions, open_session
 from ._replica import Replicator
@@ -18,26 +19,6 @@ from ._report import Report
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-
-def _counting_fake_mode() -> fake_tensor.FakeTensorMode:
-    mode: fake_tensor.FakeTensorMode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
-    mode.cache_enabled = False  # A cached op would not show the products inside it.
-    dispatch = mode.dispatch
-
-    # The mode answers many ops by itself, above the key where the core's kernels are.
-    def counted(op: Any, types: Any, args: Any = (), kwargs: Any = None) -> object:
-        def run() -> object:
-            return dispatch(op, types, args, kwargs or {})
-
-        if not isinstance(op, torch._ops.OpOverload):
-            return run()
-        return _core.run_op(
-            op._schema.name, op._schema.overload_name, tuple(args), dict(kwargs or {}), run
-        )
-
-    vars(mode)["dispatch"] = counted
-    return mode
 
 
 def _tensors_in(value: object) -> Iterator[torch.Tensor]:
@@ -102,18 +83,18 @@ def count(
     settings = options_from(options, CountOptions.__annotations__)
     settings.warmup_steps = 0
     if _core.is_disabled():
-        return Report(_core.Session(settings, True).report())
+        return Report(_core.Session(settings, _core.Mode.count).report())
 
     inputs = ((args,) if isinstance(args, torch.Tensor) else tuple(args), dict(kwargs or {}))
     real = (t.device for t in (*model.parameters(), *_tensors_in(inputs)) if not t.is_meta)
     with ExitStack() as undo:
         _keep_random_state(undo)
         undo.enter_context(torch.inference_mode(False))
-        mode = _counting_fake_mode()
+        mode = counting_fake_mode()
         replica, (fake_args, fake_kwargs) = Replicator(mode, next(real, torch.device("cpu"))).copy(
             (model, inputs)
         )
-        session = open_session(replica, settings, undo, count_only=True)
+        session = open_session(replica, settings, undo, _core.Mode.count)
         session.begin_step()
         try:
             with mode, torch.set_grad_enabled(backward):

@@ -1,7 +1,7 @@
 """Finds the modules in what the user attaches, and describes them to the core."""
 
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,7 +15,7 @@ _MAX_HOLDER_DEPTH = 3
 class Spec(NamedTuple):
     name: str
     type: str
-    modules: list[nn.Module]  # The module, then its wrappers. Empty for a plain object.
+    modules: Sequence[object]  # The module, then its wrappers. Empty for a plain object.
     has_boundaries: bool
     children: list["Spec"]
 

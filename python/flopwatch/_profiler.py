@@ -41,11 +41,11 @@ class Options(CountOptions, total=False):
 
 
 def open_session(
-    models: object, options: _core.Options, undo: ExitStack, *, count_only: bool = False
+    models: object, options: _core.Options, undo: ExitStack, mode: _core.Mode
 ) -> _core.Session:
     """A session with `models` attached, which `undo` closes."""
     specs = describe(models)
-    session = _core.Session(options, count_only)
+    session = _core.Session(options, mode)
     undo.callback(session.close)
     for spec in specs:
         session.attach(spec)
@@ -132,7 +132,7 @@ class Profiler:
 
     def __init__(self, models: object, **options: "Unpack[Options]") -> None:
         with ExitStack() as undo:
-            self._session = open_session(models, options_from(options), undo)
+            self._session = open_session(models, options_from(options), undo, _core.Mode.profile)
             self._close = weakref.finalize(self, undo.pop_all().close)
 
     def step(self) -> Step:

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 
+from ._fake import Outline, is_plain
 from ._modules import unwrap
 
 _HOOK_TABLES = [name for name in vars(nn.Module()) if "hooks" in name]
@@ -72,20 +73,10 @@ class Replicator:
         return replica
 
     def _fake(self, tensor: torch.Tensor) -> torch.Tensor:
-        if type(tensor) not in (torch.Tensor, nn.Parameter) or tensor.layout != torch.strided:
+        if not is_plain(tensor):
             return self._mode.from_tensor(tensor)
-        if tensor.numel() == 1 and tensor.is_cpu and not tensor.requires_grad:
-            # It keeps its value, for code that asks for `timestep.item()`.
-            converter = self._mode.fake_tensor_converter
-            fake: torch.Tensor = converter.from_real_tensor(
-                self._mode, tensor.detach().clone(), make_constant=True
-            )
-        else:
-            device = self._meta_becomes if tensor.is_meta else tensor.device
-            with self._mode:
-                fake = torch.empty_strided(
-                    tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device
-                )
+        device = self._meta_becomes if tensor.is_meta else tensor.device
+        fake = Outline.of(tensor)._replace(device=device).fake(self._mode)
         if isinstance(tensor, nn.Parameter):
             with self._mode:
                 return nn.Parameter(fake, tensor.requires_grad)

@@ -14,8 +14,12 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The content of report.json."""
-        content: dict[str, Any] = json.loads(self._report.to_json())
+        content: dict[str, Any] = json.loads(self.to_json())
         return content
+
+    def to_json(self) -> str:
+        """The text of report.json."""
+        return self._report.to_json()
 
     def tree(self) -> str:
         """A table of every module."""

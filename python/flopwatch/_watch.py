@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.nn.modules import module as torch_module
 
 from . import _core
+from ._module_hooks import module_hooks
 
 # The sys.monitoring ids that debuggers, coverage tools, profilers and optimizers leave free.
 _TOOL_IDS = (4, 3)
@@ -42,26 +42,6 @@ def _monitor_module_calls(undo: ExitStack) -> bool:
     return False
 
 
-def _before_call(module: torch.nn.Module, args: object) -> None:
-    if not torch.compiler.is_compiling():
-        _core.on_pre_hook(module)
-
-
-def _after_call(*call: object) -> None:
-    if not torch.compiler.is_compiling():
-        _core.on_post_hook(*call)
-
-
-def _hook_module_calls(undo: ExitStack) -> None:
-    undo.enter_context(torch_module.register_module_forward_pre_hook(_before_call))
-    after = torch_module.register_module_forward_hook(
-        _after_call, with_kwargs=True, always_call=True
-    )
-    undo.enter_context(after)
-    # The handle does not remove this entry.
-    undo.callback(torch_module._global_forward_hooks_with_kwargs.pop, after.id, None)
-
-
 def _count_calls_of(operator: Any, undo: ExitStack) -> None:
     """Flex attention is no dispatcher op, and what runs inside it depends on the back end."""
     cls, name = type(operator), f"higher_order::{operator.name()}"
@@ -83,7 +63,8 @@ def install(undo: ExitStack) -> None:
     from torch._higher_order_ops.flex_attention import flex_attention, flex_attention_backward
 
     if not _monitor_module_calls(undo):
-        _hook_module_calls(undo)
+        module_hooks.want(True)
+        undo.callback(module_hooks.want, False)
     _count_calls_of(flex_attention, undo)
     _count_calls_of(flex_attention_backward, undo)
 

@@ -12,7 +12,8 @@ _numbers = itertools.count()
 
 
 @pytest.fixture(autouse=True)
-def _seed():
+def _fresh_state():
+    torch.compiler.reset()
     torch.manual_seed(0)
 
 

@@ -50,10 +50,10 @@ class Result:
         for module in self.report["modules"]:
             del unclaimed[module["depth"] + 1 :]
             for phase, flops in enumerate(phases(module)):
-                unclaimed[-1][phase] -= flops
+                unclaimed[-1][phase] -= flops or 0
             assert module["depth"] == 0 or min(unclaimed[-1]) >= 0, module["path"]
-            unclaimed.append(list(phases(module)))
-        assert tuple(-flops for flops in step) == self.flops
+            unclaimed.append([flops or 0 for flops in phases(module)])
+        assert tuple(-flops for flops in step) == tuple(flops or 0 for flops in self.flops)
 
 
 def profile(run, models=None, **options):

@@ -9,6 +9,7 @@
 #include "bench/models/count.h"
 #include "bench/models/workload.h"
 #include "flopwatch/bench.h"
+#include "tools/command/model_file.h"
 #include "tools/command/progress_bar.h"
 #include "tools/command/tensor_options.h"
 
@@ -38,31 +39,17 @@ void check_fits_in_memory(const std::string& model, torch::Dtype dtype) {
                                     model, needed / kGiB, present / kGiB, model));
 }
 
-}  // namespace
-
-void bench(const BenchArguments& arguments) {
-  const torch::Dtype dtype = dtype_named(arguments.dtype);
-  const torch::Device device = usable_device(arguments.device);
-  const models::WorkloadFactory make_workload = models::workload_named(arguments.model);
-  if (device.is_cpu()) check_fits_in_memory(arguments.model, dtype);
-  Profiler profiler(
+Profiler profiler_for(const BenchArguments& arguments) {
+  return Profiler(
       {.output = arguments.output, .timer = arguments.timer, .peak_tflops = arguments.peak_tflops});
+}
 
-  torch::manual_seed(0);
-  const models::Workload workload =
-      make_workload({torch::device(device).dtype(dtype), arguments.checkpoint}, arguments.batch);
-  models::Trainer trainer(workload);
-  for (const auto& [name, model] : workload.models) profiler.attach(name, *model);
-
+void run_steps(const BenchArguments& arguments, Profiler& profiler,
+               const std::function<void(StepGuard&)>& step) {
   ProgressBar progress(profiler.options().warmup_steps + arguments.steps);
-  profiler.on_step([&](const StepRecord& step) { progress.advance(step); });
-  const auto train = [&](StepGuard& step) {
-    step.log("loss", trainer.step());
-    step.add_samples(arguments.batch);
-    step.add_tokens(arguments.batch * workload.tokens_per_sample);
-  };
+  profiler.on_step([&](const StepRecord& record) { progress.advance(record); });
   benchmark::RegisterBenchmark(arguments.model.c_str(), [&](benchmark::State& state) {
-    run_benchmark(state, profiler, train);
+    run_benchmark(state, profiler, step);
   })->Iterations(arguments.steps);
   SilentReporter reporter;
   benchmark::RunSpecifiedBenchmarks(&reporter, "all");
@@ -70,6 +57,44 @@ void bench(const BenchArguments& arguments) {
   profiler.close();
   std::cout << profiler.report();
   if (!arguments.output.empty()) std::cerr << "The run is in " << arguments.output << '\n';
+}
+
+void bench_file(const BenchArguments& arguments, const torch::TensorOptions& tensors) {
+  const torch::NoGradGuard forward_only;
+  const ModelFile file = load_model_file(arguments, tensors);
+  Profiler profiler = profiler_for(arguments);
+  file.attach(profiler);
+  run_steps(arguments, profiler, [&](StepGuard& /*step*/) { file.forward(); });
+}
+
+void bench_reference_model(const BenchArguments& arguments, const torch::TensorOptions& tensors) {
+  const models::WorkloadFactory make_workload = models::workload_named(arguments.model);
+  TORCH_CHECK_VALUE(arguments.inputs.empty() && arguments.flops.empty(),
+                    "--input and --flops are for a model file");
+  if (tensors.device().is_cpu())
+    check_fits_in_memory(arguments.model, tensors.dtype().toScalarType());
+  Profiler profiler = profiler_for(arguments);
+  const models::Workload workload = make_workload({tensors, arguments.checkpoint}, arguments.batch);
+  models::Trainer trainer(workload);
+  for (const auto& [name, model] : workload.models) profiler.attach(name, *model);
+  run_steps(arguments, profiler, [&](StepGuard& step) {
+    step.log("loss", trainer.step());
+    step.add_samples(arguments.batch);
+    step.add_tokens(arguments.batch * workload.tokens_per_sample);
+  });
+}
+
+}  // namespace
+
+void bench(const BenchArguments& arguments) {
+  const auto tensors =
+      torch::dtype(dtype_named(arguments.dtype)).device(usable_device(arguments.device));
+  torch::manual_seed(0);
+  if (names_a_file(arguments.model)) {
+    bench_file(arguments, tensors);
+  } else {
+    bench_reference_model(arguments, tensors);
+  }
 }
 
 void count(const std::string& model, bool as_json) {

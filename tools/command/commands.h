@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace flopwatch::command {
 
@@ -17,6 +18,9 @@ struct BenchArguments {
   std::string output;
   std::string timer = "auto";
   std::optional<double> peak_tflops;
+  // For a model file.
+  std::vector<std::string> inputs;
+  std::string flops;
 };
 
 void bench(const BenchArguments& arguments);

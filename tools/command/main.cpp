@@ -19,8 +19,11 @@ int run(int argc, char** argv) {
   const CLI::Range positive(1, 1'000'000'000);
 
   command::BenchArguments bench;
-  CLI::App* sub = app.add_subcommand("bench", "Train a reference model and profile it");
-  sub->add_option("MODEL", bench.model, kModelHelp)->required();
+  CLI::App* sub = app.add_subcommand(
+      "bench", "Profile a reference model's training, or a model file's forward");
+  sub->add_option("MODEL", bench.model,
+                  std::string(kModelHelp) + "; or a .pt2 package or TorchScript file")
+      ->required();
   sub->add_option("--steps", bench.steps, "Steps after the warm-up")
       ->check(positive)
       ->capture_default_str();
@@ -34,6 +37,11 @@ int run(int argc, char** argv) {
   sub->add_option("--output", bench.output, "Folder for the JSON and CSV files")->type_name("DIR");
   sub->add_option("--timer", bench.timer, "auto, cupti, events or host")->capture_default_str();
   sub->add_option("--peak-tflops", bench.peak_tflops, "The device's peak, for MFU");
+  sub->add_option("--input", bench.inputs, "One for each input of a file: 2x77, or 2x77:int64")
+      ->type_name("SHAPE")
+      ->allow_extra_args(false);
+  sub->add_option("--flops", bench.flops, "For a package: the eager model's count, as JSON")
+      ->type_name("FILE");
   sub->callback([&] { command::bench(bench); });
 
   std::string model;

@@ -38,7 +38,7 @@ inline Report run_benchmark(benchmark::State& state, Profiler& profiler,
   };
   set("forward_flops", static_cast<double>(summary.forward_flops));
   set("backward_flops", static_cast<double>(summary.backward_flops));
-  set("recompute_flops", static_cast<double>(summary.recompute_flops));
+  set("recompute_flops", summary.recompute_flops);
   set("tflops_3x", summary.tflops_3x);
   set("tflops_model", summary.tflops_model);
   set("tflops_hardware", summary.tflops_hardware);

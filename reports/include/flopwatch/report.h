@@ -23,7 +23,7 @@ struct FlopsByKind {
 struct Figures {
   int64_t forward_flops = 0;
   int64_t backward_flops = 0;
-  int64_t recompute_flops = 0;
+  std::optional<int64_t> recompute_flops = 0;  ///< Empty if a compiled graph may hide some.
   std::optional<double> forward_ms;
   std::optional<double> backward_ms;
   std::optional<double> recompute_ms;
@@ -38,6 +38,7 @@ struct Figures {
 };
 
 enum class Attribution : uint8_t { scope, weights };
+enum class Execution : uint8_t { eager, compiled, not_run };
 
 /// A module's figures include its children's.
 struct ModuleRecord : Figures {
@@ -48,6 +49,7 @@ struct ModuleRecord : Figures {
   int64_t parameters = 0;
   std::optional<double> calls;  ///< Forward calls per step.
   Attribution attribution = Attribution::weights;
+  std::optional<Execution> execution;  ///< Of an attached model.
 };
 
 struct Throughput {
@@ -77,7 +79,7 @@ struct DeviceTimes {
   double exposed_communication_ms = 0;
 };
 
-enum class Status : uint8_t { ok, warmup, failed };
+enum class Status : uint8_t { ok, warmup, compile, failed };
 
 struct StepRecord : Figures, Throughput, GpuUse {
   int64_t step = 0;  ///< From 1.
@@ -87,6 +89,7 @@ struct StepRecord : Figures, Throughput, GpuUse {
   std::optional<double> gap_ms;  ///< Since the step before.
   std::string flops_source = "observed";
   std::optional<std::string> timer;  ///< The one that gave `time_ms`.
+  double compile_ms = 0;             ///< The part of `time_ms` that a compiler took.
   std::vector<DeviceTimes> devices;  ///< Empty unless CUPTI saw several.
   /// The attached models and outermost regions, and "(other)" if work ran outside them.
   std::vector<ModuleRecord> roots;
@@ -111,6 +114,7 @@ struct Summary : Figures, Throughput, GpuUse {
   std::optional<double> gap_ms;
   std::string flops_source = "observed";
   std::optional<TimeStats> time_stats_ms;
+  double compile_ms = 0;  ///< In the whole run.
 };
 
 struct RunInfo {

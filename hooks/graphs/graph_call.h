@@ -1,0 +1,62 @@
+// A compiler's own kernels never reach the dispatcher, so a compiled graph is not watched as it
+// runs. Its ops are replayed once on fake tensors instead, and that count stands for each run.
+#pragma once
+
+#include "hooks/recorder.h"
+
+namespace flopwatch::detail {
+
+/// The work of a graph. The owner of a posting is a place, counted from 1.
+struct Replay {
+  StepCounts forward;
+  StepCounts backward;
+};
+
+/// Counts two functions on this thread. `places` stand for the modules, and no step may be open.
+Replay count_replay(const ModuleSpec& places, const recorder::Settings& settings,
+                    absl::FunctionRef<void()> forward, absl::FunctionRef<void()> backward);
+
+/// One compiled graph, at one set of input shapes.
+class GraphCall {
+ public:
+  /// Where a module stands in the graph. Many instances may take turns there: twelve blocks that
+  /// are compiled one by one share a graph.
+  struct Place {
+    std::optional<size_t> parent;  ///< An earlier one. Only the first place has none.
+    int64_t calls = 0;
+  };
+  /// Throws if the graph cannot be replayed.
+  using Replayer = std::function<Replay(const recorder::Settings&, const Reached&)>;
+
+  GraphCall(std::vector<Place> places, bool may_recompute, Replayer replayer)
+      : places_(std::move(places)), may_recompute_(may_recompute), replayer_(std::move(replayer)) {}
+
+  const std::vector<Place>& places() const { return places_; }
+  /// Whether the compiler may run some of its forward products again in backward.
+  bool may_recompute() const { return may_recompute_ || obstacle_; }
+
+  /// Why it cannot be replayed, if so. What reaches the dispatcher is counted instead.
+  const std::optional<std::string>& obstacle() const { return obstacle_; }
+  void give_up(std::string obstacle) { obstacle_ = std::move(obstacle); }
+
+  /// Null if it has not been replayed so. Any replay will do when nothing is `reached`.
+  const Replay* find(const recorder::Settings& settings, const Reached& reached) const;
+  /// Null after giving up. The results of both are valid until the next replay.
+  const Replay* replay(const recorder::Settings& settings, const Reached& reached);
+
+ private:
+  struct Known {
+    recorder::Settings settings;
+    uint64_t rules_version;
+    Reached reached;
+    Replay replay;
+  };
+
+  const std::vector<Place> places_;
+  const bool may_recompute_;
+  const Replayer replayer_;
+  std::optional<std::string> obstacle_;
+  std::vector<Known> known_;
+};
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "flopwatch/compare.h"
+#include "profiler/session.h"
+
+namespace flopwatch::detail {
+
+struct Contender {
+  std::string name;
+  /// Only a std::exception counts as its failure. Anything else ends the comparison.
+  std::function<std::vector<at::Tensor>()> step;
+};
+
+/// flopwatch::compare, for both front ends. The session has the options that are the profiler's.
+Comparison compare_in(Session& session, const std::vector<Contender>& contenders,
+                      const CompareOptions& options);
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,39 @@
+// Times variants of a step against each other.
+//
+//   std::cout << flopwatch::compare({{"fp32", [&] { return train(fp32_model); }},
+//                                    {"bf16", [&] { return train(bf16_model); }}});
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+
+#include "flopwatch/comparison.h"
+
+namespace flopwatch {
+
+struct Variant {
+  std::string name;
+  /// Runs one step. Returns what is to agree among the variants, or an undefined tensor.
+  std::function<at::Tensor()> step;
+};
+
+struct CompareOptions {
+  /// Measured, of each variant. A confidence interval takes at least 8.
+  int64_t steps = 30;
+  /// Of each variant, with its first call. At least 1.
+  int64_t warmup_steps = 3;
+  /// The relative error up to which outputs agree. By default 0.001, or 0.03 for 16-bit floats.
+  std::optional<double> tolerance = std::nullopt;
+  /// These three are the profiler's.
+  std::string timer = "auto";
+  std::optional<double> peak_tflops = std::nullopt;
+  std::string causal = "dense";
+};
+
+/// Warms each variant up, then runs them in turns, and waits for the device after each step. The
+/// first is the baseline. One that throws gets its error in its row, and the others still run.
+/// Throws c10::Error for bad options, or if a step is open.
+Comparison compare(const std::vector<Variant>& variants, const CompareOptions& options = {});
+
+}  // namespace flopwatch

@@ -1,0 +1,96 @@
+#include "python/binding/graphs.h"
+
+#include <pybind11/stl.h>
+
+#include "hooks/graphs/graph_scope.h"
+#include "python/binding/boundaries.h"
+#include "python/binding/conversions.h"
+
+namespace flopwatch::python {
+namespace {
+
+using detail::GraphCall;
+using detail::recorder::Settings;
+using PlaceTuples = std::vector<std::pair<std::optional<size_t>, int64_t>>;
+
+std::vector<GraphCall::Place> places_from(const PlaceTuples& tuples) {
+  std::vector<GraphCall::Place> places;
+  places.reserve(tuples.size());
+  for (const auto& [parent, calls] : tuples) places.push_back({parent, calls});
+  return places;
+}
+
+std::shared_ptr<GraphCall> replayed_call(const PlaceTuples& places, bool may_recompute,
+                                         const py::function& replay) {
+  return std::make_shared<GraphCall>(
+      places_from(places), may_recompute,
+      [replay](const Settings& settings, const detail::Reached& reached) {
+        return call_user([&] { return replay(settings, reached); }).cast<detail::Replay>();
+      });
+}
+
+std::shared_ptr<GraphCall> observed_call(const PlaceTuples& places, const std::string& obstacle) {
+  const auto call = std::make_shared<GraphCall>(places_from(places), false, nullptr);
+  call->give_up(obstacle);
+  return call;
+}
+
+std::vector<const at::Tensor*> tensors_by_position(py::handle sequence) {
+  std::vector<const at::Tensor*> tensors;
+  if (!PyTuple_Check(sequence.ptr()) && !PyList_Check(sequence.ptr())) return tensors;
+  tensors.resize(PySequence_Fast_GET_SIZE(sequence.ptr()));
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    tensors[i] = tensor_from(PySequence_Fast_GET_ITEM(sequence.ptr(), i));
+  }
+  return tensors;
+}
+
+// `modules` has a weak reference or None for each place.
+py::object run_graph(const std::shared_ptr<GraphCall>& call, const py::list& modules,
+                     const py::handle compiled, const py::tuple& args) {
+  std::vector<const void*> keys(call->places().size());
+  for (size_t i = 0; i < std::min(keys.size(), modules.size()); ++i) {
+    const py::handle module = target_of(PyList_GET_ITEM(modules.ptr(), i));
+    keys[i] = module.is_none() ? nullptr : module.ptr();
+    // Its rule needs the arguments of a call, which the graph does not have.
+    if (keys[i] && call->places()[i].calls > 0 && has_rule(module)) {
+      detail::recorder::note_uncounted(Py_TYPE(module.ptr())->tp_name);
+    }
+  }
+  detail::GraphScope scope(call, keys);
+  auto result =
+      py::reinterpret_steal<py::object>(PyObject_Call(compiled.ptr(), args.ptr(), nullptr));
+  if (!result) throw py::error_already_set();
+  std::vector<const at::Tensor*> inputs = tensors_by_position(args);
+  std::erase(inputs, nullptr);
+  scope.finish(inputs, tensors_by_position(result));
+  return result;
+}
+
+}  // namespace
+
+void bind_graphs(py::module_& module) {
+  const py::class_<Settings> settings_class(module, "Settings");
+  const py::class_<detail::Replay> replay_class(module, "Replay");
+  py::class_<GraphCall, std::shared_ptr<GraphCall>>(module, "GraphCall")
+      .def(py::init(&replayed_call))
+      .def(py::init(&observed_call));
+  module.def("run_graph", run_graph);
+  module.def("count_replay", [](py::handle places, const Settings& settings,
+                                const py::function& forward, const py::function& backward) {
+    return detail::count_replay(
+        spec_from(places), settings, [&] { forward(); }, [&] { backward(); });
+  });
+  module.def("is_countable", [] { return detail::is_countable(); });
+  module.def("note_uncounted", [](const std::string& op) { detail::recorder::note_uncounted(op); });
+
+  struct Compiling {
+    std::optional<detail::CompileScope> scope;
+  };
+  py::class_<Compiling>(module, "CompileScope")
+      .def(py::init<>())
+      .def("__enter__", [](Compiling& compiling) { compiling.scope.emplace(); })
+      .def("__exit__", [](Compiling& compiling, const py::args&) { compiling.scope.reset(); });
+}
+
+}  // namespace flopwatch::python

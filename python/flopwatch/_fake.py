@@ -1,0 +1,59 @@
+"""Fake tensors, which have shapes and no data, and a mode for them whose ops are counted."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from . import _core
+
+
+def counting_fake_mode(**options: Any) -> FakeTensorMode:
+    mode: FakeTensorMode = FakeTensorMode(allow_non_fake_inputs=True, **options)
+    mode.cache_enabled = False  # A cached op would not show the products inside it.
+    dispatch = mode.dispatch
+
+    # The mode answers many ops by itself, above the key where the core's kernels are.
+    def counted(op: Any, types: Any, args: Any = (), kwargs: Any = None) -> object:
+        def run() -> object:
+            return dispatch(op, types, args, kwargs or {})
+
+        if not isinstance(op, torch._ops.OpOverload):
+            return run()
+        return _core.run_op(
+            op._schema.name, op._schema.overload_name, tuple(args), dict(kwargs or {}), run
+        )
+
+    vars(mode)["dispatch"] = counted
+    return mode
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+
+
+class Outline(NamedTuple):
+    """What it takes to make a fake of a plain tensor later, without keeping its memory."""
+
+    shape: torch.Size
+    stride: tuple[int, ...]
+    dtype: torch.dtype
+    device: torch.device
+    value: torch.Tensor | None  # For code that asks for `timestep.item()`.
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> "Outline":
+        keeps_value = tensor.numel() == 1 and tensor.is_cpu and not tensor.requires_grad
+        value = tensor.detach().clone() if keeps_value else None
+        return cls(tensor.shape, tensor.stride(), tensor.dtype, tensor.device, value)
+
+    def fake(self, mode: FakeTensorMode) -> torch.Tensor:
+        if self.value is not None:
+            constant: torch.Tensor = mode.fake_tensor_converter.from_real_tensor(
+                mode, self.value.clone(), make_constant=True
+            )
+            return constant
+        with mode:
+            return torch.empty_strided(
+                self.shape, self.stride, dtype=self.dtype, device=self.device
+            )

@@ -1,0 +1,1 @@
+"""Counts what torch.compile has compiled, by replaying Dynamo's graphs on fake tensors."""

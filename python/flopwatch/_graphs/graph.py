@@ -1,0 +1,78 @@
+"""A compiled graph as it runs."""
+
+import functools
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+
+from .. import _core
+from .program import Obstacle, Program
+from .replay import Replayer
+
+MAX_SHAPES = 128
+
+
+def reason_of(error: Exception) -> str:
+    text = str(error).partition("\n")[0]
+    return text if isinstance(error, Obstacle) else f"{type(error).__name__}: {text}"
+
+
+def _replay(program: Program, replay: Callable[..., _core.Replay], *args: object) -> _core.Replay:
+    try:
+        return replay(*args)
+    except Exception as error:
+        program.obstacle = reason_of(error)  # Other shapes would fare no better.
+        raise
+
+
+class Graph:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        places = {place: index for index, place in enumerate(program.places.walk())}
+        self._places = [(places[p.parent] if p.parent else None, p.calls) for p in places]
+        self._replayer: Replayer | None = None
+        self._calls: dict[object, _core.GraphCall] = {}
+
+    def around(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
+        """What Dynamo's code is to call in place of `compiled`."""
+
+        def run(*args: Any) -> Any:
+            if not _core.is_countable():
+                return compiled(*args)
+            call, modules = self._prepare(args, sys._getframe(2))
+            return _core.run_graph(call, modules, compiled, args)
+
+        counted: Callable[..., Any] = torch._dynamo.disable(run)
+        return counted
+
+    def _prepare(self, args: Any, frame: FrameType) -> tuple[_core.GraphCall, list[Any]]:
+        try:
+            varying = (args[index] for index in self._program.varying_inputs)
+            shapes = tuple(getattr(arg, "shape", arg) for arg in varying)
+            call = self._calls.get(shapes) or self._new_call(shapes, args)
+            return call, self._program.places.modules_in(frame)
+        except Exception as error:
+            self._program.obstacle = reason_of(error)
+            self._program.varying_inputs.clear()
+            return self._observed(self._program.obstacle), [None] * len(self._places)
+
+    def _new_call(self, shapes: object, args: Any) -> _core.GraphCall:
+        program = self._program
+        if program.obstacle:
+            return self._observed(program.obstacle)
+        if len(self._calls) >= MAX_SHAPES:
+            return self._observed(f"it has met over {MAX_SHAPES} different input shapes")
+        self._replayer = self._replayer or Replayer(program, args)
+        replay = functools.partial(self._replayer.replay, self._replayer.inputs_like(args))
+        call = self._calls[shapes] = _core.GraphCall(
+            self._places, program.may_recompute, functools.partial(_replay, program, replay)
+        )
+        return call
+
+    def _observed(self, obstacle: str) -> _core.GraphCall:
+        if obstacle not in self._calls:
+            self._calls[obstacle] = _core.GraphCall(self._places, obstacle)
+        return self._calls[obstacle]

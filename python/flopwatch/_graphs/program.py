@@ -1,0 +1,187 @@
+"""A copy of one of Dynamo's graphs, taken before a back end can change it, as a flat list of ops."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+from torch._functorch import config as partitioner_config
+from torch.utils._pytree import tree_leaves
+
+from .. import _core
+from .._fake import Outline
+from .places import Place, steps_of
+
+# Higher-order ops that run their body once, and where its arguments start among theirs.
+_CHECKPOINTS = {"tag_activation_checkpoint": 1, "wrap_activation_checkpoint": 1}
+_INLINED = {**_CHECKPOINTS, "wrap": 1, "invoke_subgraph": 2}
+# Those that run as they are on fake tensors. Any other with a body branches or loops on data.
+_RUN_WHOLE = ("flex_attention", "autograd_function_apply")
+
+
+class Obstacle(Exception):
+    """Says why a graph cannot be replayed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """Stands for an input or an op's result, in the order of the inputs and then the ops."""
+
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    outline: Outline
+
+
+class Call(NamedTuple):
+    key: object  # Tells two calls of one module apart.
+    place: Place
+
+
+Stack = tuple[Call, ...]
+
+
+class Op(NamedTuple):
+    function: Callable[..., Any]
+    args: Any
+    kwargs: Any
+    stack: Stack
+
+
+def _call_method(name: str, receiver: object, /, *args: object, **kwargs: object) -> object:
+    return getattr(receiver, name)(*args, **kwargs)
+
+
+def _identity(value: object) -> object:
+    return value
+
+
+def _symbols_of(sizes: Sequence[object]) -> set[Any]:
+    symbolic = (size for size in sizes if isinstance(size, torch.SymInt))
+    return {symbol for size in symbolic for symbol in size.node.expr.free_symbols}
+
+
+def _path_of(placeholder: fx.Node) -> str:
+    name = getattr(placeholder.meta["grapharg"].source, "name", "")
+    return str(name() if callable(name) else name)
+
+
+class Program:
+    def __init__(self) -> None:
+        self.places = Place()
+        self.ops: list[Op] = []
+        self.outputs: Any = ()
+        self.weights: dict[int, Place] = {}  # By input.
+        self.varying_inputs: list[int] = []  # Those that shapes depend on.
+        self.may_recompute = (
+            partitioner_config.activation_memory_budget < 1
+            or partitioner_config.aggressive_recomputation
+        )
+        self.obstacle: str | None = None
+
+    def read(self, module: fx.GraphModule, is_method: bool, resumes: bool) -> None:
+        """`is_method`: its frame has a `self`. `resumes`: it follows a graph break."""
+        inputs = module.graph.find_nodes(op="placeholder")
+        self._inputs = len(inputs)
+        self._calls: set[Call] = set()
+        self._shape_symbols: set[Any] = set()
+        self._base: Stack = ()
+        if is_method:
+            self._base = (Call("self", self.places.reach(["L", "self"])),)
+            self._base[0].place.calls = 0 if resumes else 1
+        self.outputs = self._add_graph(module, list(map(Value, range(len(inputs)))), self._stack_of)
+        for index, node in enumerate(inputs):
+            self._read_input(index, node)
+        if self.obstacle:
+            self.ops.clear()
+        self._calls.clear()
+        self._shape_symbols.clear()
+
+    def _read_input(self, index: int, node: fx.Node) -> None:
+        example = node.meta.get("example_value")
+        if getattr(example, "is_nested", False):
+            self.obstacle = "it takes a nested tensor, whose work depends on its data"
+        sizes = example.shape if isinstance(example, torch.Tensor) else [example]
+        if _symbols_of(sizes) & self._shape_symbols:
+            self.varying_inputs.append(index)
+        steps = steps_of(_path_of(node)) or []
+        if len(steps) > 3 and steps[-2] in ("_parameters", "_buffers"):
+            self.weights[index] = self.places.reach(steps[:-2])
+
+    def _call_of(self, key: object, place: Place) -> Call:
+        call = Call(key, place)
+        if call not in self._calls:
+            self._calls.add(call)
+            place.calls += 1
+        return call
+
+    def _stack_of(self, node: fx.Node) -> Stack:
+        entries = node.meta.get("nn_module_stack", {}).items()
+        found = ((key, steps_of(path)) for key, (path, _) in entries)
+        return self._base + tuple(
+            self._call_of(key, self.places.reach(steps)) for key, steps in found if steps
+        )
+
+    def _add_graph(
+        self, module: fx.GraphModule, inputs: list[Any], stack_of: Callable[[fx.Node], Stack]
+    ) -> Any:
+        values: dict[fx.Node, Any] = {}
+        for node in module.graph.nodes:
+            self._note_shapes(node)
+            args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+            if node.op == "placeholder":
+                values[node] = inputs.pop(0)
+            elif node.op == "get_attr":
+                value = functools.reduce(getattr, node.target.split("."), module)
+                values[node] = Constant(Outline.of(value)) if torch.is_tensor(value) else value
+            elif node.op == "output":
+                return args[0]
+            else:
+                self.ops.append(self._op_of(node, args, kwargs, stack_of(node)))
+                values[node] = Value(self._inputs + len(self.ops) - 1)
+        return ()
+
+    def _note_shapes(self, node: fx.Node) -> None:
+        for example in tree_leaves(node.meta.get("example_value")):
+            if isinstance(example, torch.Tensor) and (symbols := _symbols_of(example.shape)):
+                self._shape_symbols |= symbols
+                if any(symbol.name.startswith("u") for symbol in symbols):  # Unbacked.
+                    self.obstacle = "its shapes depend on its data"
+
+    def _op_of(self, node: fx.Node, args: Any, kwargs: Any, stack: Stack) -> Op:
+        target: Any = node.target
+        if node.op == "call_module":
+            self.obstacle = "it calls a module that Dynamo has not traced"
+        elif node.op == "call_method":
+            target = functools.partial(_call_method, target)
+        elif isinstance(target, torch._ops.HigherOrderOperator):
+            name = target.name()
+            self.may_recompute |= name in _CHECKPOINTS
+            if name in _INLINED:
+                # A nested compile region's body has the paths of the first module that ran it.
+                is_shared = name == "invoke_subgraph"
+                stack_of = (lambda _: stack) if is_shared else self._stacks_in(args[0], stack)
+                outputs = self._add_graph(args[0], list(args[_INLINED[name] :]), stack_of)
+                return Op(_identity, (outputs,), {}, stack)
+            if name.startswith("triton_kernel"):
+                return Op(_core.note_uncounted, (f"higher_order::{name}",), {}, stack)
+            has_body = any(isinstance(arg, fx.GraphModule) for arg in tree_leaves(args))
+            if has_body and name not in _RUN_WHOLE:
+                self.obstacle = f"it holds {name}, whose work may depend on its data"
+        return Op(target, args, kwargs, stack)
+
+    def _stacks_in(self, body: fx.GraphModule, outer: Stack) -> Callable[[fx.Node], Stack]:
+        """Dynamo notes no call for `checkpoint(block.__call__)`, but its children give it away."""
+        nodes = [node for node in body.graph.nodes if node.op.startswith("call")]
+        firsts = {self._stack_of(node)[len(outer) :][:1] for node in nodes}
+        lineages = [first[0].place.lineage()[:-1] for first in firsts if first]
+        shared = [row[0] for row in zip(*lineages, strict=False) if len(set(row)) == 1]
+        is_known = not shared or any(call.place is shared[-1] for call in outer)
+        if len(firsts) == 1 or len(shared) < 3 or is_known or shared[-1].is_list():
+            return self._stack_of
+        block = self._call_of(id(body), shared[-1])
+        return lambda node: (*outer, block, *self._stack_of(node)[len(outer) :])

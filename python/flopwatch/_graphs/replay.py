@@ -1,0 +1,125 @@
+"""Runs a program on fake tensors, forward and backward, while the core counts."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.node import map_aggregate
+from torch.nn import attention
+
+from .. import _core
+from .._fake import Outline, counting_fake_mode, is_plain
+from .program import Call, Constant, Obstacle, Program, Stack, Value
+
+
+class TensorInput(NamedTuple):
+    outline: Outline | torch.Tensor  # A fake already, if it is a subclass.
+    requires_grad: bool
+
+
+class Replayer:
+    """Made during a graph's first run, whose modes Dynamo's guards hold for all the others."""
+
+    def __init__(self, program: Program, args: Sequence[object]) -> None:
+        self._program = program
+        self._mode: FakeTensorMode = counting_fake_mode(shape_env=ShapeEnv(), static_shapes=True)
+        self._grad_mode = torch.is_grad_enabled()
+        devices = {arg.device for arg in args if isinstance(arg, torch.Tensor)}
+        self._autocast = {
+            kind: torch.get_autocast_dtype(kind)
+            for kind in {"cpu", *(device.type for device in devices)}
+            if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+        }
+        on_gpu = any(device.type == "cuda" for device in devices)
+        self._gpu = torch.cuda.current_device() if on_gpu else None
+        self._first_inputs = [self._describe(arg) for arg in args]
+
+    def inputs_like(self, args: Sequence[object]) -> dict[int, object]:
+        """What tells these arguments from the first ones."""
+        return {index: self._describe(args[index]) for index in self._program.varying_inputs}
+
+    def _describe(self, arg: object) -> object:
+        if isinstance(arg, torch.Tensor):
+            outline = Outline.of(arg) if is_plain(arg) else self._mode.from_tensor(arg.detach())
+            return TensorInput(outline, arg.requires_grad)
+        if isinstance(arg, (list, torch.ScriptObject)) or type(arg).__name__ == "BackwardState":
+            raise Obstacle(f"it takes a {type(arg).__name__}, which a replay could change")
+        return arg
+
+    def replay(
+        self, varying: dict[int, object], settings: _core.Settings, reached: list[bool]
+    ) -> _core.Replay:
+        # A thread of its own has none of the user's modes, and cannot leave any of them changed.
+        with ThreadPoolExecutor(1, "flopwatch-replay") as thread:
+            return thread.submit(self._replay, varying, settings, reached).result()
+
+    def _replay(
+        self, varying: dict[int, object], settings: _core.Settings, reached: list[bool]
+    ) -> _core.Replay:
+        program = self._program
+        inputs = [self._fake(varying.get(*item)) for item in enumerate(self._first_inputs)]
+        leaves = [value for value in inputs if torch.is_tensor(value) and value.requires_grad]
+        outputs: list[Any] = []
+
+        def forward() -> None:
+            with ExitStack() as modes:
+                modes.enter_context(torch.set_grad_enabled(self._grad_mode))
+                for kind, dtype in self._autocast.items():
+                    modes.enter_context(torch.autocast(kind, dtype, cache_enabled=False))
+                outputs.extend(self._run(inputs))
+
+        def backward() -> None:
+            pairs = zip(outputs, reached, strict=False)
+            starts = [output for output, is_reached in pairs if is_reached and output.requires_grad]
+            if starts:
+                gradients = [torch.ones_like(output) for output in starts]
+                torch.autograd.grad(starts, leaves, gradients, allow_unused=True)
+
+        with ExitStack() as undo:
+            if self._gpu is not None:
+                torch.cuda.set_device(self._gpu)
+            undo.enter_context(torch.autograd.set_multithreading_enabled(False))
+            # These switches are the whole process's, and a graph that fails may have set them.
+            undo.enter_context(attention.sdpa_kernel(attention._cur_sdpa_kernel_backends()))
+            undo.enter_context(self._mode)
+            # A graph may change its inputs in place, which autograd forbids for leaves.
+            with torch.enable_grad():
+                inputs = [x.clone() if getattr(x, "requires_grad", False) else x for x in inputs]
+            for index, place in program.weights.items():
+                place._parameters[str(index)] = inputs[index]
+                undo.callback(place._parameters.clear)
+            return _core.count_replay(program.places.spec(), settings, forward, backward)
+
+    def _fake(self, described: Any) -> Any:
+        if not isinstance(described, TensorInput):
+            return described
+        outline = described.outline
+        fake = outline.fake(self._mode) if isinstance(outline, Outline) else outline.detach()
+        return fake.requires_grad_(described.requires_grad)
+
+    def _run(self, inputs: list[Any]) -> Any:
+        values = list(inputs)
+        opened: list[tuple[Call, _core.ScopeToken]] = []
+
+        def value_of(arg: object) -> Any:
+            if isinstance(arg, Constant):
+                with torch._subclasses.fake_tensor.unset_fake_temporarily():
+                    return arg.outline.fake(self._mode)
+            return values[arg.index] if isinstance(arg, Value) else arg
+
+        def move_to(stack: Stack) -> None:
+            while tuple(call for call, _ in opened) != stack[: len(opened)]:
+                _core.exit_scope(opened.pop()[1])
+            opened.extend((call, _core.enter_module(call.place)) for call in stack[len(opened) :])
+
+        whole = _core.enter_module(self._program.places)
+        for op in self._program.ops:
+            move_to(op.stack)
+            args, kwargs = map_aggregate((op.args, op.kwargs), value_of)
+            values.append(op.function(*args, **kwargs))
+        _core.exit_scope(whole)
+        return map_aggregate(self._program.outputs, value_of)

@@ -1,0 +1,101 @@
+#include "reports/variant_statistics.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace flopwatch::detail {
+namespace {
+
+bool is_steady(const StepRecord& step) {
+  return step.status != Status::compile && step.time_ms > 0;
+}
+
+// Over the steady rounds. A rate that is weighted by time is total FLOPs over total time.
+std::optional<double> mean_of(const VariantSteps& steps, std::optional<double> StepRecord::* figure,
+                              bool is_rate) {
+  double sum = 0;
+  double weights = 0;
+  for (const StepRecord& step : steps.rounds) {
+    if (!is_steady(step)) continue;
+    const std::optional<double> value = step.*figure;
+    if (!value) return std::nullopt;
+    const double weight = is_rate ? step.time_ms.value_or(0) : 1;
+    sum += weight * *value;
+    weights += weight;
+  }
+  return weights > 0 ? std::optional(sum / weights) : std::nullopt;
+}
+
+// What its first steps, and any that compiled, took beyond steady ones.
+double start_up_ms(const VariantSteps& steps, double steady_ms) {
+  double ms = 0;
+  for (const StepRecord& step : steps.warmup) ms += step.time_ms.value_or(steady_ms) - steady_ms;
+  for (const StepRecord& step : steps.rounds) {
+    if (!is_steady(step)) ms += step.time_ms.value_or(steady_ms) - steady_ms;
+  }
+  return ms;
+}
+
+// Each sample lies below the true median with a chance of one half, whatever the noise is like. So
+// the median lies between the samples of this rank from either end, with a chance of 99% or more.
+std::optional<size_t> rank_of_interval(size_t samples) {
+  constexpr double kTail = 0.005;
+  std::optional<size_t> rank;
+  double log_chance = static_cast<double>(samples) * std::log(0.5);  // That exactly `below` do.
+  double tail = 0;
+  for (size_t below = 0; below < samples; ++below) {
+    tail += std::exp(log_chance);
+    if (tail > kTail) break;
+    rank = below;
+    log_chance += std::log(static_cast<double>(samples - below) / static_cast<double>(below + 1));
+  }
+  return rank;
+}
+
+}  // namespace
+
+void set_times(VariantResult& result, const VariantSteps& steps) {
+  if (!steps.warmup.empty()) result.first_call_ms = steps.warmup.front().time_ms;
+  result.steps = std::ranges::count_if(steps.rounds, is_steady);
+  result.time_ms = mean_of(steps, &StepRecord::time_ms, /*is_rate=*/false);
+  result.tflops_3x = mean_of(steps, &StepRecord::tflops_3x, /*is_rate=*/true);
+  result.tflops_model = mean_of(steps, &StepRecord::tflops_model, /*is_rate=*/true);
+  result.mfu = mean_of(steps, &StepRecord::mfu, /*is_rate=*/true);
+  double squares = 0;
+  for (const StepRecord& step : steps.rounds) {
+    if (!is_steady(step)) continue;
+    squares += std::pow(step.time_ms.value_or(0) - result.time_ms.value_or(0), 2);
+    if (result.flops_source != "incomplete" && step.flops_source != "observed") {
+      result.flops_source = step.flops_source;
+    }
+  }
+  if (result.steps > 1) result.std_ms = std::sqrt(squares / static_cast<double>(result.steps - 1));
+}
+
+void set_speedup(VariantResult& result, const VariantSteps& steps, const VariantSteps& baseline) {
+  // Two copies of one function can differ by this much, through where their memory lies.
+  constexpr double kLeastDifference = 1.01;
+  std::vector<double> ratios;
+  for (size_t i = 0; i < std::min(steps.rounds.size(), baseline.rounds.size()); ++i) {
+    if (!is_steady(steps.rounds[i]) || !is_steady(baseline.rounds[i])) continue;
+    ratios.push_back(baseline.rounds[i].time_ms.value_or(0) / steps.rounds[i].time_ms.value_or(1));
+  }
+  if (ratios.empty()) return;
+  std::ranges::sort(ratios);
+  result.speedup = std::sqrt(ratios[(ratios.size() - 1) / 2] * ratios[ratios.size() / 2]);
+  const auto rank = rank_of_interval(ratios.size());
+  if (!rank) return;
+  result.speedup_low = ratios[*rank];
+  result.speedup_high = ratios[ratios.size() - 1 - *rank];
+  const bool is_faster = result.speedup_low > kLeastDifference;
+  result.is_significant = is_faster || result.speedup_high < 1 / kLeastDifference;
+
+  const double own_ms = mean_of(steps, &StepRecord::time_ms, false).value_or(0);
+  const double baseline_ms = mean_of(baseline, &StepRecord::time_ms, false).value_or(0);
+  if (!is_faster || own_ms >= baseline_ms) return;
+  const double extra_ms = start_up_ms(steps, own_ms) - start_up_ms(baseline, baseline_ms);
+  result.break_even_steps =
+      std::llround(std::ceil(std::max(0.0, extra_ms) / (baseline_ms - own_ms)));
+}
+
+}  // namespace flopwatch::detail
