@@ -8,7 +8,7 @@ demo:
 test:
 	@tools/setup/build.sh
 	ctest --preset release --parallel 2
-	@tools/setup/python.sh test
+	@FLOPWATCH_COMMAND=build/release/flopwatch tools/setup/python.sh test
 
 test-sanitizers:
 	@for preset in sanitizers thread-sanitizer; do \

@@ -9,9 +9,9 @@
 #include <torch/utils.h>
 
 #include <chrono>
-#include <filesystem>
 
 #include "bench/models/dit.h"
+#include "bench/scratch_folder.h"
 #include "flopwatch/flopwatch.h"
 #include "hooks/interception.h"
 
@@ -29,22 +29,6 @@ enum class Setting : uint8_t {
   plain,
   scopes,  ///< In every module, down to each linear layer.
   optimizer,
-};
-
-class ScratchFolder {
- public:
-  ScratchFolder() = default;
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-  const std::filesystem::path& path() const { return path_; }
-
- private:
-  std::filesystem::path path_ =
-      std::filesystem::temp_directory_path() / ("flopwatch-overhead-" + std::to_string(getpid()));
 };
 
 // Forward and backward only. An optimizer would add time that flopwatch does not touch.
@@ -85,7 +69,7 @@ void overhead(benchmark::State& state, const models::DiTConfig& config, Setting 
   models::Trainer trainer(workload);
   const Step train =
       setting == Setting::optimizer ? [&] { trainer.step(); } : forward_and_backward(workload);
-  Profiler profiler({.output = folder.path()});
+  Profiler profiler({.output = folder.path});
   profiler.attach(*workload.models.back().second);
 
   struct Variant {
@@ -132,7 +116,7 @@ void memory(benchmark::State& state) {
   const ScratchFolder folder;
   const models::Workload workload = models::dit_workload(kDispatchBound, {}, 1);
   const Step train = forward_and_backward(workload);
-  Profiler profiler({.output = folder.path()});
+  Profiler profiler({.output = folder.path});
   profiler.attach(*workload.models.back().second);
   const auto heap_kib = [] {
     std::this_thread::sleep_for(std::chrono::milliseconds(300));  // The writer empties its queue.

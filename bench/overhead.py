@@ -13,15 +13,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import flopwatch
 import torch
-from diffusers import WanTransformer3DModel
 from flopwatch import _core, _watch
 from torch.utils.flop_counter import FlopCounterMode
+from wan_step import Step, build_wan, step_of
 
-Step = Callable[[], None]
 Wrapper = Callable[[], AbstractContextManager[object]]
 
 OURS = ("bare", "bare again", "flopwatch")
@@ -32,39 +31,21 @@ PEERS: dict[str, Wrapper] = {
 
 
 class Workload(NamedTuple):
-    heads: int  # Of width 32.
+    heads: int
     blocks: int
     latent: tuple[int, int, int]
     steps_per_round: int
     rounds: int
+    compiles: Literal["nothing", "blocks", "model"] = "nothing"
 
 
 WORKLOADS = {
     "dispatch-bound": Workload(2, 8, (2, 8, 8), 2, 120),
     "dispatch-bound-10x-blocks": Workload(2, 80, (2, 8, 8), 1, 30),
     "compute-bound": Workload(8, 4, (2, 32, 32), 1, 45),
+    "compiled-block-by-block": Workload(2, 8, (2, 8, 8), 4, 120, "blocks"),
+    "compiled-whole": Workload(2, 8, (2, 8, 8), 4, 120, "model"),
 }
-
-
-def build(workload: Workload) -> tuple[torch.nn.Module, Step]:
-    torch.manual_seed(0)
-    model = WanTransformer3DModel(
-        num_attention_heads=workload.heads,
-        attention_head_dim=32,
-        text_dim=64,
-        freq_dim=32,
-        ffn_dim=128 * workload.heads,
-        num_layers=workload.blocks,
-    )
-    latent, moment, text = (
-        torch.randn(1, 16, *workload.latent),
-        torch.tensor([500.0]),
-        torch.randn(1, 32, 64),
-    )
-    return (
-        model,
-        lambda: model(latent, moment, text, return_dict=False)[0].square().mean().backward(),
-    )
 
 
 @contextmanager
@@ -87,7 +68,13 @@ def seconds_per_step(step: Step, around: Wrapper, steps: int) -> float:
 
 
 def measure(workload: Workload, folder: str) -> list[str]:
-    model, step = build(workload)
+    model = build_wan(workload.heads, workload.blocks)
+    parts = {"nothing": [], "blocks": list(model.get_submodule("blocks").children()), "model": [model]}
+    for part in parts[workload.compiles]:
+        part.compile()
+    step = step_of(model, workload.latent)
+    # FlopCounterMode would leave a compiled model running eagerly.
+    peers = PEERS if workload.compiles == "nothing" else {}
     results: list[dict[str, float]] = []
     with flopwatch.Profiler(model, output=folder) as profiler:
         for number in range(workload.rounds):
@@ -100,14 +87,14 @@ def measure(workload: Workload, folder: str) -> list[str]:
             # The peers are slow, and far from any limit, so five rounds of them are enough.
             if number % (workload.rounds // 5) == 0:
                 with without_flopwatch():
-                    times |= {name: seconds_per_step(step, peer, 1) for name, peer in PEERS.items()}
+                    times |= {name: seconds_per_step(step, peer, 1) for name, peer in peers.items()}
             results.append(times)
     bare_ms = 1000 * statistics.median(times["bare"] for times in results)
     ratios = (
         statistics.median(times[name] / times["bare"] for times in results if name in times)
-        for name in (*OURS[1:], *PEERS)
+        for name in (*OURS[1:], *peers)
     )
-    return [f"{bare_ms:.1f} ms", *(f"{ratio:.3f}" for ratio in ratios)]
+    return [f"{bare_ms:.1f} ms", *(f"{ratio:.3f}" for ratio in ratios), *["-"] * (len(PEERS) - len(peers))]
 
 
 def main() -> None:

@@ -64,6 +64,10 @@ void bind_ops(py::module_& module) {
     return run_as(torch::jit::parseSchema(name + "(Tensor query, Tensor key, Tensor value) -> ()"),
                   tensors, py::dict(), run);
   });
+  module.def("run_hidden", [](const py::function& run) {
+    const detail::HideProducts hidden;
+    return run();
+  });
   module.def("set_interception", detail::set_interception);
 }
 

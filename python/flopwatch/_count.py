@@ -11,7 +11,7 @@ import torch
 from torch._subclasses import fake_tensor
 
 from . import _core
-from ._fake import counting_fake_mode
+from ._fake import counting_fake_mode, hide_shape_propagation
 from ._options import options_from
 from ._profiler import CountOptions, open_session
 from ._replica import Replicator
@@ -89,6 +89,7 @@ def count(
     real = (t.device for t in (*model.parameters(), *_tensors_in(inputs)) if not t.is_meta)
     with ExitStack() as undo:
         _keep_random_state(undo)
+        hide_shape_propagation(undo)
         undo.enter_context(torch.inference_mode(False))
         mode = counting_fake_mode()
         replica, (fake_args, fake_kwargs) = Replicator(mode, next(real, torch.device("cpu"))).copy(

@@ -1,11 +1,15 @@
 """Fake tensors, which have shapes and no data, and a mode for them whose ops are counted."""
 
+import sys
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from . import _core
+
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
 def counting_fake_mode(**options: Any) -> FakeTensorMode:
@@ -18,7 +22,9 @@ def counting_fake_mode(**options: Any) -> FakeTensorMode:
         def run() -> object:
             return dispatch(op, types, args, kwargs or {})
 
-        if not isinstance(op, torch._ops.OpOverload):
+        # A subclass such as DTensor comes back with the ops on its local tensors.
+        has_subclass = any(kind not in (FakeTensor, *_PLAIN_TYPES) for kind in types)
+        if has_subclass or not isinstance(op, torch._ops.OpOverload):
             return run()
         return _core.run_op(
             op._schema.name, op._schema.overload_name, tuple(args), dict(kwargs or {}), run
@@ -28,8 +34,21 @@ def counting_fake_mode(**options: Any) -> FakeTensorMode:
     return mode
 
 
+def hide_shape_propagation(undo: ExitStack) -> None:
+    """DTensor learns a result's shape by running the op on fake tensors of the global shapes."""
+    if not (module := sys.modules.get("torch.distributed.tensor._sharding_prop")):
+        return
+    propagate = module.ShardingPropagator._propagate_tensor_meta_non_cached
+
+    def hidden(*args: object) -> object:
+        return _core.run_hidden(lambda: propagate(*args))
+
+    module.ShardingPropagator._propagate_tensor_meta_non_cached = hidden
+    undo.callback(setattr, module.ShardingPropagator, propagate.__name__, propagate)
+
+
 def is_plain(tensor: torch.Tensor) -> bool:
-    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return type(tensor) in _PLAIN_TYPES and tensor.layout == torch.strided
 
 
 class Outline(NamedTuple):

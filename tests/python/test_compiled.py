@@ -12,7 +12,9 @@ import torch
 from compiling import TOKENS, WIDTH, Block, Hiding, Run, Stack, block_flops, tokens
 from flopwatch._graphs import graph
 from support import Net, phases
-from torch import nn
+from torch import distributed, nn
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.nn.attention.flex_attention import flex_attention
 from torch.utils.checkpoint import checkpoint
 
@@ -218,6 +220,17 @@ def test_compiled_flex_attention_in_an_eager_model():
     result = Run(model, lambda: model(torch.randn(2, 3, 7, 16)))
     assert result["model.attention"] == (2 * 2 * 3 * 7 * 7 * (16 + 16), 0, 0)
     assert result.summary["flops_by_kind"]["attention"] == result.flops[0]
+
+
+def test_tensor_parallel_products_count_at_their_local_size():
+    distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    try:
+        model, mesh = Block(), distributed.init_device_mesh("cpu", (2,))
+        parallelize_module(model, mesh, {"up": ColwiseParallel(), "down": RowwiseParallel()})
+        result = Run(model, train(whole(model, backend="aot_eager")))
+    finally:
+        distributed.destroy_process_group()
+    assert result.flops == (block_flops() // 2, block_flops(), 0)
 
 
 def test_options_and_rules_reach_the_replay():

@@ -12,7 +12,7 @@ from torch.fx.node import map_aggregate
 from torch.nn import attention
 
 from .. import _core
-from .._fake import Outline, counting_fake_mode, is_plain
+from .._fake import Outline, counting_fake_mode, hide_shape_propagation, is_plain
 from .program import Call, Constant, Obstacle, Program, Stack, Value
 
 
@@ -85,6 +85,7 @@ class Replayer:
             undo.enter_context(torch.autograd.set_multithreading_enabled(False))
             # These switches are the whole process's, and a graph that fails may have set them.
             undo.enter_context(attention.sdpa_kernel(attention._cur_sdpa_kernel_backends()))
+            hide_shape_propagation(undo)
             undo.enter_context(self._mode)
             # A graph may change its inputs in place, which autograd forbids for leaves.
             with torch.enable_grad():
