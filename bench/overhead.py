@@ -69,7 +69,11 @@ def seconds_per_step(step: Step, around: Wrapper, steps: int) -> float:
 
 def measure(workload: Workload, folder: str) -> list[str]:
     model = build_wan(workload.heads, workload.blocks)
-    parts = {"nothing": [], "blocks": list(model.get_submodule("blocks").children()), "model": [model]}
+    parts = {
+        "nothing": [],
+        "blocks": list(model.get_submodule("blocks").children()),
+        "model": [model],
+    }
     for part in parts[workload.compiles]:
         part.compile()
     step = step_of(model, workload.latent)
@@ -94,7 +98,11 @@ def measure(workload: Workload, folder: str) -> list[str]:
         statistics.median(times[name] / times["bare"] for times in results if name in times)
         for name in (*OURS[1:], *peers)
     )
-    return [f"{bare_ms:.1f} ms", *(f"{ratio:.3f}" for ratio in ratios), *["-"] * (len(PEERS) - len(peers))]
+    return [
+        f"{bare_ms:.1f} ms",
+        *(f"{ratio:.3f}" for ratio in ratios),
+        *["-"] * (len(PEERS) - len(peers)),
+    ]
 
 
 def main() -> None:

@@ -113,9 +113,15 @@ bool is_countable(Values inputs) noexcept {
     run_hidden();
     recorder::commit_elementwise(charges.front().work.flops);
   } else {
-    const recorder::Prepared prepared = recorder::prepare(charges.front(), inputs);
-    run_hidden();
-    recorder::commit(prepared, charges);
+    const recorder::Prepared prepared =
+        recorder::prepare(charges.front(), inputs, /*is_final=*/charges.size() == 1);
+    try {
+      run_hidden();
+    } catch (...) {
+      recorder::retract(prepared);
+      throw;
+    }
+    if (!prepared.plan.booked) recorder::commit(prepared, charges);
   }
 }
 

@@ -222,22 +222,30 @@ void abandon_rule(const ScopeToken& token) noexcept {
   });
 }
 
-[[gnu::hot]] Prepared prepare(const Charge& charge, Tensors inputs) noexcept {
+[[gnu::hot]] Prepared prepare(const Charge& charge, Tensors inputs, bool is_final) noexcept {
+  ++accounted;
   Prepared prepared;
   with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
     prepared = {s.step, &tracker, at, tracker.prepare(charge, at)};
+    if (charge.gpu >= 0) s.hooks->ledger.note_gpu(charge.gpu);
+    if (is_final) tracker.commit_early(charge, prepared.plan, at);
   });
   if (prepared.plan.began_forward_segment && prepared.at.grad_mode)
     time_backward_from_newest(inputs);
   return prepared;
 }
 
+void retract(const Prepared& prepared) noexcept {
+  with_step([&](State& s) {
+    if (prepared.step == s.step && prepared.plan.booked)
+      prepared.tracker->retract(*prepared.plan.booked);
+  });
+}
+
 [[gnu::hot]] void commit(const Prepared& prepared, std::span<const Charge> charges) noexcept {
-  ++accounted;
   with_step([&](State& s) {
     if (prepared.step != s.step) return;
     ThreadTracker& tracker = *prepared.tracker;
-    if (charges.front().gpu >= 0) s.hooks->ledger.note_gpu(charges.front().gpu);
     tracker.commit(charges.front(), prepared.plan, prepared.at);
     for (const Charge& charge : charges.subspan(1)) {
       tracker.commit(charge, tracker.prepare(charge, prepared.at), prepared.at);

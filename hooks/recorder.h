@@ -89,9 +89,11 @@ struct Prepared {
   Position at;
   ThreadTracker::Plan plan;
 };
-/// Before an op runs. `charge` is its first product, and `inputs` are its tensors.
-Prepared prepare(const Charge& charge, Tensors inputs) noexcept;
-/// After it has returned.
+/// Before an op runs. `charge` is its first product, and `inputs` are its tensors. If the charge
+/// `is_final`, it may be booked at once, and then must be retracted if the op throws.
+Prepared prepare(const Charge& charge, Tensors inputs, bool is_final = false) noexcept;
+void retract(const Prepared& prepared) noexcept;
+/// After it has returned, unless it was booked.
 void commit(const Prepared& prepared, std::span<const Charge> charges) noexcept;
 void commit_elementwise(int64_t flops) noexcept;
 void note_attention_softmax() noexcept;

@@ -93,10 +93,7 @@ std::optional<ModuleId> ThreadTracker::replace(size_t depth, const Work& work, c
   if (!frame.first_entry) return std::nullopt;
   enter_phase(phase_at(at), at);
   settle(anchor_);
-  for (; journal_.size() > *frame.first_entry; journal_.pop_back()) {
-    const auto& [owner, phase, booked] = journal_.back();
-    post(owner, phase, {-booked.flops, booked.kind, booked.dtype});
-  }
+  for (; journal_.size() > *frame.first_entry; journal_.pop_back()) retract(journal_.back());
   nodes_.mark_ruled(frame.first_node, frame.module);
   book(frame.module, work);
   return frame.module;
@@ -224,6 +221,28 @@ void ThreadTracker::commit(const Charge& charge, const Plan& plan, const Positio
   } else {
     commit_forward(charge, plan.owner, at);
   }
+}
+
+[[gnu::hot]] void ThreadTracker::commit_early(const Charge& charge, Plan& plan,
+                                              const Position& at) {
+  if (ruled_frames_ > 0) return;
+  Work work = charge.work;
+  if (phase_ == kBackward) {
+    const NodeOwners::Run& node = plan.node;
+    if (node.is_mixed || node.is_attention || at.grad_mode) return;
+    if (node.ruled_by != kOutside || node.is_replayed) work.flops = 0;
+    if (work.flops == 0 || post(node.owner, phase_, work)) plan.booked = {node.owner, phase_, work};
+    return;
+  }
+  if (!plan.owner || next_is_attention_) return;
+  const ModuleId owner = plan.owner->module;
+  if (leaves_scope_time(owner) && sequel_of(owner) != Sequel::same_model) return;  // For its tail.
+  commit_forward(charge, plan.owner, at);
+  plan.booked = {owner, phase_, work};
+}
+
+void ThreadTracker::retract(const Posting& booked) {
+  post(booked.owner, booked.phase, {-booked.work.flops, booked.work.kind, booked.work.dtype});
 }
 
 void ThreadTracker::commit_elementwise(int64_t flops, const Position& at) {
@@ -400,11 +419,14 @@ void ThreadTracker::begin_segment(const Segment& segment) {
   return true;
 }
 
+bool ThreadTracker::leaves_scope_time(ModuleId owner) const {
+  return tree_[owner].timed != tree_[scope_at(pass_)].timed;
+}
+
 [[gnu::hot]] void ThreadTracker::begin_tail(ModuleId ended) {
-  const ModuleId timed = tree_[previous_].timed;
-  if (timed != tree_[scope_at(pass_)].timed) tail_of_ = ended;
+  if (leaves_scope_time(previous_)) tail_of_ = ended;
   if (tail_of_ && sequel_of(ended) != Sequel::same_model) {
-    begin_segment({timed, phase_});
+    begin_segment({tree_[previous_].timed, phase_});
     tail_ = segment_;
   } else {
     switch_segment(previous_);

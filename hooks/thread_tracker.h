@@ -62,11 +62,17 @@ class ThreadTracker {
     std::optional<Owner> owner = std::nullopt;  ///< In forward, if it reads a weight.
     NodeOwners::Run node = {};                  ///< In backward.
     bool began_forward_segment = false;
+    std::optional<Posting> booked = std::nullopt;  ///< Set by `commit_early`.
   };
   /// Before a product runs, so that its time is its owner's.
   Plan prepare(const Charge& charge, const Position& at);
   /// After it has returned.
   void commit(const Charge& charge, const Plan& plan, const Position& at);
+  /// Commits before it runs, if nothing has to happen afterwards. A product empties the caches, so
+  /// a second visit here costs as much as the first.
+  void commit_early(const Charge& charge, Plan& plan, const Position& at);
+  /// If such a product has thrown.
+  void retract(const Posting& booked);
   void commit_elementwise(int64_t flops, const Position& at);
   /// The last product gave the scores of an unfused attention, and the next gives its output.
   void note_attention_softmax();
@@ -126,6 +132,7 @@ class ThreadTracker {
   NodeOwners::Run running_node(const Position& at) const;
   void begin_segment(const Segment& segment);
   bool switch_segment(ModuleId owner);
+  bool leaves_scope_time(ModuleId owner) const;
   void begin_tail(ModuleId ended);
   Sequel& sequel_of(ModuleId module);
 

@@ -63,9 +63,10 @@ class GraphCounter {
     };
     describe(run.owner);
     for (const ModuleId module : run.modules) {
-      if (!tree_.contains(run.owner, module)) continue;  // The caller's.
-      for (ModuleId id = module; id != run.owner; id = tree_[id].parent) {
-        describe(id);
+      if (module == run.caller) continue;
+      describe(module);
+      for (ModuleId id = module; id > run.owner && !graphs_.modules[id].hides_time;
+           id = tree_[id].parent) {
         graphs_.modules[id].hides_time = true;
       }
     }

@@ -5,13 +5,13 @@ namespace {
 
 // A place whose module is not attached belongs to the place above it.
 void bind_places(GraphRun& run, const GraphCall& call, std::span<const void* const> modules,
-                 const ModuleTree& tree) {
+                 const ModuleTree& tree, bool all_alive) {
   std::optional<ModuleId> owner;
   run.modules.reserve(call.places().size());
   for (const GraphCall::Place& place : call.places()) {
     const void* key = modules[run.modules.size()];
     const ModuleId above = place.parent ? run.modules[*place.parent] : run.caller;
-    const ModuleId module = key ? tree.find(key).value_or(above) : above;
+    const ModuleId module = key ? tree.find(key, all_alive).value_or(above) : above;
     if (key) owner = tree.common_ancestor(owner.value_or(module), module);
     run.modules.push_back(module);
   }
@@ -20,8 +20,8 @@ void bind_places(GraphRun& run, const GraphCall& call, std::span<const void* con
 
 }  // namespace
 
-GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call,
-                       std::span<const void* const> modules) noexcept {
+GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call, std::span<const void* const> modules,
+                       bool all_alive) noexcept {
   if (!is_countable()) return;
   recorder::update([&](const recorder::Context& now) {
     if (now.tracker.is_ruled(now.at)) return;
@@ -30,7 +30,7 @@ GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call,
                  .phase = now.tracker.phase_at(now.at),
                  .caller = now.tracker.owner_at(now.at),
                  .is_replayed = !call->obstacle()};
-    bind_places(run, *call, modules, now.hooks.tree);
+    bind_places(run, *call, modules, now.hooks.tree, all_alive);
     first_node_ = now.at.next_node;
     // A custom backward that calls a graph keeps its time.
     if (run.phase != kBackward) {

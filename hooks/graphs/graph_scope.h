@@ -11,8 +11,10 @@ namespace flopwatch::detail {
 /// Does nothing outside a step, and never throws.
 class [[nodiscard]] GraphScope {
  public:
-  /// `modules` has the key of the module at each of the graph's places, or null.
-  GraphScope(const std::shared_ptr<GraphCall>& call, std::span<const void* const> modules) noexcept;
+  /// `modules` has the key of the module at each of the graph's places, or null. For `all_alive`
+  /// see ModuleTree::find.
+  GraphScope(const std::shared_ptr<GraphCall>& call, std::span<const void* const> modules,
+             bool all_alive = false) noexcept;
   GraphScope(const GraphScope&) = delete;
   GraphScope& operator=(const GraphScope&) = delete;
   ~GraphScope();

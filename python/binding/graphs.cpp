@@ -57,7 +57,7 @@ py::object run_graph(const std::shared_ptr<GraphCall>& call, const py::list& mod
       detail::recorder::note_uncounted(Py_TYPE(module.ptr())->tp_name);
     }
   }
-  detail::GraphScope scope(call, keys);
+  detail::GraphScope scope(call, keys, all_modules_alive());
   auto result =
       py::reinterpret_steal<py::object>(PyObject_Call(compiled.ptr(), args.ptr(), nullptr));
   if (!result) throw py::error_already_set();

@@ -14,8 +14,8 @@ from flopwatch._graphs import graph
 from support import Net, phases
 from torch import distributed, nn
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
-from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.nn.attention.flex_attention import flex_attention
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("error:.*(flopwatch|global hooks)")

@@ -7,6 +7,7 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch._dynamo.eval_frame import innermost_fn
 
 from .. import _core
 from .program import Obstacle, Program
@@ -38,6 +39,7 @@ class Graph:
 
     def around(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
         """What Dynamo's code is to call in place of `compiled`."""
+        compiled = innermost_fn(compiled)  # Without its own `disable`.
 
         def run(*args: Any) -> Any:
             if not _core.is_countable():
@@ -50,8 +52,9 @@ class Graph:
 
     def _prepare(self, args: Any, frame: FrameType) -> tuple[_core.GraphCall, list[Any]]:
         try:
-            varying = (args[index] for index in self._program.varying_inputs)
-            shapes = tuple(getattr(arg, "shape", arg) for arg in varying)
+            shapes = tuple(
+                [getattr(args[i], "shape", args[i]) for i in self._program.varying_inputs]
+            )
             call = self._calls.get(shapes) or self._new_call(shapes, args)
             return call, self._program.places.modules_in(frame)
         except Exception as error:

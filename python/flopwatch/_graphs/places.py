@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.weak import WeakIdKeyDictionary
 
 from .._modules import Spec
 
@@ -58,7 +57,7 @@ class Place:
         # The core reads these, as it does a module's.
         self._parameters: dict[str, torch.Tensor] = {}
         self._buffers: dict[str, torch.Tensor] = {}
-        self._bound: WeakIdKeyDictionary | None = None
+        self._bound: dict[int, Bound] = {}  # By the id of the module here.
 
     def reach(self, steps: list[str]) -> "Place":
         place = self
@@ -101,11 +100,11 @@ class Place:
                 bound += child._bind_quickly(_member(value, name))
             return bound
         # What lies below a module is looked up once for each instance.
-        if self._bound is None:
-            self._bound = WeakIdKeyDictionary()
-        known: Bound | None = self._bound.get(value)
+        key = id(value)
+        known = self._bound.get(key)
         if known is None:
-            known = self._bound[value] = list(self._bind(value))
+            known = self._bound[key] = list(self._bind(value))
+            known[0] = weakref.ref(value, lambda _: self._bound.pop(key, None))
         return known
 
     def _bind(self, value: object) -> Iterator[weakref.ref[nn.Module] | None]:
