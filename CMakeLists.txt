@@ -42,7 +42,7 @@ target_link_options(flopwatch PRIVATE "LINKER:-Bsymbolic-functions" "LINKER:-z,n
 target_include_directories(flopwatch PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(flopwatch INTERFACE flopwatch::torch)
 target_link_libraries(flopwatch PRIVATE flopwatch_private nlohmann_json::nlohmann_json
-                                        ${CMAKE_DL_LIBS})
+                                        simdjson::simdjson ${CMAKE_DL_LIBS})
 
 # NVTX is only headers. They come with a CUDA build of torch from PyPI, or with a CUDA toolkit.
 file(GLOB cuda_includes "${FLOPWATCH_TORCH_ROOT}/../nvidia/*/include"
@@ -59,8 +59,8 @@ add_library(flopwatch_private INTERFACE)
 target_include_directories(flopwatch_private INTERFACE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(
   flopwatch_private
-  INTERFACE flopwatch::torch_core Threads::Threads absl::flat_hash_map absl::flat_hash_set
-            absl::function_ref absl::inlined_vector absl::int128 absl::str_format absl::strings)
+  INTERFACE flopwatch::torch_core Threads::Threads absl::btree absl::flat_hash_map
+            absl::flat_hash_set absl::function_ref absl::inlined_vector absl::int128 absl::str_format absl::strings)
 
 foreach(part hooks reports profiler)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${part}/*.cpp)

@@ -11,12 +11,6 @@ namespace {
 thread_local int hidden_here = 0;
 std::atomic<int> hidden_anywhere = 0;
 
-// A counted op may hand parts of its work to the intra-op thread pool.
-bool is_hidden() {
-  return hidden_here > 0 ||
-         (hidden_anywhere.load(std::memory_order_relaxed) > 0 && at::in_parallel_region());
-}
-
 bool is_traced(const c10::IValue& value) {
   if (value.isTensor()) return is_fake(value.toTensor());
   if (value.isTensorList()) return std::ranges::any_of(value.toListRef(), is_traced);
@@ -57,6 +51,12 @@ void commit(const recorder::Prepared& prepared, const Charge& charge) {
 }
 
 }  // namespace
+
+// A counted op may hand parts of its work to the intra-op thread pool.
+bool is_hidden() noexcept {
+  return hidden_here > 0 ||
+         (hidden_anywhere.load(std::memory_order_relaxed) > 0 && at::in_parallel_region());
+}
 
 HideProducts::HideProducts() {
   if (hidden_here++ == 0) hidden_anywhere.fetch_add(1, std::memory_order_relaxed);

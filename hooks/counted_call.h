@@ -40,6 +40,8 @@ class [[nodiscard]] HideProducts {
   HideProducts& operator=(const HideProducts&) = delete;
 };
 
+bool is_hidden() noexcept;
+
 /// The message of the exception being handled, without LibTorch's backtrace.
 std::string current_error() noexcept;
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "hooks/collective_watch.h"
 #include "hooks/counted_call.h"
 #include "hooks/recorder.h"
 #include "hooks/rules/table.h"
@@ -20,6 +21,7 @@ struct Treatment {
   const Rule* rule = nullptr;
   bool is_elementwise = false;
   bool is_attention_softmax = false;
+  bool is_collective = false;
   std::atomic<const CustomRule*> custom = nullptr;
 
   // `run` may consume `inputs`, and returns the outputs.
@@ -34,6 +36,8 @@ struct Treatment {
       run_counted(schema, *custom_rule, inputs, run);
     } else if (rule && rule->count) {
       run_counted(schema, *rule, inputs, run_only);
+    } else if (is_collective) {
+      run_collective(inputs, run);
     } else if (is_attention_softmax) {
       recorder::note_attention_softmax();
       run();
@@ -45,6 +49,9 @@ struct Treatment {
 
 // Only the unfused path of scaled_dot_product_attention calls this op, between its two products.
 constexpr std::string_view kAttentionSoftmax = "aten::_safe_softmax";
+
+// Every collective passes through one of these: DDP's, FSDP's and DTensor's too.
+constexpr std::string_view kCollectives = "c10d::";
 
 std::atomic<uint64_t> rules_registered = 0;
 
@@ -183,6 +190,7 @@ class Interceptor {
       entry->second.rule = elementwise ? elementwise : find_rule(name);
       entry->second.is_elementwise = elementwise != nullptr;
       entry->second.is_attention_softmax = name == kAttentionSoftmax;
+      entry->second.is_collective = name.starts_with(kCollectives);
     }
     return entry->second;
   }
@@ -194,7 +202,8 @@ class Interceptor {
 
   bool is_wanted(const std::string& name) const {
     return find_rule(name) || has_custom_rule(name) || may_hide_products(name) ||
-           name == kAttentionSoftmax || (elementwise_users_ > 0 && find_elementwise_rule(name));
+           name == kAttentionSoftmax || name.starts_with(kCollectives) ||
+           (elementwise_users_ > 0 && find_elementwise_rule(name));
   }
 
   std::optional<c10::KernelFunction> kernel_for(const c10::OperatorHandle& op) {

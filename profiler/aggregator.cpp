@@ -78,6 +78,7 @@ ModuleRecord Aggregator::record_of(ModuleId id, const StepSums& sums) const {
   const Totals own = sums.totals_of(id);
   ModuleRecord record;
   static_cast<Figures&>(record) = sums.module_figures(id, tree_.is_timed(id), options_.elementwise);
+  if (record.forward_ms) record.std_ms = sums.std_ms_of(id);
   record.path = node.path;
   record.type = node.type;
   record.depth = node.depth - 1;
@@ -122,11 +123,11 @@ Report Aggregator::report(const RunInfo& run) const {
   add_subtree(kOutside, sums, report.modules);
   report.modules.push_back(record_of_other(sums));
   for (const auto& [op, calls] : uncounted_) report.uncounted.push_back({op, calls});
-  if (sums.steps() > 0) report.warnings = findings(report);
+  if (sums.steps() > 0) report.warnings = warnings_of(report);
   return report;
 }
 
-std::vector<Warning> Aggregator::findings(const Report& report) const {
+std::vector<Warning> Aggregator::warnings_of(const Report& report) const {
   std::vector<Warning> warnings;
   if (steady_.sums.steps() == 0) {
     warnings.push_back(

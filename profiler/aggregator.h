@@ -5,7 +5,7 @@
 #include "flopwatch/options.h"
 #include "hooks/weight_index.h"
 #include "profiler/step_sums.h"
-#include "profiler/time_sample.h"
+#include "reports/time_sample.h"
 
 namespace flopwatch::detail {
 
@@ -32,7 +32,7 @@ class Aggregator {
   ModuleRecord record_of_other(const StepSums& sums) const;
   void add_subtree(ModuleId id, const StepSums& sums, std::vector<ModuleRecord>& records) const;
   Execution execution_in_run(ModuleId id) const;
-  std::vector<Warning> findings(const Report& report) const;
+  std::vector<Warning> warnings_of(const Report& report) const;
 
   const Options& options_;
   const ModuleTree& tree_;

@@ -13,7 +13,8 @@ void check_options(const Options& options);
 bool asks_for_gpu_timer(const Options& options);
 
 /// All but the device and the timer.
-RunInfo describe_run(const Options& options);
+/// `group_id` is one that the ranks have agreed on, or empty.
+RunInfo describe_run(const Options& options, const std::string& group_id);
 
 /// With several ranks, each has a folder of its own.
 std::filesystem::path folder_of(const std::filesystem::path& output, const RunInfo& run);

@@ -8,20 +8,22 @@
 #include "hooks/counted_call.h"
 #include "hooks/graphs/graph_counts.h"
 #include "profiler/run_setup.h"
+#include "reports/findings.h"
 
 namespace flopwatch::detail {
 
-std::shared_ptr<Session> Session::create(const Options& options, Mode mode) {
+std::shared_ptr<Session> Session::create(const Options& options, Mode mode,
+                                         const std::string& group_id) {
   // A forked child has the writer's locks but not its thread, so it must leave all of it alone.
-  return {new Session(options, mode), [](const Session* session) {
+  return {new Session(options, mode, group_id), [](const Session* session) {
             if (!session->is_forked()) delete session;
           }};
 }
 
-Session::Session(const Options& options, Mode mode)
+Session::Session(const Options& options, Mode mode, const std::string& group_id)
     : options_(options),
       mode_(mode),
-      run_(describe_run(options)),
+      run_(describe_run(options, group_id)),
       hooks_{ModuleTree(options.blocks, options.time_all)},
       instruments_(options_, hooks_.tree, hooks_.weights, run_,
                    std::bind_front(&Session::warn, this), mode != Mode::count && !is_disabled_),
@@ -51,6 +53,16 @@ void Session::attach(const ModuleSpec& model) {
          absl::StrCat(model.name, " is attached already as ", *path, ", and is counted there"));
   }
   refresh(/*thorough=*/true);
+}
+
+bool Session::attach_found(const ModuleSpec& model) {
+  if (is_inert() || is_closed_) return false;
+  bool is_new = false;
+  recorder::while_locked([&] {
+    is_new = !hooks_.tree.attach(model);
+    if (is_new) hooks_.weights.refresh(hooks_.tree, /*thorough=*/true);
+  });
+  return is_new;
 }
 
 void Session::check_blocks() const {
@@ -113,6 +125,12 @@ void Session::end_step(bool failed) noexcept {
   });
 }
 
+void Session::drop_step() noexcept {
+  if (is_inert() || !open_) return;
+  open_->is_dropped = true;
+  end_step(/*failed=*/true);
+}
+
 void Session::store(std::string_view name, LoggedValue value) {
   auto& logged = open_->logged;
   const auto known =
@@ -161,7 +179,7 @@ void Session::collect(bool wait) {
     // Off the queue first: a callback may ask for a report.
     const Step step = std::move(pending_.front());
     pending_.pop_front();
-    publish(step, *times);
+    if (!step.is_dropped) publish(step, *times);
   }
   if (!writer_) return;
   if (const auto error = writer_->take_error()) warn("write_failed", *error);
@@ -188,15 +206,17 @@ void Session::publish(const Step& step, const StepTimes& times) {
   record.rank = run_.rank;
   for (const auto& [name, value] : step.logged) record.logged.emplace_back(name, value.get());
   last_step_ = record;
+  if (run_.world_size > 1) recent_steps_.add(record);
 
-  if (options_.log_every > 0 && record.step % options_.log_every == 0 && run_.rank == 0) {
+  if (options_.log_every > 0 && record.step % options_.log_every == 0 &&
+      (run_.rank == 0 || options_.log_all_ranks)) {
     std::ostringstream line;  // One write, so that other output cannot land inside the line.
     line << record << '\n';
     std::cerr << line.str();
   }
   if (writer_) {
     writer_->add_step(record);
-    if (writer_->wants_report()) writer_->set_report(current_report());
+    if (writer_->wants_report(record.step)) writer_->set_report(current_report());
   }
   // A copy, since a callback may add another or close the profiler.
   for (const auto& callback : std::vector(callbacks_)) {
@@ -214,6 +234,8 @@ Report Session::current_report() const {
   report.summary.compile_steps = compiles_.compile_steps();
   report.summary.compile_ms = compiles_.compile_ms();
   report.warnings.insert(report.warnings.end(), warnings_.begin(), warnings_.end());
+  report.findings = findings_of(report);
+  report.is_final = is_closed_;
   return report;
 }
 
@@ -224,6 +246,11 @@ void Session::wait() {
 Report Session::report() {
   wait();
   return current_report();
+}
+
+SharedRank Session::share() {
+  TORCH_CHECK(!open_, "flopwatch: ask for the report of all ranks between steps, not during one");
+  return recent_steps_.share(report());
 }
 
 void Session::close() noexcept {

@@ -11,6 +11,7 @@
 #include "profiler/instruments.h"
 #include "profiler/logged_value.h"
 #include "reports/run_writer.h"
+#include "reports/shared_rank.h"
 
 namespace flopwatch::detail {
 
@@ -23,29 +24,37 @@ class Session {
     compare,  ///< Steps of several variants take turns, and each may compile.
   };
 
-  static std::shared_ptr<Session> create(const Options& options, Mode mode = Mode::profile);
-  Session(const Options& options, Mode mode);
+  static std::shared_ptr<Session> create(const Options& options, Mode mode = Mode::profile,
+                                         const std::string& group_id = "");
+  Session(const Options& options, Mode mode, const std::string& group_id = "");
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session() { close(); }
 
   void attach(const ModuleSpec& model);
+  /// For a model that is found as it runs, in a step too. Returns false if it is attached already.
+  bool attach_found(const ModuleSpec& model);
   /// Throws if a `blocks` pattern matches nothing that is attached.
   void check_blocks() const;
   void on_step(std::function<void(const StepRecord&)> callback);
 
   void begin_step();
   void end_step(bool failed) noexcept;
+  /// Ends the open step, and leaves it out of the run.
+  void drop_step() noexcept;
   void log(std::string_view name, double value);
   void log(std::string_view name, const at::Tensor& value);
   void add_tokens(int64_t count);
   void add_samples(int64_t count);
 
+  const RunInfo& run() const { return run_; }
   const Options& options() const { return options_; }
   const std::optional<StepRecord>& last_step() const { return last_step_; }
   /// Waits for the results of all ended steps.
   void wait();
   Report report();
+  /// What other ranks need to merge this one. Throws in a step.
+  SharedRank share();
   void close() noexcept;
 
   /// Records a warning for the report and raises it, once for each subject.
@@ -55,6 +64,7 @@ class Session {
   struct Step {
     EndedStep ended;
     std::vector<std::pair<std::string, LoggedValue>> logged = {};
+    bool is_dropped = false;
   };
 
   bool is_inert() const { return is_disabled_ || is_forked(); }
@@ -87,6 +97,7 @@ class Session {
   std::optional<Step> open_;
   std::deque<Step> pending_;  ///< Ended, and waiting for the timer or for a logged value.
   std::optional<StepRecord> last_step_;
+  RecentSteps recent_steps_;
   std::vector<std::function<void(const StepRecord&)>> callbacks_;
   std::vector<Warning> warnings_;
   bool needs_weights_ = true;  ///< Scopes alone did not tell the owners in the last step.

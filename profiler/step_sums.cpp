@@ -1,5 +1,6 @@
 #include "profiler/step_sums.h"
 
+#include <cmath>
 #include <numeric>
 
 namespace flopwatch::detail {
@@ -21,6 +22,10 @@ StepSums::StepSums(const ModuleTree& tree, const EndedStep& step, const StepTime
     samples_.timed = step.samples.value_or(0);
   }
   if (times.gap_ms && !step.follows_replay) gap_ms_ = {*times.gap_ms, 1};
+  if (times.collectives) {
+    communication_ms_ = {times.collectives->in_flight_ms, 1};
+    exposed_communication_ms_ = {times.collectives->exposed_ms, 1};
+  }
   if (times.devices.empty()) return;
   const auto over_devices = [&](double DeviceTimes::* figure) {
     double sum = 0;
@@ -97,6 +102,14 @@ Figures StepSums::module_figures(ModuleId id, bool is_timed, bool elementwise) c
   set_rates(figures, timed, std::reduce(timed.ms.begin(), timed.ms.end()));
   figures.busy_ms = Mean{timed.busy_ms, busy_ms_.count}.mean();
   return figures;
+}
+
+std::optional<double> StepSums::std_ms_of(ModuleId id) const {
+  const Totals& timed = with_module_times_[id];
+  const auto count = static_cast<double>(with_module_times_.steps);
+  if (count < 2) return std::nullopt;
+  const double sum = std::reduce(timed.ms.begin(), timed.ms.end());
+  return std::sqrt(std::max(0.0, timed.squared_ms - (sum * sum / count)) / (count - 1));
 }
 
 Figures StepSums::other_figures(bool elementwise) const {

@@ -35,6 +35,7 @@ class StepSums {
 
   Figures step_figures(bool elementwise) const;
   Figures module_figures(ModuleId id, bool is_timed, bool elementwise) const;
+  std::optional<double> std_ms_of(ModuleId id) const;
   Figures other_figures(bool elementwise) const;
   Throughput throughput() const;
   GpuUse gpu_use() const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace flopwatch::detail {
 namespace {
@@ -73,6 +74,7 @@ void Totals::add(const Totals& other) {
   add_work(other);
   graphs.hides_time |= other.graphs.hides_time;
   busy_ms += other.busy_ms;
+  squared_ms += other.squared_ms;
   calls += other.calls;
   inferred_calls += other.inferred_calls;
 }
@@ -112,6 +114,9 @@ TreeTotals totals_of(const ModuleTree& tree, const StepCounts& counts, const Ste
     modules[segment.owner].has_time = true;
   }
   for (ModuleId id = tree.size() - 1; id > kOutside; --id) {
+    const auto& ms = modules[id].ms;
+    if (modules[id].has_time)
+      modules[id].squared_ms = std::pow(std::reduce(ms.begin(), ms.end()), 2);
     Totals& parent = modules[tree[id].parent];
     const auto models_ms = parent.ms;
     const bool has_models_ms = parent.has_time;

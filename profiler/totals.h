@@ -16,6 +16,7 @@ struct Totals {
   std::array<double, kPhases> ms{};
   std::array<double, kPhases> ms_at_peak{};  ///< NaN if some product has no known peak.
   double busy_ms = 0;
+  double squared_ms = 0;  ///< Of each step's time in all phases.
   int64_t calls = 0;
   int64_t inferred_calls = 0;
   bool has_time = false;

@@ -1,5 +1,6 @@
 file(GLOB binding_sources CONFIGURE_DEPENDS binding/*.cpp)
-Python_add_library(_core MODULE WITH_SOABI ${binding_sources})
+Python_add_library(_core MODULE WITH_SOABI ${binding_sources} ../tools/command/doctor.cpp
+                   ../tools/command/tensor_options.cpp)
 target_link_libraries(_core PRIVATE flopwatch flopwatch_private
                                     "${FLOPWATCH_TORCH_ROOT}/lib/libtorch_python.so")
 # Torch's own copy of pybind11 is the one that its headers were built with.

@@ -1,209 +1,192 @@
-// The live line, the table of blocks and the module tree.
+#include "reports/console.h"
+
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <ostream>
+#include <iostream>
 
-#include "flopwatch/report.h"
-#include "reports/json.h"
-#include "reports/text_table.h"
+#include "reports/fields.h"
+#include "reports/figures.h"
+#include "reports/module_table.h"
 
 namespace flopwatch {
+namespace detail {
 namespace {
 
-using detail::decimal;
-using detail::metric;
-using detail::percent;
-using detail::printable;
-using detail::Row;
-
-int64_t total_flops(const Figures& figures) {
-  return figures.forward_flops + figures.backward_flops + figures.recompute_flops.value_or(0);
+std::string counted(int64_t count, const char* thing) {
+  return absl::StrCat(count, " ", thing, count == 1 ? "" : "s");
 }
 
-// Leaves out the columns that a run has nothing for.
-class FigureColumns {
- public:
-  explicit FigureColumns(const Summary& summary)
-      : recompute_(summary.recompute_flops > 0),
-        elementwise_(summary.elementwise_flops.has_value()),
-        timed_(summary.time_ms.has_value()),
-        mfu_(summary.mfu.has_value()) {}
-
-  // Two lines of headings: `line` is 0 or 1.
-  Row heading(Row row, size_t line) const {
-    append(row, Figures{}, [&](const char* top, const char* bottom, const std::string& /*cell*/) {
-      return std::string(line == 0 ? top : bottom);
-    });
-    return row;
-  }
-
-  Row cells(Row row, const Figures& figures) const {
-    append(row, figures, [](const char*, const char*, const std::string& cell) { return cell; });
-    return row;
-  }
-
- private:
-  template <typename Pick>
-  void append(Row& row, const Figures& f, Pick pick) const {
-    row.push_back(pick("fwd", "FLOP", metric(f.forward_flops)));
-    row.push_back(pick("bwd", "FLOP", metric(f.backward_flops)));
-    if (recompute_)
-      row.push_back(pick("redo", "FLOP", f.recompute_flops ? metric(*f.recompute_flops) : "-"));
-    if (elementwise_) row.push_back(pick("elem", "FLOP", metric(f.elementwise_flops.value_or(0))));
-    if (!timed_) return;
-    row.push_back(pick("fwd", "ms", decimal(f.forward_ms)));
-    row.push_back(pick("bwd", "ms", decimal(f.backward_ms)));
-    if (recompute_) row.push_back(pick("redo", "ms", decimal(f.recompute_ms)));
-    row.push_back(pick("TFLOPS", "3x", decimal(f.tflops_3x)));
-    row.push_back(pick("TFLOPS", "model", decimal(f.tflops_model)));
-    if (recompute_) row.push_back(pick("TFLOPS", "hardware", decimal(f.tflops_hardware)));
-    if (mfu_) row.push_back(pick("", "MFU", percent(f.mfu)));
-  }
-
-  bool recompute_;
-  bool elementwise_;
-  bool timed_;
-  bool mfu_;
-};
-
-std::string block_table(const Report& report) {
-  const FigureColumns columns(report.summary);
-  std::vector<Row> rows = {
-      columns.heading({"", ""}, 0), columns.heading({"module", "params"}, 1), {}};
-  const auto add_rows = [&](auto wanted) {
-    for (const ModuleRecord& module : report.modules) {
-      if (wanted(module))
-        rows.push_back(columns.cells({module.path, metric(module.parameters)}, module));
-    }
-    if (!rows.back().empty()) rows.emplace_back();
-  };
-  add_rows([](const ModuleRecord& module) { return module.is_block && module.depth > 0; });
-  add_rows([](const ModuleRecord& module) {
-    return module.depth == 0 && (!module.type.empty() || total_flops(module) > 0);
-  });
-  rows.push_back(columns.cells({"step", ""}, report.summary));
-  return detail::aligned(rows, 1);
-}
-
-std::string timing_lines(const Report& report, const TimeStats& stats) {
+void add_time_facts(const Report& report, const TimeStats& stats, std::vector<Fact>& facts) {
   const Summary& summary = report.summary;
   const RunInfo& run = report.run;
-  std::string text = absl::StrCat(
-      "Step time: ", decimal(summary.time_ms), " ms (p50 ", decimal(stats.p50), ", p95 ",
-      decimal(stats.p95), ") over ", summary.steps, summary.steps == 1 ? " step" : " steps", " on ",
-      printable(run.device_name.value_or(run.device)), "\nTimer: ", run.timer.value_or("none"),
-      " (", printable(run.timer_reason.value_or("")), ")\n");
+  facts.emplace_back(
+      "Step time", absl::StrCat(decimal(summary.time_ms), " ms (p50 ", decimal(stats.p50), ", p95 ",
+                                decimal(stats.p95), ") over ", counted(summary.steps, "step"),
+                                " on ", run.device_name.value_or(run.device)));
+  facts.emplace_back(
+      "Timer", absl::StrCat(run.timer.value_or("none"), " (", run.timer_reason.value_or(""), ")"));
+  if (report.job) {
+    facts.emplace_back("Per device",
+                       absl::StrCat(decimal(report.job->tflops_3x_per_device), " TFLOPS 3x, ",
+                                    decimal(report.job->tflops_model_per_device),
+                                    " TFLOPS model, with ", counted(run.world_size, "rank")));
+  }
   if (summary.busy_ms) {
-    absl::StrAppend(&text, "GPU: busy ", decimal(summary.busy_ms), " ms, idle ",
-                    decimal(summary.idle_ms), " ms\n");
+    facts.emplace_back("GPU", absl::StrCat("busy ", decimal(summary.busy_ms), " ms, idle ",
+                                           decimal(summary.idle_ms), " ms"));
   }
   if (summary.communication_ms > 0) {
-    absl::StrAppend(&text, "Communication: ", decimal(summary.communication_ms), " ms, of which ",
-                    decimal(summary.exposed_communication_ms), " not hidden behind compute\n");
+    facts.emplace_back(
+        "Communication",
+        absl::StrCat(decimal(summary.communication_ms), " ms, of which ",
+                     decimal(summary.exposed_communication_ms), " not hidden behind compute"));
   }
   if (const auto bytes = summary.peak_memory_bytes) {
-    absl::StrAppend(&text,
-                    "Peak memory: ", summary.peak_memory_source == "sampled" ? "at least " : "",
-                    decimal(static_cast<double>(*bytes) / (1 << 30)), " GiB\n");
+    facts.emplace_back("Peak memory",
+                       absl::StrCat(summary.peak_memory_source == "sampled" ? "at least " : "",
+                                    decimal(static_cast<double>(*bytes) / (1 << 30)), " GiB"));
   }
   if (summary.mfu) {
-    absl::StrAppend(&text, "MFU: ", percent(summary.mfu), ", HFU: ", percent(summary.hfu), "\n");
-  } else if (!run.device_name) {  // A GPU without a peak has a warning.
-    text += "MFU: unknown; set peak_tflops, which `flopwatch doctor --measure` can estimate\n";
+    facts.emplace_back("MFU", absl::StrCat(percent(summary.mfu), ", HFU: ", percent(summary.hfu)));
+  } else if (!run.device_name && !run.peak_source) {  // A GPU without a peak has a warning.
+    facts.emplace_back("MFU",
+                       "unknown; set peak_tflops, which `flopwatch doctor --measure` can estimate");
   }
-  return text;
 }
 
-std::string compile_lines(const Report& report) {
+void add_compile_facts(const Report& report, std::vector<Fact>& facts) {
   const Summary& summary = report.summary;
-  std::string text;
-  if (summary.flops_source != "observed" || summary.compile_steps > 0) {
-    for (const ModuleRecord& root : report.modules) {
-      if (!root.execution) continue;
-      absl::StrAppend(&text, text.empty() ? "Execution: " : ", ", printable(root.path), " ",
-                      std::string(detail::name_of(*root.execution)));
-    }
-    if (!text.empty()) text += "\n";
+  std::string models;
+  for (const ModuleRecord& root : report.modules) {
+    if (root.execution)
+      absl::StrAppend(&models, models.empty() ? "" : ", ", root.path, " ",
+                      name_of(*root.execution));
   }
+  const bool has_compiler = summary.flops_source != "observed" || summary.compile_steps > 0;
+  if (has_compiler && !models.empty()) facts.emplace_back("Execution", models);
   if (summary.compile_steps > 0) {
-    absl::StrAppend(&text, "Compiling: ", decimal(summary.compile_ms / 1000), " s in ",
-                    summary.compile_steps, summary.compile_steps == 1 ? " step\n" : " steps\n");
+    facts.emplace_back("Compiling", absl::StrCat(decimal(summary.compile_ms / 1000), " s in ",
+                                                 counted(summary.compile_steps, "step")));
   }
-  return text;
 }
 
-std::string summary_lines(const Report& report) {
-  const Summary& summary = report.summary;
-  std::string text = absl::StrCat(
-      "FLOPs per step: forward ", detail::grouped(summary.forward_flops), ", backward ",
-      detail::grouped(summary.backward_flops),
-      summary.flops_source == "observed" ? "" : " (" + summary.flops_source + ")", "\n");
-  const FlopsByKind& kinds = summary.flops_by_kind;
-  absl::StrAppend(&text, "By kind: matmul ", metric(kinds.matmul), ", attention ",
-                  metric(kinds.attention), ", convolution ", metric(kinds.convolution), "\n");
-  if (const auto& stats = summary.time_stats_ms) text += timing_lines(report, *stats);
-  text += compile_lines(report);
-  if (summary.tokens_per_s)
-    absl::StrAppend(&text, "Tokens/s: ", decimal(summary.tokens_per_s), "\n");
-  if (summary.samples_per_s)
-    absl::StrAppend(&text, "Samples/s: ", decimal(summary.samples_per_s), "\n");
-  if (summary.failed_steps > 0)
-    absl::StrAppend(&text, "Failed steps: ", summary.failed_steps, "\n");
-  for (const auto& [op, calls] : report.uncounted) {
-    absl::StrAppend(&text, "Uncounted: ", printable(op), " (", calls, " per step)\n");
+// Of more than `most`, the straggler, those that failed and the slowest are kept.
+std::vector<Row> rank_rows(const Job& job, size_t most) {
+  std::vector<RankRecord> ranks = job.ranks;
+  if (ranks.size() > most) {
+    std::ranges::stable_sort(ranks, std::greater(), [&](const RankRecord& rank) {
+      return std::tuple(
+          rank.rank == job.straggler,
+          rank.state == RankState::stopped_early || rank.state == RankState::unfinished,
+          rank.own_ms);
+    });
+    ranks.resize(most);
   }
-  for (const Warning& warning : report.warnings) {
-    absl::StrAppend(&text, "Note: ", printable(warning.message), "\n");
+  std::vector<Row> rows = {{"rank", "steps", "fwd FLOP", "bwd FLOP", "step ms", "gap ms", "own ms",
+                            "TFLOPS", "MFU", "state"}};
+  for (const RankRecord& rank : ranks) {
+    const bool has_steps = rank.steps > 0;
+    rows.push_back({absl::StrCat(rank.rank), absl::StrCat(rank.steps),
+                    has_steps ? metric(rank.forward_flops) : "-",
+                    has_steps ? metric(rank.backward_flops) : "-", decimal(rank.time_ms),
+                    decimal(rank.gap_ms), decimal(rank.own_ms), decimal(rank.tflops_model),
+                    percent(rank.mfu), state_of(rank, job)});
   }
-  return text;
+  return rows;
+}
+
+bool takes_colour(const std::ostream& out) {
+  const char* terminal = std::getenv("TERM");
+  if (std::getenv("NO_COLOR") || (terminal && std::string_view(terminal) == "dumb")) return false;
+  return (&out == &std::cout && isatty(STDOUT_FILENO) == 1) ||
+         (&out == &std::cerr && isatty(STDERR_FILENO) == 1);
 }
 
 }  // namespace
 
-std::string Report::tree() const {
-  const FigureColumns columns(summary);
-  std::vector<Row> rows = {columns.heading({"", "", "", ""}, 0),
-                           columns.heading({"module", "type", "params", "calls"}, 1),
-                           {}};
-  std::vector<size_t> path_lengths;  // Of the modules above the current one.
-  for (const ModuleRecord& record : modules) {
-    path_lengths.resize(record.depth);
-    const std::string name = record.path.substr(record.depth == 0 ? 0 : path_lengths.back() + 1);
-    rows.push_back(columns.cells(
-        {std::string(2 * path_lengths.size(), ' ') + name, record.type, metric(record.parameters),
-         record.calls ? absl::StrFormat("%g", *record.calls) : "-"},
-        record));
-    path_lengths.push_back(record.path.size());
-  }
-  return detail::aligned(rows, 2);
+std::vector<Fact> facts_of(const Report& report) {
+  const Summary& summary = report.summary;
+  const FlopsByKind& kinds = summary.flops_by_kind;
+  std::vector<Fact> facts = {
+      {"FLOPs per step",
+       absl::StrCat("forward ", grouped(summary.forward_flops), ", backward ",
+                    grouped(summary.backward_flops),
+                    summary.flops_source == "observed" ? "" : " (" + summary.flops_source + ")")},
+      {"By kind",
+       absl::StrCat("matmul ", metric(kinds.matmul), ", attention ", metric(kinds.attention),
+                    ", convolution ", metric(kinds.convolution))}};
+  if (const auto& stats = summary.time_stats_ms) add_time_facts(report, *stats, facts);
+  add_compile_facts(report, facts);
+  if (summary.tokens_per_s) facts.emplace_back("Tokens/s", decimal(summary.tokens_per_s));
+  if (summary.samples_per_s) facts.emplace_back("Samples/s", decimal(summary.samples_per_s));
+  if (summary.failed_steps > 0)
+    facts.emplace_back("Failed steps", absl::StrCat(summary.failed_steps));
+  for (const auto& [op, calls] : report.uncounted)
+    facts.emplace_back("Uncounted", absl::StrCat(op, " (", calls, " per step)"));
+  return facts;
 }
 
+std::string notes_and_findings(const Report& report, bool in_colour) {
+  std::string text;
+  for (const Warning& warning : report.warnings) text += wrapped("Note: " + warning.message);
+  for (const Finding& finding : report.findings) {
+    const std::string lines =
+        wrapped(absl::StrCat("Finding: ", finding.message, " ", finding.remedy));
+    text += in_colour ? absl::StrCat("\033[33m", lines, "\033[0m") : lines;
+  }
+  return text;
+}
+
+const char* state_of(const RankRecord& rank, const Job& job) {
+  return rank.rank == job.straggler && rank.state == RankState::ok ? "straggler"
+                                                                   : name_of(rank.state);
+}
+
+}  // namespace detail
+
 std::ostream& operator<<(std::ostream& out, const Report& report) {
-  if (report.summary.steps > 0) return out << block_table(report) << summary_lines(report);
-  return out << absl::StrCat("No step has finished; ", report.summary.failed_steps, " failed.\n");
+  constexpr size_t kMostRanks = 16;
+  std::string text;
+  if (report.summary.steps == 0) {
+    text = absl::StrCat("No step has finished; ", report.summary.failed_steps, " failed.\n");
+  } else {
+    text = detail::block_table(report);
+    for (const auto& [label, value] : detail::facts_of(report))
+      text += detail::wrapped(absl::StrCat(label, ": ", value));
+  }
+  if (report.job) {
+    std::vector<detail::Row> rows = detail::rank_rows(*report.job, kMostRanks);
+    rows.emplace(rows.begin() + 1);
+    absl::StrAppend(&text, "\n", detail::aligned(rows, 1, /*ends_in_text=*/true));
+    if (report.job->ranks.size() > kMostRanks)
+      text += "These are the slowest; the JSON and HTML formats have all ranks.\n";
+  }
+  return out << text + detail::notes_and_findings(report, detail::takes_colour(out));
 }
 
 std::ostream& operator<<(std::ostream& out, const StepRecord& step) {
+  using detail::decimal;
   std::string line = absl::StrCat("step ", step.step);
-  if (step.status != Status::ok)
-    absl::StrAppend(&line, " (", std::string(detail::name_of(step.status)), ")");
+  if (step.status != Status::ok) absl::StrAppend(&line, " (", detail::name_of(step.status), ")");
   absl::StrAppend(&line, " | rank ", step.rank);
   for (const auto& [name, value] : step.logged)
     absl::StrAppendFormat(&line, " | %s %.5g", name, value);
   absl::StrAppend(&line, " | ", decimal(step.time_ms), " ms | TFLOP");
   for (const ModuleRecord& root : step.roots) {
-    if (root.type == "scope" && total_flops(root) == 0) continue;
-    absl::StrAppendFormat(&line, " %s %.3g", root.path,
-                          static_cast<double>(total_flops(root)) / 1e12);
+    const double flops =
+        detail::model_flops(root) + static_cast<double>(root.recompute_flops.value_or(0));
+    if (flops > 0 || !detail::is_region(root))
+      absl::StrAppendFormat(&line, " %s %.3g", root.path, flops / 1e12);
   }
   absl::StrAppend(&line, " | TFLOPS 3x ", decimal(step.tflops_3x), " model ",
                   decimal(step.tflops_model));
   if (step.recompute_flops > 0) absl::StrAppend(&line, " hardware ", decimal(step.tflops_hardware));
   if (step.flops_source == "incomplete") line += " (incomplete)";
-  if (step.mfu) absl::StrAppend(&line, " | MFU ", percent(step.mfu));
-  return out << printable(line);
+  if (step.mfu) absl::StrAppend(&line, " | MFU ", detail::percent(step.mfu));
+  return out << detail::printable(line);
 }
 
 }  // namespace flopwatch

@@ -1,13 +1,18 @@
 // The CSV files, derived from the JSON ones: the same keys, nested ones joined by dots.
 #pragma once
 
+#include <filesystem>
 #include <iosfwd>
+
+#include "reports/job_steps.h"
 
 namespace flopwatch::detail {
 
-/// A row per step of steps.jsonl, without its blocks. Reads `steps` twice, a line at a time.
-void write_steps_csv(std::istream& steps, std::ostream& out);
-/// A row per module of report.json.
-void write_modules_csv(std::istream& report, std::ostream& out);
+/// A row per step of a steps.jsonl, without its blocks. Reads it twice, a line at a time.
+void write_steps_csv(const std::filesystem::path& steps, std::ostream& out);
+/// A row per step of a job.
+void write_steps_csv(const JobSteps& steps, std::ostream& out);
+/// A row per item of the list at `key` in a JSON object.
+void write_list_csv(const std::string& json, std::string_view key, std::ostream& out);
 
 }  // namespace flopwatch::detail

@@ -9,18 +9,18 @@
 #include <fstream>
 
 #include "reports/csv.h"
+#include "reports/file_names.h"
+#include "reports/html/page.h"
 #include "reports/json.h"
+#include "reports/reading/read_run.h"
 
 namespace flopwatch::detail {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kSteps = "steps.jsonl";
-constexpr const char* kReport = "report.json";
-constexpr const char* kStepsCsv = "steps.csv";
-constexpr const char* kModulesCsv = "modules.csv";
-constexpr const char* kAllFiles[] = {kSteps, kReport, kStepsCsv, kModulesCsv};
+constexpr const char* kAllFiles[] = {kStepsFile,      kReportFile,      kStepsCsvFile,
+                                     kModulesCsvFile, kFindingsCsvFile, kHtmlFile};
 
 [[noreturn]] void fail(const fs::path& path) {
   throw std::system_error(errno, std::generic_category(), path.string());
@@ -32,14 +32,13 @@ void replace_file(const fs::path& path, absl::FunctionRef<void(std::ostream&)> w
   std::ofstream out(partial, std::ios::binary);
   write(out);
   out.close();
-  if (!out) fail(path);
+  if (!out) {
+    const int cause = errno;
+    unlink(partial.c_str());
+    errno = cause;
+    fail(path);
+  }
   fs::rename(partial, path);
-}
-
-std::ifstream read_file(const fs::path& path) {
-  std::ifstream in(path, std::ios::binary);
-  if (!in) fail(path);
-  return in;
 }
 
 }  // namespace
@@ -67,7 +66,7 @@ RunFolder::RunFolder(const fs::path& path) : path_(fs::absolute(path)) {
         "another profiler is writing there; close it or choose another folder");
   }
   move_earlier_run();
-  steps_.open(path_ / kSteps, O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC);
+  steps_.open(path_ / kStepsFile, O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC);
 }
 
 void RunFolder::move_earlier_run() const {
@@ -88,20 +87,26 @@ void RunFolder::append_steps(const RunInfo& run, std::span<const StepRecord> ste
   for (const StepRecord& step : steps) text += step_line(step) + "\n";
   for (std::string_view rest = text; !rest.empty();) {
     const ssize_t written = write(steps_.get(), rest.data(), rest.size());
-    if (written < 0 && errno != EINTR) fail(path_ / kSteps);
+    if (written < 0 && errno != EINTR) fail(path_ / kStepsFile);
     rest.remove_prefix(std::max<ssize_t>(written, 0));
   }
 }
 
 void RunFolder::write_report(const Report& report) const {
-  replace_file(path_ / kReport, [&](std::ostream& out) { out << report.to_json(); });
+  replace_file(path_ / kReportFile, [&](std::ostream& out) { out << report.to_json(); });
 }
 
-void RunFolder::write_csv_files() const {
-  std::ifstream steps = read_file(path_ / kSteps);
-  replace_file(path_ / kStepsCsv, [&](std::ostream& out) { write_steps_csv(steps, out); });
-  std::ifstream report = read_file(path_ / kReport);
-  replace_file(path_ / kModulesCsv, [&](std::ostream& out) { write_modules_csv(report, out); });
+void RunFolder::write_derived_files(const Report& report) const {
+  const std::string json = report.to_json();
+  const auto write_list = [&](const char* name, const char* key) {
+    replace_file(path_ / name, [&](std::ostream& out) { write_list_csv(json, key, out); });
+  };
+  write_list(kModulesCsvFile, "modules");
+  if (!report.findings.empty()) write_list(kFindingsCsvFile, "findings");
+  replace_file(path_ / kStepsCsvFile,
+               [&](std::ostream& out) { write_steps_csv(path_ / kStepsFile, out); });
+  const Run run = read_run({{{path_ / kStepsFile, path_ / kReportFile}}, false, {}});
+  replace_file(path_ / kHtmlFile, [&](std::ostream& out) { write_html(run, out); });
 }
 
 }  // namespace flopwatch::detail

@@ -17,7 +17,8 @@ class RunFolder {
   void append_steps(const RunInfo& run, std::span<const StepRecord> steps);
   /// Replaces report.json atomically.
   void write_report(const Report& report) const;
-  void write_csv_files() const;
+  /// The CSV files and the page. It reads the other two back.
+  void write_derived_files(const Report& report) const;
 
  private:
   class Descriptor {

@@ -1,14 +1,16 @@
 #include "reports/run_writer.h"
 
+#include <bit>
 #include <utility>
 
 namespace flopwatch::detail {
 namespace {
 
-// The thread wakes by itself, which spares each step a system call.
-constexpr std::chrono::milliseconds kWritePeriod(100);
+// A step is written as soon as it is known, in case the process is killed. Those that follow within
+// this time wait for each other, which spares them a system call.
+constexpr std::chrono::milliseconds kWritePeriod(20);
 constexpr std::chrono::seconds kReportPeriod(5);
-constexpr size_t kMaxQueuedSteps = 100'000;
+constexpr size_t kMaxQueuedSteps = 20'000;
 
 }  // namespace
 
@@ -27,17 +29,22 @@ void RunWriter::add_step(StepRecord step) {
   if (has_failed_) return;
   if (steps_.size() < kMaxQueuedSteps) {
     steps_.push_back(std::move(step));
+    if (std::exchange(is_idle_, false)) wake_.notify_one();
   } else {
     error_ = "the disk cannot keep up, so some steps are missing from steps.jsonl";
   }
 }
 
-bool RunWriter::wants_report() const { return Clock::now() >= next_report_; }
+// However early a run is killed, its report covers half of its steps.
+bool RunWriter::wants_report(int64_t step) const {
+  return std::has_single_bit(static_cast<uint64_t>(step)) || Clock::now() >= next_report_;
+}
 
 void RunWriter::set_report(Report report) {
   next_report_ = Clock::now() + kReportPeriod;
   const std::scoped_lock lock(mutex_);
   report_ = std::move(report);
+  if (std::exchange(is_idle_, false)) wake_.notify_one();
 }
 
 void RunWriter::finish(Report report) {
@@ -54,10 +61,13 @@ std::optional<std::string> RunWriter::take_error() {
 
 void RunWriter::run() {
   std::unique_lock lock(mutex_);
-  while (!wake_.wait_for(lock, kWritePeriod, [this] { return is_stopping_; })) {
+  while (!is_stopping_) {
+    is_idle_ = steps_.empty() && !report_;
+    wake_.wait(lock, [this] { return !is_idle_ || is_stopping_; });
     lock.unlock();
     write_queued(false);
     lock.lock();
+    wake_.wait_for(lock, kWritePeriod, [this] { return is_stopping_; });
   }
 }
 
@@ -81,7 +91,7 @@ void RunWriter::write_queued(bool is_last) {
   try {
     folder_.append_steps(run, steps);
     if (report) folder_.write_report(*report);
-    if (is_last) folder_.write_csv_files();
+    if (is_last && report) folder_.write_derived_files(*report);
   } catch (const std::exception& error) {
     lock.lock();
     has_failed_ = true;

@@ -20,11 +20,11 @@ class RunWriter {
   /// Before the first step.
   void set_run(RunInfo run);
   void add_step(StepRecord step);
-  /// Whether report.json is due for a fresh copy.
-  bool wants_report() const;
+  /// Whether report.json is due for a fresh copy after this step.
+  bool wants_report(int64_t step) const;
   void set_report(Report report);
 
-  /// Writes what is left, then `report` and the CSV files.
+  /// Writes what is left, then `report` and the files that derive from both.
   void finish(Report report);
 
   /// What has gone wrong since the last call.
@@ -48,6 +48,7 @@ class RunWriter {
   std::optional<std::string> error_;
   bool has_failed_ = false;
   bool is_stopping_ = false;
+  bool is_idle_ = false;
 
   std::thread thread_;
 };

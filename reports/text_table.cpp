@@ -10,8 +10,18 @@
 namespace flopwatch::detail {
 namespace {
 
-size_t characters(std::string_view utf8) {
-  return std::ranges::count_if(utf8, [](unsigned char byte) { return (byte & 0xC0U) != 0x80U; });
+constexpr std::string_view kGap = "  ";
+
+bool starts_character(unsigned char byte) { return (byte & 0xC0U) != 0x80U; }
+
+size_t characters(std::string_view utf8) { return std::ranges::count_if(utf8, starts_character); }
+
+// Where the character of this number starts.
+size_t offset_of(std::string_view utf8, size_t character) {
+  for (size_t offset = 0; offset < utf8.size(); ++offset) {
+    if (starts_character(utf8[offset]) && character-- == 0) return offset;
+  }
+  return utf8.size();
 }
 
 }  // namespace
@@ -48,18 +58,52 @@ std::string grouped(int64_t value) {
 std::string printable(std::string_view text) {
   std::string result(text);
   std::ranges::replace_if(result, absl::ascii_iscntrl, '?');
+  // U+0080 to U+009F are control codes too.
+  for (size_t at = 0; (at = result.find('\xC2', at)) < result.size(); ++at) {
+    if ((static_cast<unsigned char>(result[at + 1]) & 0xE0U) == 0x80U) result.replace(at, 2, "??");
+  }
   return result;
 }
 
-std::string aligned(const std::vector<Row>& rows, size_t left_columns, bool ends_in_text) {
-  constexpr std::string_view kGap = "  ";
+std::string shortened(const std::string& text, size_t width) {
+  const size_t length = characters(text);
+  if (length <= width) return text;
+  const size_t head = (width - 3) / 3;
+  return text.substr(0, offset_of(text, head)) + "..." +
+         text.substr(offset_of(text, length - (width - 3 - head)));
+}
+
+std::string wrapped(const std::string& text) {
+  const std::string safe = printable(text);
+  std::string lines;
+  for (std::string_view rest = safe; !rest.empty();) {
+    const std::string_view indent = lines.empty() ? "" : kGap;
+    size_t end = offset_of(rest, kLineWidth - indent.size());
+    if (const size_t space = rest.substr(0, end + 1).rfind(' ');
+        end < rest.size() && space > 0 && space <= end)
+      end = space;
+    ((lines += indent) += rest.substr(0, end)) += '\n';
+    rest.remove_prefix(std::min(rest.find_first_not_of(' ', end), rest.size()));
+  }
+  return lines;
+}
+
+std::vector<size_t> column_widths(const std::vector<Row>& rows) {
   std::vector<size_t> widths;
   for (const Row& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], characters(row[i]));
   }
-  const size_t total =
-      std::reduce(widths.begin(), widths.end()) + (kGap.size() * (widths.size() - 1));
+  return widths;
+}
+
+size_t table_width(const std::vector<size_t>& widths) {
+  return std::reduce(widths.begin(), widths.end()) + (kGap.size() * (widths.size() - 1));
+}
+
+std::string aligned(const std::vector<Row>& rows, size_t left_columns, bool ends_in_text) {
+  const std::vector<size_t> widths = column_widths(rows);
+  const size_t total = table_width(widths);
 
   std::string text;
   for (const Row& row : rows) {

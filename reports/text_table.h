@@ -7,6 +7,8 @@
 
 namespace flopwatch::detail {
 
+inline constexpr size_t kLineWidth = 100;
+
 /// At least three significant digits and no exponent; "-" if unknown.
 std::string decimal(std::optional<double> value);
 /// Of a share; "-" if unknown.
@@ -18,7 +20,15 @@ std::string grouped(int64_t value);
 /// With control codes replaced, so that a name cannot drive the terminal.
 std::string printable(std::string_view text);
 
+/// At most `width` characters, with "..." in place of the middle.
+std::string shortened(const std::string& text, size_t width);
+/// Printable, and broken into lines of kLineWidth. Each ends in a line break.
+std::string wrapped(const std::string& text);
+
 using Row = std::vector<std::string>;
+
+std::vector<size_t> column_widths(const std::vector<Row>& rows);
+size_t table_width(const std::vector<size_t>& widths);
 
 /// The first `left_columns` are aligned left, as is the last if it is text, and the others right.
 /// An empty row is a rule.

@@ -13,6 +13,7 @@ double milliseconds(Clock::duration duration) {
 
 void HostTimer::begin_step(GpuSet /*gpus*/) {
   spans_.clear();
+  take_collective_times();  // Those from between the steps.
   step_begin_ = Clock::now();
 }
 
@@ -29,6 +30,7 @@ void HostTimer::end_step(const StepCounts& /*counts*/) {
   times.time_ms = milliseconds(now - step_begin_);
   if (previous_end_) times.gap_ms = milliseconds(step_begin_ - *previous_end_);
   previous_end_ = now;
+  times.collectives = take_collective_times();
   std::vector<double>& segment_ms = times.segment_ms.emplace();
   segment_ms.reserve(spans_.size());
   for (const Span& span : spans_) {

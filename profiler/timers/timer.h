@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "flopwatch/report.h"
+#include "hooks/collective_watch.h"
 #include "hooks/step_counts.h"
 
 namespace flopwatch::detail {
@@ -20,6 +21,8 @@ struct StepTimes {
   std::optional<double> gap_ms;
   /// By segment.
   std::optional<std::vector<double>> segment_ms;
+
+  std::optional<CollectiveTimes> collectives;  ///< From the host's clock only.
 
   // The rest comes from CUPTI only.
   std::vector<DeviceTimes> devices;  ///< Empty if they are not known.

@@ -19,6 +19,9 @@ thread_local std::vector<Call> open_calls;
 PyObject* module_rules = nullptr;  // A dict by type.
 PyObject* watched_code = nullptr;  // That of Module.__call__.
 
+// Under `flopwatch run`, it is told of each call that no attached module makes.
+PyObject* outer_call_watcher = nullptr;
+
 py::handle rule_for(py::handle module) {
   if (PyDict_GET_SIZE(module_rules) == 0) return {};
   for (const py::handle type : py::reinterpret_borrow<py::tuple>(Py_TYPE(module.ptr())->tp_mro)) {
@@ -27,7 +30,17 @@ py::handle rule_for(py::handle module) {
   return {};
 }
 
+bool wants_calls() { return recorder::is_open() || outer_call_watcher; }
+
 void begin_call(const void* id, py::handle module) {
+  const auto is_attached = [](const Call& call) { return call.entered.token.depth > 0; };
+  if (outer_call_watcher && !detail::is_hidden() && std::ranges::none_of(open_calls, is_attached)) {
+    try {
+      call_user([&] { return py::handle(outer_call_watcher)(module); });
+    } catch (const std::exception& error) {
+      recorder::warn("internal_error", error.what());
+    }
+  }
   const bool is_ruled = has_rule(module);
   open_calls.push_back(
       {id, recorder::enter_module(module.ptr(), is_ruled, all_modules_alive()), is_ruled});
@@ -89,7 +102,7 @@ void end_call(const void* id, py::handle output, absl::FunctionRef<Arguments()> 
 using FastFunction = PyObject* (*)(PyObject*, PyObject* const*, Py_ssize_t);
 
 PyObject* on_pre_hook(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
-  if (count == 1 && recorder::is_open()) begin_call(args[0], args[0]);
+  if (count == 1 && wants_calls()) begin_call(args[0], args[0]);
   Py_RETURN_NONE;
 }
 
@@ -114,7 +127,7 @@ py::object local(PyFrameObject* frame, const py::handle name) {
 // Each is given (code, offset, ...).
 PyObject* on_start(PyObject* /*self*/, PyObject* const* /*args*/, Py_ssize_t /*count*/) {
   static PyObject* const self = PyUnicode_InternFromString("self");
-  if (!recorder::is_open()) Py_RETURN_NONE;
+  if (!wants_calls()) Py_RETURN_NONE;
   if (PyFrameObject* frame = PyEval_GetFrame()) begin_call(frame, local(frame, self));
   Py_RETURN_NONE;
 }
@@ -170,6 +183,9 @@ void bind_boundaries(py::module_& module) {
       py::module_::import("torch.nn").attr("Module").attr("_wrapped_call_impl").attr("__code__");
   module.attr("module_call_code") = code;
   watched_code = code.release().ptr();
+
+  module.def("watch_outer_calls",
+             [](py::function watcher) { outer_call_watcher = watcher.release().ptr(); });
 
   const py::class_<detail::ScopeToken> token(module, "ScopeToken");
   module.def("enter_region", [](const std::string& name) { return recorder::enter_region(name); });

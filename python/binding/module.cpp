@@ -9,6 +9,7 @@
 #include "python/binding/conversions.h"
 #include "python/binding/graphs.h"
 #include "python/binding/ops.h"
+#include "python/binding/process.h"
 #include "reports/json.h"
 
 namespace flopwatch::python {
@@ -57,7 +58,10 @@ void bind_options(py::module_& module) {
       .def_readwrite("peak_tflops", &Options::peak_tflops)
       .def_readwrite("causal", &Options::causal)
       .def_readwrite("elementwise", &Options::elementwise)
-      .def_readwrite("nvtx", &Options::nvtx);
+      .def_readwrite("nvtx", &Options::nvtx)
+      .def_readwrite("log_all_ranks", &Options::log_all_ranks)
+      .def_readwrite("rank", &Options::rank)
+      .def_readwrite("world_size", &Options::world_size);
 }
 
 void bind_report(py::module_& module) {
@@ -65,6 +69,17 @@ void bind_report(py::module_& module) {
       .def("to_json", &Report::to_json)
       .def("tree", &Report::tree)
       .def("table", [](const Report& report) { return (std::ostringstream() << report).str(); });
+}
+
+void bind_merger(py::module_& module) {
+  using detail::RankMerger;
+  py::class_<RankMerger>(module, "Merger")
+      .def(py::init<>())
+      .def("add",
+           [](RankMerger& merger, std::string report, std::string steps) {
+             detail::add_shared_rank(merger, {std::move(report), std::move(steps)});
+           })
+      .def("finish", [](RankMerger& merger) { return std::move(merger).finish({}).report; });
 }
 
 void bind_session(py::module_& module) {
@@ -77,6 +92,19 @@ void bind_session(py::module_& module) {
       .def(py::init(&Session::create))
       .def(
           "attach", [](Session& session, py::handle spec) { session.attach(spec_from(spec)); },
+          warns)
+      .def(
+          "attach_found",
+          [](Session& session, py::handle spec) { return session.attach_found(spec_from(spec)); },
+          warns)
+      .def("drop_step", &Session::drop_step, warns)
+      .def("world_size", [](const Session& session) { return session.run().world_size; })
+      .def(
+          "share",
+          [](Session& session) {
+            const detail::SharedRank shared = session.share();
+            return std::pair(py::bytes(shared.report), py::bytes(shared.steps));
+          },
           warns)
       .def("check_blocks", &Session::check_blocks)
       .def("on_step",
@@ -120,6 +148,8 @@ PYBIND11_MODULE(_core, module) {
   bind_ops(module);
   bind_graphs(module);
   bind_compare(module);
+  bind_merger(module);
+  bind_process(module);
 }
 
 }  // namespace flopwatch::python

@@ -28,7 +28,8 @@ void register_python_rule(const std::string& name, py::object rule) {
 // Calls `run`, which stands for the op, and counts it as our kernel would have.
 py::object run_as(const c10::FunctionSchema& schema, const py::tuple& args, const py::dict& kwargs,
                   const py::function& run) {
-  if (!detail::is_countable() || !detail::is_treated(schema.name())) return run();
+  const bool is_collective = schema.name().starts_with("c10d::");  // Fakes wait for nothing.
+  if (!detail::is_countable() || is_collective || !detail::is_treated(schema.name())) return run();
   const torch::jit::Stack inputs =
       torch::jit::createStackForSchema(schema, torch::jit::tuple_slice(args),
                                        py::reinterpret_borrow<py::kwargs>(kwargs), std::nullopt);

@@ -83,7 +83,7 @@ def count(
     settings = options_from(options, CountOptions.__annotations__)
     settings.warmup_steps = 0
     if _core.is_disabled():
-        return Report(_core.Session(settings, _core.Mode.count).report())
+        return Report(_core.Session(settings, _core.Mode.count, "").report())
 
     inputs = ((args,) if isinstance(args, torch.Tensor) else tuple(args), dict(kwargs or {}))
     real = (t.device for t in (*model.parameters(), *_tensors_in(inputs)) if not t.is_meta)

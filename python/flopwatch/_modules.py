@@ -29,6 +29,14 @@ def unwrap(module: nn.Module) -> list[nn.Module]:
     return [module]
 
 
+def _type_name(module: nn.Module) -> str:
+    kind = type(module)
+    # fully_shard gives a Block the class FSDPBlock, made of its own mixin and the original.
+    if kind.__bases__[0].__name__ == "FSDPModule":
+        kind = kind.__bases__[-1]
+    return kind.__name__
+
+
 def _describe(name: str, module: nn.Module, above: tuple[nn.Module, ...] = ()) -> Spec:
     modules = unwrap(module)
     inner = modules[0]
@@ -41,7 +49,7 @@ def _describe(name: str, module: nn.Module, above: tuple[nn.Module, ...] = ()) -
     if isinstance(inner, torch.jit.ScriptModule):
         # The interpreter calls its children, unseen.
         return Spec(name, getattr(inner, "original_name", "ScriptModule"), modules, False, children)
-    return Spec(name, type(inner).__name__, modules, True, children)
+    return Spec(name, _type_name(inner), modules, True, children)
 
 
 def _members(holder: object) -> Iterator[tuple[str, object]]:

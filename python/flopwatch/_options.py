@@ -19,6 +19,9 @@ EXPECTED = {
     "causal": '"dense" or "half"',
     "elementwise": "True or False",
     "nvtx": "True or False",
+    "log_all_ranks": "True or False",
+    "rank": "an integer or None",
+    "world_size": "an integer or None",
 }
 
 

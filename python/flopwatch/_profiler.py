@@ -6,7 +6,7 @@ import os
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, TypedDict, TypeVar
 
 import torch
@@ -14,6 +14,7 @@ import torch
 from . import _core
 from ._modules import describe
 from ._options import options_from
+from ._ranks import join_group, report_of_all
 from ._report import Report
 from ._watch import watching
 
@@ -38,6 +39,18 @@ class Options(CountOptions, total=False):
     timer: str
     peak_tflops: float | None
     nvtx: bool
+    log_all_ranks: bool
+    rank: int | None
+    world_size: int | None
+
+
+# Each is entered with a session, and left when that closes.
+while_sessions_are_open: list[Callable[[], AbstractContextManager[None]]] = []
+
+
+def new_session(options: _core.Options, mode: _core.Mode) -> _core.Session:
+    run_id = join_group(options)
+    return _core.Session(options, mode, run_id)
 
 
 def open_session(
@@ -45,7 +58,9 @@ def open_session(
 ) -> _core.Session:
     """A session with `models` attached, which `undo` closes."""
     specs = describe(models)
-    session = _core.Session(options, mode)
+    for context in while_sessions_are_open:
+        undo.enter_context(context())
+    session = new_session(options, mode)
     undo.callback(session.close)
     for spec in specs:
         session.attach(spec)
@@ -113,7 +128,7 @@ class Profiler:
     time. With FLOPWATCH_DISABLE=1 in the environment it does nothing.
 
     Options:
-        output: the folder for steps.jsonl, report.json and the CSV files. Default: none.
+        output: the folder for steps.jsonl, report.json, report.html and the CSVs. Default: none.
         warmup_steps: this many first steps stay out of the summary. Default: 1.
         log_every: rank 0 prints a line to stderr every so many steps. Default: 0, silent.
         blocks: types, type names or path globs of the blocks. Default: the outermost repeated
@@ -128,6 +143,8 @@ class Profiler:
             Default: "dense".
         elementwise: estimate norms, activations and gates, in a column apart. Default: False.
         nvtx: mark steps, phases, models and blocks as NVTX ranges. Default: False.
+        log_all_ranks: every rank prints the lines of `log_every`. Default: False.
+        rank, world_size: by default the process group's, or else torchrun's or Slurm's.
     """
 
     def __init__(self, models: object, **options: "Unpack[Options]") -> None:
@@ -154,9 +171,12 @@ class Profiler:
         line = self._session.last_step()
         return None if line is None else json.loads(line)
 
-    def report(self) -> Report:
-        """The run so far. It waits for the results of ended steps, and works after `close`."""
-        return Report(self._session.report())
+    def report(self, all_ranks: bool = False) -> Report:
+        """The run so far. It waits for the results of ended steps, and works after `close`.
+
+        With `all_ranks` it is that of the whole job, and every rank must call it, between steps.
+        """
+        return Report(report_of_all(self._session) if all_ranks else self._session.report())
 
     def close(self) -> None:
         """Completes the files and removes all hooks. It also runs at exit, or on collection."""

@@ -2,7 +2,7 @@
 #include <sys/wait.h>
 
 #include "flopwatch/bench.h"
-#include "profiler/time_sample.h"
+#include "reports/time_sample.h"
 #include "tests/cpp/support.h"
 
 namespace flopwatch::test {

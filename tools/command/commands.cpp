@@ -53,6 +53,7 @@ void run_steps(const BenchArguments& arguments, Profiler& profiler,
   })->Iterations(arguments.steps);
   SilentReporter reporter;
   benchmark::RunSpecifiedBenchmarks(&reporter, "all");
+  benchmark::ClearRegisteredBenchmarks();
 
   profiler.close();
   std::cout << profiler.report();

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "reports/commands.h"
 #include "tools/command/commands.h"
 #include "tools/command/doctor.h"
 
@@ -16,6 +17,7 @@ int run(int argc, char** argv) {
   CLI::App app("FLOPs and throughput of PyTorch training", "flopwatch");
   app.set_version_flag("--version", FLOPWATCH_VERSION);
   app.require_subcommand(0, 1);
+  app.footer("`flopwatch run`, which profiles a script, is in the Python package.");
   const CLI::Range positive(1, 1'000'000'000);
 
   command::BenchArguments bench;
@@ -51,6 +53,26 @@ int run(int argc, char** argv) {
   sub->add_flag("--json", as_json, "Print the report as JSON");
   sub->callback([&] { command::count(model, as_json); });
 
+  std::string path;
+  std::string format = "text";
+  sub = app.add_subcommand("report", "Show a stored run, with its ranks merged");
+  sub->add_option("DIR", path, "A run's folder, or one of its JSON files")->required();
+  sub->add_option("--format", format)
+      ->check(CLI::IsMember({"text", "json", "csv", "html"}))
+      ->capture_default_str();
+  sub->callback([&] { flopwatch::detail::print_report(path, format); });
+
+  std::string later_path;
+  std::optional<double> fail_above;
+  bool has_regressed = false;
+  sub = app.add_subcommand("diff", "Show what has changed from one run to another");
+  sub->add_option("A", path)->required();
+  sub->add_option("B", later_path)->required();
+  sub->add_option("--fail-above", fail_above, "Exit with 1 if a step is so much slower")
+      ->type_name("PERCENT");
+  sub->callback(
+      [&] { has_regressed = flopwatch::detail::print_diff(path, later_path, fail_above); });
+
   command::DoctorArguments doctor;
   sub = app.add_subcommand("doctor", "Show versions, the device, its peak, and which timers work");
   sub->add_option("--device", doctor.device, "By default the first GPU, or else the CPU");
@@ -62,7 +84,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadInput;
   }
-  if (!app.get_subcommands().empty()) return 0;
+  if (!app.get_subcommands().empty()) return has_regressed ? 1 : 0;
   std::cerr << app.help();
   return kBadInput;
 }

@@ -8,10 +8,8 @@
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/nn/module.h>
 
-#include <fstream>
-
 #include "hooks/graphs/graph_scope.h"
-#include "reports/json.h"
+#include "reports/reading/run_file.h"
 #include "tools/command/tensor_options.h"
 
 namespace flopwatch::command {
@@ -45,14 +43,9 @@ torch::Tensor input_from(const std::string& text, torch::TensorOptions tensors) 
 }
 
 detail::Replay saved_count(const std::string& path, torch::Dtype dtype) {
-  std::ifstream file(path);
-  TORCH_CHECK_VALUE(file, "cannot read the count ", path);
-  Figures figures;
-  try {
-    figures = detail::read_summary_flops(file);
-  } catch (const std::exception& error) {
-    TORCH_CHECK_VALUE(false, path, " is no report of flopwatch: ", error.what());
-  }
+  const detail::RunFile file(path);
+  TORCH_CHECK_VALUE(file.is_report(), path, " holds steps, and no report");
+  const Figures& figures = file.report().summary;
   FlopsByKind kinds = figures.flops_by_kind;
   // A count with a backward does not tell the kinds of its forward.
   if (figures.backward_flops > 0) kinds = {.matmul = figures.forward_flops};

@@ -10,14 +10,14 @@ bool run(const Rig& rig, std::ostream& out) {
   bool all_passed = true;
   for (const std::vector<Check>& checks : {count_checks(), timing_checks(rig)}) {
     for (const auto& [name, check] : checks) {
-      Finding finding;
+      Verdict verdict;
       try {
-        finding = check();
+        verdict = check();
       } catch (const std::exception&) {
-        finding = {false, detail::current_error()};
+        verdict = {false, detail::current_error()};
       }
-      all_passed &= finding.passed;
-      out << (finding.passed ? "ok    " : "FAIL  ") << name << ": " << finding.detail << '\n'
+      all_passed &= verdict.passed;
+      out << (verdict.passed ? "ok    " : "FAIL  ") << name << ": " << verdict.detail << '\n'
           << std::flush;
     }
   }

@@ -17,11 +17,11 @@ struct Rig {
   std::function<int64_t(const std::function<void()>&)> under_other_profiler;
 };
 
-struct Finding {
+struct Verdict {
   bool passed;
   std::string detail;
 };
-using Check = std::pair<std::string, std::function<Finding()>>;
+using Check = std::pair<std::string, std::function<Verdict()>>;
 
 std::vector<Check> count_checks();
 /// They must run in this order: attaching CUPTI, and torch.profiler, both leave traces behind.

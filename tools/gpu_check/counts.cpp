@@ -18,7 +18,7 @@ Tensor leaf(at::IntArrayRef sizes) {
 }
 
 // If the result has a gradient, all inputs train, and backward costs twice the forward.
-Finding expect_flops(int64_t forward, const std::function<Tensor()>& body) {
+Verdict expect_flops(int64_t forward, const std::function<Tensor()>& body) {
   Profiler profiler({.warmup_steps = 0, .timer = "events"});
   int64_t backward = 0;
   {
@@ -42,7 +42,7 @@ constexpr Switch kAttentionSwitches[] = {&at::Context::setSDPUseFlash, &at::Cont
                                          &at::Context::setSDPUseMath};
 
 // With the others off, a back end that cannot run raises an error.
-Finding attention_through(Switch back_end) {
+Verdict attention_through(Switch back_end) {
   const auto restore = c10::make_scope_exit([] {
     for (const Switch use : kAttentionSwitches) (at::globalContext().*use)(true);
   });
@@ -53,14 +53,14 @@ Finding attention_through(Switch back_end) {
   });
 }
 
-Finding grouped_convolution() {
+Verdict grouped_convolution() {
   return expect_flops(int64_t{2} * 2 * (6 * 14 * 14) * (32 * 8 * 3 * 3 * 3), [] {
     return at::conv3d(leaf({2, 16, 8, 16, 16}), leaf({32, 8, 3, 3, 3}), {}, 1, at::IntArrayRef{0},
                       1, 2);
   });
 }
 
-Finding fp8_product() {
+Verdict fp8_product() {
   const auto name = detail::gpu_name(detail::current_gpu());
   const detail::Peaks* peaks = detail::find_peaks(name.value_or(""));
   if (peaks && peaks->fp8 == 0) return {true, "not run, as this GPU has no fp8"};

@@ -28,7 +28,7 @@ double synchronised_ms(const std::function<void()>& body) {
 }
 
 // Whether `timer` gave all the times, and had all that it needed.
-Finding health_of(const Report& report, std::string_view timer) {
+Verdict health_of(const Report& report, std::string_view timer) {
   const int64_t missing = report.summary.missing_records.value_or(0);
   const int64_t late = report.summary.late_records.value_or(0);
   if (report.run.timer != timer) return {false, report.run.timer_reason.value_or("")};
@@ -43,7 +43,7 @@ class Training {
             rig.model, {torch::device(torch::kCUDA).dtype(torch::kBFloat16)}, rig.batch)),
         trainer_(workload_) {}
 
-  Finding overhead_of(const char* timer) {
+  Verdict overhead_of(const char* timer) {
     constexpr size_t kRounds = 5;
     std::vector<double> ratios;
     for (size_t round = 0; round < kRounds; ++round) {
@@ -52,24 +52,24 @@ class Training {
       if (!untouched_ms_) untouched_ms_ = bare;
       Profiler profiler = attached(timer);
       ratios.push_back(ms_per_step(&profiler) / bare);
-      if (Finding health = health_of(profiler.report(), timer); !health.passed) return health;
+      if (Verdict health = health_of(profiler.report(), timer); !health.passed) return health;
     }
     std::ranges::sort(ratios);
-    return ratio_finding(ratios[kRounds / 2]);
+    return ratio_verdict(ratios[kRounds / 2]);
   }
 
-  Finding overhead_after_stop() {
-    return ratio_finding(ms_per_step(nullptr) / untouched_ms_.value());
+  Verdict overhead_after_stop() {
+    return ratio_verdict(ms_per_step(nullptr) / untouched_ms_.value());
   }
 
-  Finding against_clock(const char* timer) {
+  Verdict against_clock(const char* timer) {
     Profiler profiler = attached(timer);
     train(&profiler, 1);
     double clock_ms = 0;
     for (int i = 0; i < rig_.steps; ++i) clock_ms += synchronised_ms([&] { train(&profiler, 1); });
     clock_ms /= rig_.steps;
     const Report report = profiler.report();
-    if (Finding health = health_of(report, timer); !health.passed) return health;
+    if (Verdict health = health_of(report, timer); !health.passed) return health;
     const double ms = report.summary.time_ms.value();
     const ModuleRecord& block = report.module("dit.blocks.1");
     return {std::abs((ms / clock_ms) - 1) <= kMaxError,
@@ -78,19 +78,19 @@ class Training {
                             report.summary.mfu.value_or(NAN))};
   }
 
-  Finding completeness() {
+  Verdict completeness() {
     Profiler profiler = attached("cupti");
     int64_t lag = 0;
     for (int64_t step = 1; step <= int64_t{4} * rig_.steps; ++step) {
       train(&profiler, 1);
       lag = std::max(lag, step - profiler.last_step().value_or(StepRecord{}).step);
     }
-    const Finding health = health_of(profiler.report(), "cupti");
+    const Verdict health = health_of(profiler.report(), "cupti");
     return {health.passed,
             absl::StrFormat("%s; results lag by up to %d steps", health.detail, lag)};
   }
 
-  Finding takeover() {
+  Verdict takeover() {
     Profiler profiler = attached("cupti");
     train(&profiler, 2);
     const int64_t kernels = rig_.under_other_profiler([&] {
@@ -106,7 +106,7 @@ class Training {
   }
 
  private:
-  Finding ratio_finding(double ratio) const {
+  Verdict ratio_verdict(double ratio) const {
     return {ratio <= kMaxOverhead,
             absl::StrFormat("%.4f times a bare step of %.2f ms", ratio, untouched_ms_.value())};
   }
@@ -151,7 +151,7 @@ cupti::Records raw_records() {
   return records;
 }
 
-Finding filtered_calls() {
+Verdict filtered_calls() {
   const cupti::Records records = raw_records();
   const auto has_call = [&](const cupti::Tag& tag) {
     return std::ranges::count(records.calls, tag.correlation, &cupti::Call::correlation) > 0;
@@ -161,7 +161,7 @@ Finding filtered_calls() {
                                           matched, std::ssize(records.tags) - matched)};
 }
 
-Finding nested_launches() {
+Verdict nested_launches() {
   cupti::Records records = raw_records();
   std::ranges::sort(records.calls, {}, &cupti::Call::start);
   int same_id = 0;
@@ -178,7 +178,7 @@ Finding nested_launches() {
 }
 
 // CUPTI's buffers on the device hold 25 million kernels by default.
-Finding long_run(int64_t kernels) {
+Verdict long_run(int64_t kernels) {
   constexpr int64_t kPerStep = 2000;
   const torch::Tensor x = torch::zeros({1}, torch::kCUDA);
   Profiler profiler({.timer = "cupti"});
@@ -188,7 +188,7 @@ Finding long_run(int64_t kernels) {
       for (int64_t i = 0; i < kPerStep; ++i) x.neg_();
     }
   });
-  const Finding health = health_of(profiler.report(), "cupti");
+  const Verdict health = health_of(profiler.report(), "cupti");
   return {health.passed,
           absl::StrFormat("%d kernels in %.0f s; %s", kernels, ms / 1000, health.detail)};
 }

@@ -12,8 +12,8 @@ namespace flopwatch {
 struct Options {
   // Designated initialisers depend on the order of the fields, so new ones go at the end.
 
-  /// The folder for steps.jsonl, report.json and the CSV files. Empty writes nothing. The files are
-  /// written on a thread of their own.
+  /// The folder for steps.jsonl, report.json, report.html and the CSVs. Empty writes nothing. The
+  /// files are written on a thread of their own.
   std::filesystem::path output = {};
   /// This many first steps stay out of the summary.
   int64_t warmup_steps = 1;
@@ -36,6 +36,11 @@ struct Options {
   bool elementwise = false;
   /// Marks steps, phases, models and blocks as NVTX ranges, for Nsight Systems.
   bool nvtx = false;
+  /// Every rank prints the lines of `log_every`.
+  bool log_all_ranks = false;
+  /// Both or neither, as from a process group. By default those in torchrun's or Slurm's variables.
+  std::optional<int> rank = std::nullopt;
+  std::optional<int> world_size = std::nullopt;
 };
 
 }  // namespace flopwatch

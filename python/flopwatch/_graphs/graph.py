@@ -15,6 +15,9 @@ from .replay import Replayer
 
 MAX_SHAPES = 128
 
+# Each is told of the modules in a graph before it runs, as their calls cannot be seen.
+outer_call_watchers: list[Callable[[torch.nn.Module], None]] = []
+
 
 def reason_of(error: Exception) -> str:
     text = str(error).partition("\n")[0]
@@ -42,6 +45,8 @@ class Graph:
         compiled = innermost_fn(compiled)  # Without its own `disable`.
 
         def run(*args: Any) -> Any:
+            if outer_call_watchers:
+                self._announce_modules(sys._getframe(2))
             if not _core.is_countable():
                 return compiled(*args)
             call, modules = self._prepare(args, sys._getframe(2))
@@ -49,6 +54,17 @@ class Graph:
 
         counted: Callable[..., Any] = torch._dynamo.disable(run)
         return counted
+
+    def _announce_modules(self, frame: FrameType) -> None:
+        is_inside: list[bool] = []
+        bound = self._program.places.modules_in(frame)
+        for (parent, _), reference in zip(self._places, bound, strict=True):
+            is_below_one = parent is not None and is_inside[parent]
+            module = reference() if reference else None
+            if module is not None and not is_below_one:
+                for watcher in outer_call_watchers:
+                    watcher(module)
+            is_inside.append(is_below_one or module is not None)
 
     def _prepare(self, args: Any, frame: FrameType) -> tuple[_core.GraphCall, list[Any]]:
         try:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._frames import locals_of
 from .._modules import Spec
 
 # Dynamo writes a path as Python code, such as L['self']._modules['blocks'].0.attn.
@@ -87,7 +88,7 @@ class Place:
         """The module at each place, in the order of `walk`."""
         bound: Bound = [None]
         for name, scope in self.children.items():
-            variables = frame.f_locals if name == "L" else frame.f_globals
+            variables = locals_of(frame) if name == "L" else frame.f_globals
             bound.append(None)
             for variable, place in scope.children.items():
                 bound += place._bind_quickly(variables.get(variable))

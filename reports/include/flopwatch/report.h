@@ -50,6 +50,7 @@ struct ModuleRecord : Figures {
   std::optional<double> calls;  ///< Forward calls per step.
   Attribution attribution = Attribution::weights;
   std::optional<Execution> execution;  ///< Of an attached model.
+  std::optional<double> std_ms;        ///< Over steps, of its time in all phases.
 };
 
 struct Throughput {
@@ -128,6 +129,8 @@ struct RunInfo {
   std::string causal;
   std::optional<std::string> device_name;   ///< Of a GPU.
   std::optional<std::string> timer_reason;  ///< Why this timer and no other.
+  std::string id;                           ///< The same on all its ranks.
+  double started_at = 0;                    ///< In seconds since 1970.
 };
 
 /// Something that may hold products, and had none counted inside it.
@@ -141,12 +144,47 @@ struct Warning {
   std::string message;
 };
 
+/// Something worth fixing.
+struct Finding {
+  std::string code;
+  std::string message;
+  std::string remedy;
+};
+
+enum class RankState : uint8_t { ok, stopped_early, unfinished, missing };
+
+struct RankRecord {
+  int rank = 0;
+  RankState state = RankState::missing;
+  int64_t steps = 0;
+  int64_t last_step = 0;
+  int64_t forward_flops = 0;
+  int64_t backward_flops = 0;
+  std::optional<double> time_ms;
+  std::optional<double> gap_ms;
+  std::optional<double> own_ms;  ///< Computing and waiting for data, but not for other ranks.
+  std::optional<double> own_std_ms;
+  std::optional<double> tflops_model;
+  std::optional<double> mfu;
+};
+
+/// What merging several ranks adds to a report.
+struct Job {
+  std::optional<double> tflops_3x_per_device;
+  std::optional<double> tflops_model_per_device;
+  std::optional<int> straggler;
+  std::vector<RankRecord> ranks;
+};
+
 struct Report {
   RunInfo run;
   Summary summary;
   std::vector<ModuleRecord> modules;  ///< Each before its children, and "(other)" last.
   std::vector<UncountedOp> uncounted;
   std::vector<Warning> warnings;
+  std::vector<Finding> findings;  ///< The costliest first.
+  std::optional<Job> job;
+  bool is_final = false;  ///< The profiler had closed.
 
   /// Throws std::out_of_range if no module has this path.
   const ModuleRecord& module(std::string_view path) const;
@@ -156,7 +194,7 @@ struct Report {
   std::string to_json() const;
 };
 
-/// A table of the blocks, the models and the step.
+/// A table of the blocks, the models and the step, with the findings. In colour on a terminal.
 std::ostream& operator<<(std::ostream& out, const Report& report);
 /// The live line, without a line break.
 std::ostream& operator<<(std::ostream& out, const StepRecord& step);

@@ -1,4 +1,4 @@
-#include "profiler/time_sample.h"
+#include "reports/time_sample.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,0 +1,110 @@
+#include "hooks/collective_watch.h"
+
+#include <pthread.h>
+
+#include <mutex>
+#include <torch/csrc/distributed/c10d/Work.hpp>
+
+namespace flopwatch::detail {
+namespace {
+
+std::optional<double> milliseconds_on(clockid_t clock) {
+  timespec time{};
+  if (clock_gettime(clock, &time) != 0) return std::nullopt;  // Its thread has ended.
+  return (static_cast<double>(time.tv_sec) * 1e3) + (static_cast<double>(time.tv_nsec) / 1e6);
+}
+
+class Flights {
+ public:
+  // Never destroyed: a back end's threads may end a collective while the process exits.
+  static Flights& instance() {
+    static auto* flights = new Flights;
+    return *flights;
+  }
+
+  void launch() {
+    const std::scoped_lock lock(mutex_);
+    if (in_flight_++ > 0) return;
+    pthread_getcpuclockid(pthread_self(), &thread_clock_);
+    start_stretch();
+  }
+
+  void land() {
+    const std::scoped_lock lock(mutex_);
+    if (--in_flight_ == 0) end_stretch();
+  }
+
+  std::optional<CollectiveTimes> take() {
+    const std::scoped_lock lock(mutex_);
+    if (in_flight_ > 0) {
+      end_stretch();
+      start_stretch();
+    }
+    return std::exchange(times_, std::nullopt);
+  }
+
+ private:
+  void start_stretch() {
+    wall_ms_ = milliseconds_on(CLOCK_MONOTONIC).value_or(0);
+    running_ms_ = milliseconds_on(thread_clock_).value_or(0);
+  }
+
+  void end_stretch() {
+    const double running = milliseconds_on(thread_clock_).value_or(running_ms_) - running_ms_;
+    const double wall = milliseconds_on(CLOCK_MONOTONIC).value_or(0) - wall_ms_;
+    const CollectiveTimes before = times_.value_or(CollectiveTimes{});
+    times_ = {before.in_flight_ms + wall, before.exposed_ms + std::max(0.0, wall - running)};
+  }
+
+  std::mutex mutex_;
+  int64_t in_flight_ = 0;
+  clockid_t thread_clock_ = CLOCK_THREAD_CPUTIME_ID;
+  double wall_ms_ = 0;
+  double running_ms_ = 0;
+  std::optional<CollectiveTimes> times_;
+};
+
+// In flight until its last copy is gone.
+struct Flight {
+  Flight() { Flights::instance().launch(); }
+  Flight(const Flight&) = delete;
+  Flight& operator=(const Flight&) = delete;
+  ~Flight() { Flights::instance().land(); }
+};
+
+bool holds_cpu_tensor(const c10::IValue& value) {
+  if (value.isList()) return std::ranges::any_of(value.toListRef(), holds_cpu_tensor);
+  return value.isTensor() && value.toTensor().is_cpu();
+}
+
+// Null for a send or a receive, which have none.
+c10::intrusive_ptr<c10::ivalue::Future> future_of(Values outputs) {
+  if (outputs.empty() || !outputs.back().isCustomClass()) return {};
+  const auto object = outputs.back().toObject();
+  if (object->name() != "__torch__.torch.classes.c10d.Work") return {};
+  // Only a virtual call, so that a LibTorch without c10d still links.
+  const auto work = c10::static_intrusive_pointer_cast<c10d::Work>(object->getSlot(0).toCapsule());
+  try {
+    return work ? work->getFuture() : c10::intrusive_ptr<c10::ivalue::Future>();
+  } catch (const std::exception&) {
+    return {};
+  }
+}
+
+}  // namespace
+
+void run_collective(Values inputs, absl::FunctionRef<Values()> run) {
+  if (inputs.empty() || !holds_cpu_tensor(inputs.front())) {
+    run();
+    return;
+  }
+  auto flight = std::make_shared<Flight>();
+  if (const auto future = future_of(run())) {
+    future->addCallback(
+        [flight = std::move(flight)](c10::ivalue::Future& /*done*/) mutable { flight.reset(); });
+  }
+}
+
+std::optional<CollectiveTimes> take_collective_times() { return Flights::instance().take(); }
+
+}  // namespace flopwatch::detail

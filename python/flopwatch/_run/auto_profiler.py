@@ -1,0 +1,158 @@
+"""A step runs from the first call of a model to the end of a round of the optimizers."""
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim import optimizer as torch_optimizer
+from torch.utils.weak import WeakIdKeyDictionary
+
+from .. import _core, _profiler
+from .._graphs import graph
+from .._modules import describe
+from .._options import options_from
+from .._report import Report
+from .._watch import watching
+from .models import model_around, name_for
+from .rounds import Rounds
+
+_NO_STEP = (
+    "no step was profiled, since this process never {}. A step ends with the step() of a "
+    "torch.optim.Optimizer. For inference or another kind of update, put `with profiler.step():` "
+    "around the work; for workers that the script spawns, use torchrun -m flopwatch run."
+)
+
+
+def _say(message: object) -> None:
+    print(f"flopwatch: {message}", file=sys.stderr, flush=True)
+
+
+class AutoProfiler:
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = options
+        self._home = (os.getpid(), threading.get_ident())
+        self._lock = threading.RLock()  # A signal ends the run from another thread.
+        self._undo = ExitStack()
+        self._session: _core.Session | None = None
+        self._models = WeakIdKeyDictionary()  # To their names.
+        self._names: set[str] = set()
+        self._seen = WeakIdKeyDictionary()  # Whether a call of the module starts a step.
+        self._rounds = Rounds(self._weights_in_use)
+        self._regions: list[_core.ScopeToken] = []
+        self._is_open = False
+        self._pauses = 0
+        self._is_finished = False
+        self._install()
+
+    def _install(self) -> None:
+        self._undo.enter_context(watching())
+        on_call = self._guarded(self._on_call)
+        _core.watch_outer_calls(on_call)
+        graph.outer_call_watchers.append(on_call)
+        torch_optimizer.register_optimizer_step_pre_hook(self._guarded(self._before_optimizer))
+        torch_optimizer.register_optimizer_step_post_hook(self._guarded(self._after_optimizer))
+        _profiler.while_sessions_are_open.append(self._paused)
+        initialise, note_made = Optimizer.__init__, self._guarded(self._rounds.note_made)
+
+        @functools.wraps(initialise)
+        def initialise_and_note(optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+            initialise(optimizer, *args, **kwargs)
+            note_made(optimizer)
+
+        Optimizer.__init__ = initialise_and_note  # type: ignore[method-assign, assignment]
+
+    def _guarded(self, action: Callable[..., None]) -> Callable[..., None]:
+        def guarded(*args: object) -> None:
+            if (os.getpid(), threading.get_ident()) != self._home:
+                return
+            with self._lock:
+                if self._is_finished or self._pauses:
+                    return
+                try:
+                    action(*args)
+                except Exception as error:
+                    _say(f"profiling has stopped, and the script goes on: {error}")
+                    self._close()
+
+        unseen_by_dynamo: Callable[..., None] = torch._dynamo.disable(guarded)
+        return unseen_by_dynamo
+
+    def _on_call(self, module: nn.Module) -> None:
+        if module not in self._seen:
+            # Losses and data transforms are modules too, but have no weights.
+            self._seen[module] = next(module.parameters(), None) is not None
+            if self._seen[module]:
+                self._attach(model_around(module))
+        if self._session and self._seen[module] and not self._is_open:
+            self._session.begin_step()
+            self._is_open = True
+
+    def _attach(self, model: nn.Module) -> None:
+        if not self._session:  # Not earlier, since the script sets up its process group.
+            self._session = _profiler.new_session(options_from(self._options), _core.Mode.profile)
+            self._undo.callback(self._session.close)
+        name = name_for(model, self._names | {"optimizer"})
+        if self._session.attach_found(describe({name: model})[0]):
+            self._names.add(name)
+            self._models[model] = name
+
+    def _weights_in_use(self) -> set[int]:
+        return {id(weight) for model in list(self._models) for weight in model.parameters()}
+
+    def _before_optimizer(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        # With a closure, the whole training step runs inside the optimizer's.
+        has_closure = any(map(callable, (*args[1:], *kwargs.values())))
+        if not has_closure:
+            self._regions.append(_core.enter_region("optimizer"))
+
+    def _after_optimizer(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        if self._regions:
+            _core.exit_scope(self._regions.pop())
+        if self._session and self._is_open and self._rounds.note_step(optimizer):
+            self._is_open = False
+            self._regions.clear()
+            self._session.end_step(False)
+
+    def _drop_step(self) -> None:
+        if self._session and self._is_open:
+            self._is_open = False
+            self._session.drop_step()
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        """One step is open at a time in a process, and the script's own profilers go first."""
+        with self._lock:
+            self._drop_step()
+            self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+
+    def _close(self) -> None:
+        self._is_finished = True
+        self._drop_step()
+        self._undo.close()
+
+    def finish(self) -> None:
+        """Completes the files, and prints the report."""
+        if os.getpid() != self._home[0]:
+            return
+        with self._lock:
+            if self._is_finished:
+                return
+            self._close()
+            if not self._session:
+                _say(_NO_STEP.format("called a module with weights"))
+            elif self._session.last_step() is None:
+                _say(_NO_STEP.format("stepped an optimizer"))
+            elif (report := Report(self._session.report())).to_dict()["run"]["rank"] == 0:
+                print(report, file=sys.stderr)
+                _say(f"the run is in {self._options['output']}")

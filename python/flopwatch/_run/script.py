@@ -1,0 +1,90 @@
+"""Runs a script as Python itself would."""
+
+import atexit
+import builtins
+import os
+import pkgutil
+import runpy
+import sys
+import types
+from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from typing import Any
+
+from .. import _core
+from .._options import options_from
+from .auto_profiler import AutoProfiler
+
+
+def _check(options: dict[str, Any]) -> None:
+    """The profiler starts with the first model, which may be minutes away."""
+    output = Path(options["output"]).absolute()
+    options["output"] = output  # The script may change its directory.
+    # Asking for a GPU would start CUDA before the script has chosen its devices.
+    on_gpu = options.get("timer") in ("cupti", "events")
+    without_files = {**options, "output": None, **({"timer": "auto"} if on_gpu else {})}
+    _core.Session(options_from(without_files), _core.Mode.profile, "")
+    folder = next(path for path in (output, *output.parents) if path.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise ValueError(f"cannot write to the output folder {output}")
+
+
+def _hide_own_frames() -> None:
+    show = sys.excepthook
+
+    def show_from_the_script(kind: Any, error: BaseException, frames: Any) -> None:
+        while frames and frames.tb_frame.f_code is not _execute.__code__:
+            frames = frames.tb_next
+        frames = frames and frames.tb_next
+        show(kind, error.with_traceback(frames), frames)
+
+    sys.excepthook = show_from_the_script
+
+
+def _execute(name: str, is_module: bool, main: types.ModuleType) -> None:
+    try:
+        if is_module or pkgutil.get_importer(name):  # That is a folder or a zip file.
+            # It is what `python -m` calls, and unlike run_module it leaves __main__ in place.
+            vars(runpy)["_run_module_as_main"](name if is_module else "__main__", is_module)
+        else:
+            path = os.path.abspath(name)
+            loader = SourceFileLoader("__main__", path)
+            vars(main).update(__file__=path, __loader__=loader, __cached__=None)
+            exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
+    except SystemExit:
+        raise
+    except BaseException:
+        _hide_own_frames()
+        raise
+
+
+def prepare_script(
+    command: list[str], is_module: bool, options: dict[str, Any]
+) -> Callable[[], None]:
+    """Raises for bad input. The result runs the script, and lets its exceptions through."""
+    if command[:1] == ["--"]:
+        command = command[1:]
+    if not command:
+        raise ValueError("name the script to run, as in: flopwatch run train.py --its-flags")
+    name = command[0]
+    if not (is_module or os.path.exists(name)):
+        raise ValueError(f"there is no script {name}")
+    _check(options)
+
+    def start() -> None:
+        main = types.ModuleType("__main__")
+        vars(main).update(__builtins__=builtins, __annotations__={})
+        sys.modules["__main__"] = main
+        sys.argv = command
+        if is_module or pkgutil.get_importer(name):
+            sys.path[0] = os.getcwd() if is_module else os.path.abspath(name)
+        else:
+            sys.path[0] = os.path.dirname(os.path.realpath(name))
+        if not _core.is_disabled():
+            profiler = AutoProfiler(options)
+            atexit.register(profiler.finish)
+            _core.before_termination(profiler.finish)
+        _execute(name, is_module, main)
+
+    return start

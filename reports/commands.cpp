@@ -1,0 +1,83 @@
+#include "reports/commands.h"
+
+#include <absl/strings/str_format.h>
+#include <unistd.h>
+
+#include <iostream>
+#include <sstream>
+
+#include "reports/console.h"
+#include "reports/csv.h"
+#include "reports/diff.h"
+#include "reports/html/page.h"
+#include "reports/reading/read_run.h"
+#include "reports/text_table.h"
+
+namespace flopwatch::detail {
+namespace {
+
+void write_csv(const RunFiles& files, const Run& run, std::ostream& out) {
+  if (files.is_whole_job) {
+    write_steps_csv(run.steps, out);
+  } else if (const auto& steps = files.ranks.front().steps) {
+    write_steps_csv(*steps, out);
+  } else {
+    write_list_csv(run.report.to_json(), "modules", out);
+  }
+}
+
+void write_data(const RunFiles& files, const Run& run, const std::string& format,
+                std::ostream& out) {
+  if (format == "json") out << run.report.to_json();
+  if (format == "html") write_html(run, out);
+  if (format == "csv") write_csv(files, run, out);
+}
+
+Report timed_report(const std::filesystem::path& path) {
+  Report report = read_run(find_run(path)).report;
+  if (!report.summary.time_ms)
+    throw BadFile(printable(path.string()) + ": this run has no step with a time");
+  return report;
+}
+
+void finish_output() {
+  if (!std::cout.flush()) throw std::runtime_error("the output could not be written");
+}
+
+}  // namespace
+
+void print_report(const std::filesystem::path& path, const std::string& format) {
+  const RunFiles files = find_run(path);
+  const Run run = read_run(files);
+  if (format == "text") {
+    std::cout << run.report;
+  } else if (isatty(STDOUT_FILENO) ==
+             1) {  // A file keeps names as they are, and a terminal must not.
+    std::stringstream text;
+    write_data(files, run, format, text);
+    for (std::string line; std::getline(text, line);) std::cout << printable(line) << '\n';
+  } else {
+    write_data(files, run, format, std::cout);
+  }
+  if (format == "csv") std::cerr << notes_and_findings(run.report, /*in_colour=*/false);
+  finish_output();
+}
+
+bool print_diff(const std::filesystem::path& before, const std::filesystem::path& after,
+                std::optional<double> fail_above) {
+  if (const bool is_valid = fail_above.value_or(0) >= 0; !is_valid) {
+    throw std::invalid_argument("--fail-above must be a percentage of 0 or more");
+  }
+  const Report earlier = timed_report(before);
+  const Difference difference = diff_of(earlier, timed_report(after));
+  std::cout << difference.text;
+  finish_output();
+  const bool has_regressed = fail_above && difference.slowdown_percent > *fail_above;
+  if (has_regressed) {
+    std::cerr << absl::StrFormat("flopwatch: a step is %.1f%% slower, which is above %g%%\n",
+                                 difference.slowdown_percent, *fail_above);
+  }
+  return has_regressed;
+}
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,39 @@
+// Small questions about the records, which several formats ask.
+#pragma once
+
+#include "flopwatch/report.h"
+
+namespace flopwatch::detail {
+
+/// Of all three phases. Nothing for a module that is not timed.
+inline std::optional<double> time_of(const Figures& figures) {
+  if (!figures.forward_ms) return std::nullopt;
+  return *figures.forward_ms + figures.backward_ms.value_or(0) + figures.recompute_ms.value_or(0);
+}
+
+/// Forward and backward.
+inline double model_flops(const Figures& figures) {
+  return static_cast<double>(figures.forward_flops) + static_cast<double>(figures.backward_flops);
+}
+
+inline bool is_region(const ModuleRecord& module) { return module.type == "scope"; }
+
+/// Blocks in one list that do the same work, and so should take the same time.
+inline bool are_alike(const ModuleRecord& a, const ModuleRecord& b) {
+  const auto list_of = [](std::string_view path) { return path.substr(0, path.rfind('.')); };
+  return a.type == b.type && a.parameters == b.parameters && a.forward_flops == b.forward_flops &&
+         a.backward_flops == b.backward_flops && a.recompute_flops == b.recompute_flops &&
+         list_of(a.path) == list_of(b.path);
+}
+
+using BlockGroup = std::vector<const ModuleRecord*>;
+
+/// The blocks, in runs that are alike.
+std::vector<BlockGroup> block_groups(const Report& report);
+/// The lower one of two in the middle; 0 if they have no times.
+double median_time(const BlockGroup& group);
+
+/// As in "1, 4 to 7".
+std::string ranges_of(const std::vector<int>& sorted);
+
+}  // namespace flopwatch::detail

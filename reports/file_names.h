@@ -1,0 +1,13 @@
+#pragma once
+
+namespace flopwatch::detail {
+
+inline constexpr const char* kStepsFile = "steps.jsonl";
+inline constexpr const char* kReportFile = "report.json";
+// These derive from the two above.
+inline constexpr const char* kStepsCsvFile = "steps.csv";
+inline constexpr const char* kModulesCsvFile = "modules.csv";
+inline constexpr const char* kFindingsCsvFile = "findings.csv";
+inline constexpr const char* kHtmlFile = "report.html";
+
+}  // namespace flopwatch::detail

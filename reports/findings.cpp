@@ -1,0 +1,159 @@
+#include "reports/findings.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "reports/figures.h"
+#include "reports/text_table.h"
+
+namespace flopwatch::detail {
+namespace {
+
+// Less than this is noise, or not worth the reader's time.
+constexpr double kLeastShare = 0.1;
+constexpr double kLeastMs = 1;
+
+class Inspector {
+ public:
+  explicit Inspector(const Report& report)
+      : report_(report),
+        summary_(report.summary),
+        period_ms_(summary_.time_ms.value_or(0) + summary_.gap_ms.value_or(0)) {}
+
+  std::vector<Finding> inspect() {
+    check_data_wait();
+    check_frozen_models();
+    check_recompute();
+    for (const BlockGroup& group : block_groups(report_)) check_blocks(group);
+    check_straggler();
+    check_recompiling();
+    check_uncounted();
+    std::ranges::stable_sort(found_, std::greater(), &Found::ms);
+    std::vector<Finding> findings;
+    findings.reserve(found_.size());
+    for (Found& each : found_) findings.push_back(std::move(each.finding));
+    return findings;
+  }
+
+ private:
+  struct Found {
+    double ms;  ///< Lost in each step.
+    Finding finding;
+  };
+
+  bool matters(double ms) const {
+    return period_ms_ > 0 && ms >= std::max(kLeastMs, kLeastShare * period_ms_);
+  }
+  std::string cost(double ms) const {
+    return absl::StrCat(decimal(ms), " ms a step, ", percent(ms / period_ms_), " of the time");
+  }
+
+  void check_data_wait() {
+    const double ms = summary_.gap_ms.value_or(0);
+    if (!matters(ms) || summary_.steps < 2) return;
+    found_.push_back(
+        {ms,
+         {"data_wait", "Waiting between steps, usually for data, takes " + cost(ms) + ".",
+          "Give the data loader more workers, prefetch, or do less between steps."}});
+  }
+
+  void check_frozen_models() {
+    if (summary_.backward_flops == 0) return;
+    for (const ModuleRecord& root : report_.modules) {
+      const double ms = time_of(root).value_or(0);
+      const bool is_frozen =
+          root.depth == 0 && !is_region(root) && root.forward_flops > 0 && root.backward_flops == 0;
+      if (!is_frozen || !matters(ms)) continue;
+      found_.push_back(
+          {ms,
+           {"frozen_model", absl::StrCat(root.path, " does not train, and takes ", cost(ms), "."),
+            "If its inputs repeat, compute its outputs once and cache them."}});
+    }
+  }
+
+  void check_recompute() {
+    const double ms = summary_.recompute_ms.value_or(0);
+    if (!matters(ms)) return;
+    found_.push_back({ms,
+                      {"recompute", "Recomputing checkpointed activations takes " + cost(ms) + ".",
+                       "If memory allows, checkpoint fewer blocks, or only their cheap ops."}});
+  }
+
+  void check_blocks(const BlockGroup& group) {
+    const ModuleRecord& slowest =
+        **std::ranges::max_element(group, {}, [](const auto* block) { return time_of(*block); });
+    const double ms = time_of(slowest).value_or(0);
+    const double typical = median_time(group);
+    const double noise = 3 * slowest.std_ms.value_or(INFINITY) / std::sqrt(summary_.steps);
+    if (period_ms_ <= 0 || typical <= 0 ||
+        ms - typical < std::max({kLeastMs, 0.5 * typical, 0.02 * period_ms_, noise}))
+      return;
+    found_.push_back(
+        {ms - typical,
+         {"slow_block",
+          absl::StrCat(slowest.path, " takes ", decimal(ms),
+                       " ms, where blocks with the same FLOPs take ", decimal(typical), " ms."),
+          "Look in it for a wait for the device, offloading or a slower kernel; time_all shows its "
+          "parts."}});
+  }
+
+  void check_straggler() {
+    if (!report_.job || !report_.job->straggler) return;
+    const int straggler = *report_.job->straggler;
+    std::vector<double> own_ms;
+    const RankRecord* slow = nullptr;
+    for (const RankRecord& rank : report_.job->ranks) {
+      if (rank.own_ms) own_ms.push_back(*rank.own_ms);
+      if (rank.own_ms && rank.rank == straggler) slow = &rank;
+    }
+    if (!slow) return;
+    std::ranges::sort(own_ms);
+    const double excess = slow->own_ms.value_or(0) - own_ms[(own_ms.size() - 1) / 2];
+    const bool lacks_data = slow->gap_ms.value_or(0) - summary_.gap_ms.value_or(0) > excess / 2;
+    found_.push_back(
+        {excess,
+         {"straggler",
+          absl::StrCat("The others wait for rank ", straggler, ", which needs ", decimal(excess),
+                       " ms more a step."),
+          lacks_data
+              ? "It waits for data: check its loader, its storage and its share of the data."
+              : "It computes longer: check its device's clocks and its share of the work."}});
+  }
+
+  void check_recompiling() {
+    const auto warning = std::ranges::find(report_.warnings, "recompiling", &Warning::code);
+    if (warning == report_.warnings.end()) return;
+    found_.push_back(
+        {summary_.compile_ms / static_cast<double>(std::max<int64_t>(summary_.steps, 1)),
+         {"recompiling",
+          absl::StrCat("Compiling took ", decimal(summary_.compile_ms / 1000), " s, in ",
+                       summary_.compile_steps, " steps."),
+          "Pad or bucket the shapes, or compile with dynamic=True."}});
+  }
+
+  void check_uncounted() {
+    if (report_.uncounted.empty()) return;
+    const UncountedOp& most = *std::ranges::max_element(report_.uncounted, {}, &UncountedOp::calls);
+    const size_t others = report_.uncounted.size() - 1;
+    found_.push_back(
+        {0,
+         {"uncounted",
+          absl::StrCat("The rates may be too low: ", most.op, " (", most.calls, " a step)",
+                       others == 0 ? "" : absl::StrCat(" and ", others, " more"),
+                       " went uncounted."),
+          "Give what holds products a rule, with register_rule or add_flops."}});
+  }
+
+  const Report& report_;
+  const Summary& summary_;
+  const double period_ms_;
+  std::vector<Found> found_;
+};
+
+}  // namespace
+
+std::vector<Finding> findings_of(const Report& report) { return Inspector(report).inspect(); }
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,227 @@
+#include "reports/html/page.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
+
+#include <algorithm>
+#include <cmath>
+#include <ostream>
+
+#include "reports/console.h"
+#include "reports/fields.h"
+#include "reports/figures.h"
+#include "reports/html/assets.h"
+#include "reports/html/charts.h"
+
+namespace flopwatch::detail {
+namespace {
+
+// All that comes from a run goes through this.
+std::string escaped(std::string_view text) {
+  return absl::StrReplaceAll(
+      printable(text),
+      {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&#39;"}});
+}
+
+std::string text_td(std::string_view text) { return "<td>" + escaped(text) + "</td>"; }
+
+std::string number_td(std::optional<double> value, const std::string& text) {
+  return absl::StrFormat(R"(<td data-value="%.9g">%s</td>)", value.value_or(-1), text);
+}
+std::string number_td(std::optional<double> value) { return number_td(value, decimal(value)); }
+std::string count_td(std::optional<int64_t> count) {
+  return number_td(count, count ? metric(*count) : "-");
+}
+
+using Stretch = std::pair<const char*, std::optional<double>>;  // Its class, and its length.
+
+std::string bar_td(std::initializer_list<Stretch> stretches, double longest) {
+  std::string bars;
+  double total = 0;
+  for (const auto& [kind, ms] : stretches) {
+    if (longest <= 0 || ms.value_or(0) <= 0) continue;
+    total += *ms;
+    absl::StrAppendFormat(&bars, R"(<i class="%s" title="%s: %s ms" style="width:%.2f%%"></i>)",
+                          kind, kind, decimal(ms), 99 * std::min(*ms / longest, 1.0));
+  }
+  return absl::StrFormat(R"(<td class="bar" data-value="%.9g">%s</td>)", total, bars);
+}
+
+std::string section(const char* title, const std::string& content) {
+  return content.empty() ? "" : absl::StrCat("<h2>", title, "</h2>\n", content);
+}
+
+std::string sortable(const char* id, const Row& headings, const std::string& rows) {
+  if (rows.empty()) return "";
+  std::string html =
+      absl::StrCat(R"(<div class="scroll"><table class="sortable" id=")", id, "\"><thead><tr>");
+  for (const std::string& heading : headings)
+    absl::StrAppend(&html, "<th><button>", heading, "</button></th>");
+  return absl::StrCat(html, "</tr></thead><tbody>\n", rows, "</tbody></table></div>\n");
+}
+
+std::string headline(const Report& report) {
+  const Summary& summary = report.summary;
+  const std::optional<double> per_device =
+      report.job ? report.job->tflops_model_per_device : std::nullopt;
+  const Fact cards[] = {{"TFLOPS, 3 × forward", decimal(summary.tflops_3x)},
+                        {"TFLOPS, work done", decimal(summary.tflops_model)},
+                        {"TFLOPS per device", decimal(per_device)},
+                        {"MFU", percent(summary.mfu)},
+                        {"ms per step", decimal(summary.time_ms)},
+                        {"tokens per second", decimal(summary.tokens_per_s)},
+                        {"steps", grouped(summary.steps)}};
+  std::string html = absl::StrCat(
+      "<h1>flopwatch</h1><p>", escaped(report.run.device_name.value_or(report.run.device)),
+      ", torch ", escaped(report.run.torch), "</p>\n<div class=\"cards\">");
+  for (const auto& [label, value] : cards) {
+    if (value != "-")
+      absl::StrAppend(&html, "<div><b>", value, "</b><small>", label, "</small></div>");
+  }
+  html += "</div>\n";
+  for (const Finding& finding : report.findings) {
+    absl::StrAppend(&html, R"(<p class="finding"><b>)", escaped(finding.message), "</b> ",
+                    escaped(finding.remedy), "</p>\n");
+  }
+  return html;
+}
+
+std::string charts(const JobSteps& steps) {
+  const auto tflops = [](const JobStep& step) {
+    return static_cast<double>(step.forward_flops + step.backward_flops) / 1e9 / step.time_ms;
+  };
+  const std::string html =
+      step_chart(steps, "TFLOPS, work done", tflops) +
+      step_chart(steps, "ms per step", [](const JobStep& step) { return step.time_ms; });
+  if (html.empty()) return html;
+  return html +
+         R"(<small>Marked steps:<i class="key warmup"></i>warm-up<i class="key compile"></i>compile<i class="key failed"></i>failed</small>)";
+}
+
+std::string time_split(const Report& report) {
+  const Summary& summary = report.summary;
+  const double period = summary.time_ms.value_or(0) + summary.gap_ms.value_or(0);
+  if (period <= 0) return "";
+  std::string rows;
+  const auto add = [&](const std::string& name, const char* kind, std::optional<double> ms) {
+    if (ms.value_or(0) <= 0) return;
+    absl::StrAppend(&rows, "<tr>", text_td(name), number_td(ms),
+                    number_td(ms, percent(ms.value_or(0) / period)), bar_td({{kind, ms}}, period),
+                    "</tr>\n");
+  };
+  add("waiting for data", "wait", summary.gap_ms);
+  double rest = summary.time_ms.value_or(0);
+  for (const ModuleRecord& root : report.modules) {
+    if (root.depth > 0) continue;
+    rest -= time_of(root).value_or(0);
+    if (is_region(root)) {
+      add(root.path, "region", time_of(root));
+    } else {
+      add(root.path + " forward", "forward", root.forward_ms);
+      add(root.path + " backward", "backward", root.backward_ms);
+      add(root.path + " recompute", "recompute", root.recompute_ms);
+    }
+  }
+  const bool has_optimizer =
+      std::ranges::count(report.modules, "optimizer", &ModuleRecord::path) > 0;
+  add(has_optimizer ? "the rest" : "the optimizer and the rest", "rest", rest);
+  return sortable("split", {"part", "ms", "share", ""}, rows);
+}
+
+std::string block_bars(const Report& report) {
+  double longest = 0;
+  for (const ModuleRecord& block : report.modules)
+    longest = std::max(longest, block.is_block ? time_of(block).value_or(0) : 0);
+  std::string rows;
+  for (const ModuleRecord& block : report.modules) {
+    if (!block.is_block) continue;
+    absl::StrAppend(&rows, "<tr>", text_td(block.path), count_td(block.forward_flops),
+                    number_td(block.tflops_3x), number_td(block.tflops_model),
+                    number_td(time_of(block)),
+                    bar_td({{"forward", block.forward_ms},
+                            {"backward", block.backward_ms},
+                            {"recompute", block.recompute_ms}},
+                           longest),
+                    "</tr>\n");
+  }
+  return sortable(
+      "blocks", {"block", "fwd FLOP", "TFLOPS 3x", "TFLOPS", "ms", "forward, backward, recompute"},
+      rows);
+}
+
+std::string rank_bars(const Report& report) {
+  if (!report.job) return "";
+  const Job& job = *report.job;
+  const auto period_of = [](const RankRecord& rank) {
+    return rank.time_ms.value_or(0) + rank.gap_ms.value_or(0);
+  };
+  double longest = 0;
+  for (const RankRecord& rank : job.ranks) longest = std::max(longest, period_of(rank));
+  std::string rows;
+  for (const RankRecord& rank : job.ranks) {
+    const double own_ms = rank.own_ms.value_or(period_of(rank));
+    absl::StrAppend(&rows, "<tr>", text_td(absl::StrCat(rank.rank)), text_td(state_of(rank, job)),
+                    count_td(rank.steps), number_td(rank.time_ms), number_td(rank.own_ms),
+                    number_td(rank.tflops_model), number_td(rank.mfu, percent(rank.mfu)),
+                    bar_td({{"wait", rank.gap_ms},
+                            {"forward", own_ms - rank.gap_ms.value_or(0)},
+                            {"rest", period_of(rank) - own_ms}},
+                           longest),
+                    "</tr>\n");
+  }
+  return sortable("ranks",
+                  {"rank", "state", "steps", "step ms", "own ms", "TFLOPS", "MFU",
+                   "data wait, work, wait for others"},
+                  rows);
+}
+
+std::string module_tree(const std::vector<ModuleRecord>& modules) {
+  std::string rows;
+  for (size_t i = 0; i < modules.size(); ++i) {
+    const ModuleRecord& module = modules[i];
+    std::string name = escaped(module.path);
+    if (i + 1 < modules.size() && modules[i + 1].depth > module.depth) {
+      name = absl::StrCat(R"(<button aria-expanded=")", module.depth == 0 ? "true" : "false", "\">",
+                          name, "</button>");
+    }
+    absl::StrAppendFormat(&rows, R"(<tr data-depth="%d"><td style="padding-left:%dpx">%s</td>)",
+                          module.depth, 20 + (14 * module.depth), name);
+    absl::StrAppend(&rows, text_td(module.type), count_td(module.parameters),
+                    count_td(module.forward_flops), count_td(module.backward_flops),
+                    count_td(module.recompute_flops), number_td(time_of(module)),
+                    number_td(module.tflops_model), number_td(module.mfu, percent(module.mfu)),
+                    "</tr>\n");
+  }
+  return sortable(
+      "modules",
+      {"module", "type", "params", "fwd FLOP", "bwd FLOP", "redo FLOP", "ms", "TFLOPS", "MFU"},
+      rows);
+}
+
+std::string details(const Report& report) {
+  std::vector<Fact> facts = facts_of(report);
+  for (const Warning& warning : report.warnings) facts.emplace_back("Note", warning.message);
+  std::string html = "<dl>";
+  for (const auto& [label, value] : facts)
+    absl::StrAppend(&html, "<dt>", label, "</dt><dd>", escaped(value), "</dd>\n");
+  return html + "</dl>\n";
+}
+
+}  // namespace
+
+void write_html(const Run& run, std::ostream& out) {
+  const Report& report = run.report;
+  out << R"(<!doctype html><html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
+<title>flopwatch report</title><style>)"
+      << kStyle << "</style></head><body>\n"
+      << headline(report) << section("Over the run", charts(run.steps))
+      << section("Where a step's time goes", time_split(report))
+      << section("Ranks", rank_bars(report)) << section("Blocks", block_bars(report))
+      << section("Modules", module_tree(report.modules)) << section("Details", details(report))
+      << "<script>" << kScript << "</script></body></html>\n";
+}
+
+}  // namespace flopwatch::detail

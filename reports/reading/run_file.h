@@ -1,0 +1,41 @@
+// From JSON to the records. Unknown keys are ignored, and one that is absent keeps its default.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "flopwatch/report.h"
+#include "reports/reading/bad_file.h"
+
+namespace flopwatch::detail {
+
+class DocumentReader;
+
+/// A report.json or a steps.jsonl, whatever its name. Every method throws BadFile.
+class RunFile {
+ public:
+  explicit RunFile(const std::filesystem::path& path);
+  RunFile(const RunFile&) = delete;
+  RunFile& operator=(const RunFile&) = delete;
+  ~RunFile();
+
+  bool is_report() const { return is_report_; }
+  /// Of a file of steps, only `run` is set.
+  const Report& report() const { return report_; }
+
+  /// Without logged values and devices. Nothing at the end.
+  std::optional<StepRecord> next_step(bool with_modules);
+  /// Set if the last line was torn, and skipped.
+  const std::optional<std::string>& note() const;
+
+ private:
+  std::unique_ptr<DocumentReader> reader_;
+  Report report_;
+  bool is_report_ = false;
+  int64_t last_step_ = -1;
+};
+
+/// From the text of `Report::to_json`.
+Report parse_report(const std::string& json);
+
+}  // namespace flopwatch::detail
