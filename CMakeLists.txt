@@ -41,8 +41,7 @@ target_compile_options(flopwatch PRIVATE -fno-plt -fno-semantic-interposition -f
 target_link_options(flopwatch PRIVATE "LINKER:-Bsymbolic-functions" "LINKER:-z,nodelete")
 target_include_directories(flopwatch PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(flopwatch INTERFACE flopwatch::torch)
-target_link_libraries(flopwatch PRIVATE flopwatch_private nlohmann_json::nlohmann_json
-                                        simdjson::simdjson ${CMAKE_DL_LIBS})
+target_link_libraries(flopwatch PRIVATE flopwatch_private flopwatch_reports ${CMAKE_DL_LIBS})
 
 # NVTX is only headers. They come with a CUDA build of torch from PyPI, or with a CUDA toolkit.
 file(GLOB cuda_includes "${FLOPWATCH_TORCH_ROOT}/../nvidia/*/include"
@@ -62,7 +61,8 @@ target_link_libraries(
   INTERFACE flopwatch::torch_core Threads::Threads absl::btree absl::flat_hash_map
             absl::flat_hash_set absl::function_ref absl::inlined_vector absl::int128 absl::str_format absl::strings)
 
-foreach(part hooks reports profiler)
+add_subdirectory(reports)
+foreach(part hooks profiler)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${part}/*.cpp)
   target_sources(flopwatch PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${part})

@@ -1,5 +1,5 @@
 # These targets install what they need first. Plain CMake works too: see docs/building.md.
-.PHONY: demo test test-sanitizers gpu-check test-torch-versions lint overhead overhead-python clean
+.PHONY: demo test test-sanitizers gpu-check test-torch-versions lint overhead overhead-python long-runs clean
 
 demo:
 	@tools/setup/build.sh flopwatch_command
@@ -32,6 +32,10 @@ overhead:
 
 overhead-python:
 	@tools/setup/python.sh overhead
+
+long-runs:
+	@tools/setup/build.sh flopwatch_long_runs
+	build/release/bench/flopwatch_long_runs
 
 clean:
 	rm -rf build

@@ -23,7 +23,7 @@ expect 0 out "--checkpoint" bench --help
 expect 0 out "forward 55,743,742,377,984" count wan-5b
 expect 0 out '"forward_flops": 12111347712' count dit-s-2 --json
 
-expect 0 out "dit.blocks.3" bench wan-tiny --steps 2 --batch 2 --dtype bf16 --checkpoint --output "a run"
+expect 0 out "dit.blocks.0-3" bench wan-tiny --steps 2 --batch 2 --dtype bf16 --checkpoint --output "a run"
 grep -q '^step 3 | rank 0 | loss .* TFLOP text_encoder .* vae .* dit .* TFLOPS 3x' err
 [[ $(wc -l <"a run/steps.jsonl") == 4 && $(wc -l <"a run/steps.csv") == 4 ]]
 [[ -s "a run/report.json" && -s "a run/modules.csv" ]]
@@ -34,7 +34,29 @@ fi
 if command -v script >/dev/null; then
   script -qec "'$flopwatch' bench wan-tiny --steps 1" /dev/null </dev/null >terminal
   grep -q '#  *\] 1/2' terminal
+  echo '{"schema_version": 1, "run": {}, "summary": {}, "uncounted": [{"op": "a::b"}]}' >finding.json
+  TERM=xterm script -qec "env -u NO_COLOR '$flopwatch' report finding.json" /dev/null </dev/null >terminal
+  grep -q $'\033.33mFinding' terminal
 fi
+
+expect 0 out "dit.blocks.0-3" report "a run"
+expect 0 out '"is_final": true' report "a run/report.json" --format json
+cmp out "a run/report.json"
+expect 0 out "logged.loss" report "a run" --format csv
+cmp out "a run/steps.csv"
+expect 0 out "<svg" report "a run" --format html
+cmp out "a run/report.html"
+expect 0 out "within the noise" diff "a run" "a run" --fail-above 0
+for ms in 100 120; do
+  echo '{"schema_version": 1, "run": {}, "summary": {"steps": 9, "time_ms": '$ms', "time_stats_ms": {"std": 1}}}' >$ms.json
+done
+expect 1 err "20.0% slower" diff 100.json 120.json --fail-above 10
+expect 0 out "+20.0%" diff 100.json 120.json --fail-above 25
+expect 0 out "faster" diff 120.json 100.json --fail-above 0
+expect 2 err "--fail-above" diff 100.json 120.json --fail-above nan
+expect 2 err "nowhere: No such file" report nowhere
+expect 2 err "steps.csv, line 1: this is no JSON" report "a run/steps.csv"
+expect 2 err "there is no steps.jsonl" diff . "a run"
 
 expect 0 out "MFU: " bench wan-tiny --steps 1 --peak-tflops 100
 expect 0 out "timer host    works" doctor --device cpu

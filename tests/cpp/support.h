@@ -3,9 +3,7 @@
 #include <gtest/gtest.h>
 #include <torch/torch.h>
 
-#include <filesystem>
-#include <fstream>
-
+#include "bench/scratch_folder.h"
 #include "flopwatch/flopwatch.h"
 
 namespace flopwatch::test {
@@ -50,26 +48,6 @@ inline testing::AssertionResult fails_with(const std::function<void()>& body,
   }
   return testing::AssertionFailure() << "nothing was thrown";
 }
-
-/// Does not exist at first, and is removed at the end.
-class ScratchFolder {
- public:
-  ScratchFolder() = default;
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path, ignored);
-  }
-
-  std::string read(const std::string& name) const {
-    std::ifstream file(path / name);
-    return {std::istreambuf_iterator<char>(file), {}};
-  }
-
-  const std::filesystem::path path =
-      std::filesystem::temp_directory_path() / ("flopwatch test " + std::to_string(getpid()));
-};
 
 /// Sets an environment variable for a while.
 class Variable {

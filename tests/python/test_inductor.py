@@ -7,6 +7,8 @@ from diffusers import WanTransformer3DModel
 from torch import nn
 from transformers import LlamaConfig, LlamaForCausalLM
 
+pytestmark = pytest.mark.slow
+
 
 def wan():
     model = WanTransformer3DModel(

@@ -9,9 +9,13 @@ import flopwatch
 import pytest
 import torch
 from torch import nn
+from torch.jit._trace import trace  # The newest torch has no public name for it.
 
 COMMAND = os.environ.get("FLOPWATCH_COMMAND")
-pytestmark = pytest.mark.skipif(not COMMAND, reason="`make test` sets FLOPWATCH_COMMAND")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not COMMAND, reason="`make test` sets FLOPWATCH_COMMAND"),
+]
 
 FLOPS = 2 * 4 * 6 * (16 * 32 + 32 * 8)
 
@@ -24,7 +28,7 @@ def folder(tmp_path_factory):
     program = torch.export.export(model, (words,))
     torch._inductor.aoti_compile_and_package(program, package_path=str(folder / "model.pt2"))
     torch.export.save(program, folder / "uncompiled.pt2")
-    torch.jit.script(model).save(folder / "model.pt")
+    trace(model, words).save(str(folder / "model.pt"))
     torch.save(model.state_dict(), folder / "weights.pt")
     (folder / "count.json").write_text(flopwatch.count(model, words).to_json())
     for name in ("model.pt2", "model.pt", "count.json"):
@@ -71,8 +75,8 @@ def test_a_file_runs_forward(folder, arguments, source, flops):
         ("model.pt2 --input 4x6", "do not fit model.pt2"),
         ("model.pt2 --input 4x6:int64 --input 3", "do not fit model.pt2"),
         ("model.pt --input 4x6", "do not fit model.pt"),
-        ("model.pt2 --input 4x6:int64 --flops cut-count.json", "cut-count.json is no report"),
-        ("model.pt2 --input 4x6:int64 --flops missing.json", "cannot read the count"),
+        ("model.pt2 --input 4x6:int64 --flops cut-count.json", "cut-count.json, line "),
+        ("model.pt2 --input 4x6:int64 --flops missing.json", "missing.json: No such file"),
     ],
 )
 def test_bad_input_is_named(folder, arguments, message):

@@ -1,19 +1,26 @@
-#include <c10/util/Exception.h>
+#include <dlfcn.h>
 
 #include <CLI/CLI.hpp>
 #include <iostream>
 
 #include "reports/commands.h"
-#include "tools/command/commands.h"
-#include "tools/command/doctor.h"
+#include "tools/command/torch_commands.h"
 
 namespace {
 
 constexpr int kBadInput = 2;
 constexpr const char* kModelHelp = "dit-{s,b,l,xl}-{2,4,8}, wan-1.3b, wan-5b, wan-14b or wan-tiny";
 
+namespace command = flopwatch::command;
+
+const command::TorchCommands& with_torch() {
+  void* const library = dlopen(FLOPWATCH_TORCH_COMMANDS, RTLD_LAZY | RTLD_GLOBAL);
+  void* const entry = library ? dlsym(library, "flopwatch_torch_commands") : nullptr;
+  if (!entry) throw std::runtime_error(dlerror());
+  return *reinterpret_cast<decltype(&command::flopwatch_torch_commands)>(entry)();
+}
+
 int run(int argc, char** argv) {
-  namespace command = flopwatch::command;
   CLI::App app("FLOPs and throughput of PyTorch training", "flopwatch");
   app.set_version_flag("--version", FLOPWATCH_VERSION);
   app.require_subcommand(0, 1);
@@ -44,14 +51,14 @@ int run(int argc, char** argv) {
       ->allow_extra_args(false);
   sub->add_option("--flops", bench.flops, "For a package: the eager model's count, as JSON")
       ->type_name("FILE");
-  sub->callback([&] { command::bench(bench); });
+  sub->callback([&] { with_torch().bench(bench); });
 
   std::string model;
   bool as_json = false;
   sub = app.add_subcommand("count", "Count a reference model's FLOPs, with no compute or memory");
   sub->add_option("MODEL", model, kModelHelp)->required();
   sub->add_flag("--json", as_json, "Print the report as JSON");
-  sub->callback([&] { command::count(model, as_json); });
+  sub->callback([&] { with_torch().count(model, as_json); });
 
   std::string path;
   std::string format = "text";
@@ -77,7 +84,7 @@ int run(int argc, char** argv) {
   sub = app.add_subcommand("doctor", "Show versions, the device, its peak, and which timers work");
   sub->add_option("--device", doctor.device, "By default the first GPU, or else the CPU");
   sub->add_flag("--measure", doctor.measure, "Time a large matrix product, to use as the peak");
-  sub->callback([&] { command::doctor(doctor, std::cout); });
+  sub->callback([&] { with_torch().doctor(doctor); });
 
   try {
     app.parse(argc, argv);
@@ -99,8 +106,6 @@ int fail(std::string_view message) {
 int main(int argc, char** argv) {
   try {
     return run(argc, argv);
-  } catch (const c10::Error& error) {
-    return fail(error.what_without_backtrace());
   } catch (const std::exception& error) {
     return fail(error.what());
   }

@@ -1,0 +1,101 @@
+// Memory over a million steps, and what it takes `flopwatch report` to read long and wide runs.
+#include <benchmark/benchmark.h>
+#include <torch/nn.h>
+
+#include <chrono>
+
+#include "bench/scratch_folder.h"
+#include "flopwatch/flopwatch.h"
+#include "reports/json.h"
+
+namespace flopwatch {
+namespace {
+
+double resident_mib() {
+  std::ifstream statistics("/proc/self/statm");
+  double pages = 0;
+  statistics >> pages >> pages;
+  return pages * static_cast<double>(getpagesize()) / (1 << 20);
+}
+
+// Of the whole command, in a process of its own.
+void time_report_of(benchmark::State& state, const std::filesystem::path& folder) {
+  const std::string usage = folder / "usage";
+  const std::string command = "/usr/bin/env time -f %M -o '" + usage +
+                              "' '" FLOPWATCH_COMMAND "' report '" + folder.string() +
+                              "' >/dev/null";
+  for ([[maybe_unused]] const auto iteration : state) {
+    // NOLINTNEXTLINE(bugprone-command-processor)
+    if (std::system(command.c_str()) != 0)
+      state.SkipWithError("it failed, or GNU time is not installed");
+  }
+  double kib = 0;
+  std::ifstream(usage) >> kib;
+  state.counters["reader_mib"] = kib / 1024;
+}
+
+// Four blocks of one small product each.
+void train(Profiler& profiler, int64_t steps, const std::function<void(int64_t)>& after_step) {
+  torch::nn::Sequential model;
+  for (int i = 0; i < 4; ++i) model->push_back(torch::nn::Linear(4, 4));
+  profiler.attach("dit", *model);
+  const torch::Tensor x = torch::ones({2, 4});
+  for (int64_t i = 1; i <= steps; ++i) {
+    {
+      StepGuard step = profiler.step();
+      const torch::Tensor loss = model->forward(x).sum();
+      loss.backward();
+      step.log("loss", loss);
+    }
+    after_step(i);
+  }
+}
+
+void million_steps(benchmark::State& state) {
+  constexpr int64_t kSteps = 1'000'000;
+  const ScratchFolder folder;
+  Profiler profiler({.output = folder.path, .blocks = {"Linear"}});
+  double settled = 0;
+  double highest = 0;
+  train(profiler, kSteps, [&](int64_t step) {
+    if (step == kSteps / 20) settled = resident_mib();
+    if (step % 1000 == 0) highest = std::max(highest, resident_mib());
+  });
+  state.counters["growth_mib"] = highest - settled;
+  const auto closing = std::chrono::steady_clock::now();
+  profiler.close();
+  state.counters["close_s"] =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - closing).count();
+  for (const char* name : {"steps.jsonl", "report.html"}) {
+    state.counters[std::string(name) + "_mb"] =
+        static_cast<double>(file_size(folder.path / name)) / 1e6;
+  }
+  time_report_of(state, folder.path);
+}
+
+// Every rank has the files of one real run.
+void many_ranks(benchmark::State& state) {
+  const ScratchFolder folder;
+  Profiler profiler({.blocks = {"Linear"}});
+  std::string lines;
+  profiler.on_step([&](const StepRecord& step) { lines += detail::step_line(step) + "\n"; });
+  train(profiler, 1000, [](int64_t /*step*/) {});
+  profiler.close();
+  Report report = profiler.report();
+  report.run.world_size = static_cast<int>(state.range(0));
+  for (RunInfo& run = report.run; run.rank < run.world_size; ++run.rank) {
+    const auto path = folder.path / ("rank" + std::to_string(run.rank));
+    create_directories(path);
+    std::ofstream(path / "steps.jsonl") << detail::header_line(run) << '\n' << lines;
+    std::ofstream(path / "report.json") << report.to_json();
+  }
+  time_report_of(state, folder.path);
+}
+
+BENCHMARK(million_steps)->Iterations(1)->Unit(benchmark::kSecond);
+BENCHMARK(many_ranks)->Arg(256)->Arg(1024)->Iterations(1)->Unit(benchmark::kSecond);
+
+}  // namespace
+}  // namespace flopwatch
+
+BENCHMARK_MAIN();

@@ -1,0 +1,13 @@
+# It needs no LibTorch, so the flopwatch command can read runs without loading it.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(flopwatch_reports OBJECT ${sources})
+target_include_directories(flopwatch_reports PUBLIC include "${PROJECT_SOURCE_DIR}")
+target_compile_options(flopwatch_reports PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+target_link_libraries(
+  flopwatch_reports
+  PUBLIC Threads::Threads absl::btree absl::flat_hash_map absl::function_ref absl::int128
+         absl::str_format absl::strings
+  PRIVATE nlohmann_json::nlohmann_json simdjson::simdjson)
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set_target_properties(flopwatch_reports PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()

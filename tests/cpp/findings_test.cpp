@@ -1,0 +1,139 @@
+// What is made of a report: findings, the table, the page and differences.
+#include "reports/findings.h"
+
+#include <absl/strings/str_split.h>
+
+#include "reports/diff.h"
+#include "reports/html/page.h"
+#include "tests/cpp/stored_runs.h"
+
+namespace flopwatch::test {
+namespace {
+
+ModuleRecord& add_module(Report& report, const std::string& path, int depth, double forward_ms,
+                         double backward_ms) {
+  ModuleRecord& module = report.modules.emplace_back();
+  std::tie(module.path, module.type, module.depth, module.is_block) =
+      std::tuple(path, "Block", depth, depth > 0);
+  std::tie(module.forward_ms, module.backward_ms, module.std_ms) =
+      std::tuple(forward_ms, backward_ms, 0.1);
+  module.forward_flops = kGiga;
+  module.backward_flops = backward_ms > 0 ? 2 * kGiga : 0;
+  return module;
+}
+
+// Twenty steps of 100 ms, with 12 blocks of 6.
+Report healthy() {
+  Report report;
+  Summary& summary = report.summary;
+  std::tie(summary.steps, summary.time_ms, summary.gap_ms) = std::tuple(20, 100, 2);
+  summary.time_stats_ms = TimeStats{.std = 2};
+  std::tie(summary.forward_flops, summary.backward_flops) = std::pair(12 * kGiga, 24 * kGiga);
+  add_module(report, "dit", 0, 26, 52);
+  for (int i = 0; i < 12; ++i) add_module(report, "dit.blocks." + std::to_string(i), 1, 2, 4);
+  add_module(report, "vae", 0, 3, 0);
+  return report;
+}
+
+TEST(Findings, AreNoneInAHealthyRun) { EXPECT_TRUE(detail::findings_of(healthy()).empty()); }
+
+TEST(Findings, GiveTheirNumberAndARemedy) {
+  const std::tuple<void (*)(Report&), const char*, const char*> cases[] = {
+      {[](Report& r) { r.summary.gap_ms = 25; }, "data_wait", "25.0 ms a step, 20.0% of the time"},
+      {[](Report& r) { r.modules.back().forward_ms = 20.4; }, "frozen_model",
+       "vae does not train, and takes 20.4 ms a step, 20.0%"},
+      {[](Report& r) { r.summary.recompute_ms = 51; }, "recompute", "51.0 ms a step, 50.0%"},
+      {[](Report& r) { r.modules[6].forward_ms = 8; }, "slow_block",
+       "dit.blocks.5 takes 12.0 ms, where blocks with the same FLOPs take 6.00"},
+      {[](Report& r) {
+         r.warnings = {{"recompiling", ""}};
+         std::tie(r.summary.compile_ms, r.summary.compile_steps) = std::pair(42'000, 7);
+       },
+       "recompiling", "42.0 s, in 7 steps"},
+      {[](Report& r) { r.uncounted = {{"a::b", 1}, {"c::d", 30}}; }, "uncounted",
+       "c::d (30 a step) and 1 more"},
+  };
+  for (const auto& [spoil, code, text] : cases) {
+    Report report = healthy();
+    spoil(report);
+    report.findings = detail::findings_of(report);
+    ASSERT_EQ(report.findings.size(), 1) << code;
+    EXPECT_EQ(report.findings[0].code, code);
+    EXPECT_TRUE(has_text(report.findings[0].message, text));
+    EXPECT_FALSE(report.findings[0].remedy.empty());
+    EXPECT_TRUE(has_text(testing::PrintToString(report), "\nFinding: "));
+  }
+}
+
+TEST(Findings, TakeOneSlowStepOfABlockForNoise) {
+  Report report = healthy();
+  std::tie(report.modules[6].forward_ms, report.modules[6].std_ms) =
+      std::pair(8, 6 * std::sqrt(20));
+  EXPECT_TRUE(detail::findings_of(report).empty());
+}
+
+TEST(Table, FoldsBlocksThatAreAlikeAndShowsOutliers) {
+  Report report = healthy();
+  EXPECT_TRUE(has_text(testing::PrintToString(report),
+                       "\ndit.blocks.0-11 each       0  1.00 G  2.00 G  2.00  4.00"));
+  report.modules[6].forward_ms = 8;
+  report.modules[12].forward_flops *= 2;
+  const std::string text = testing::PrintToString(report);
+  EXPECT_TRUE(has_text(text, "\ndit.blocks.0-10 most       0  1.00 G  2.00 G  2.00  4.00"));
+  EXPECT_TRUE(has_text(text, "\nbut dit.blocks.5           0  1.00 G  2.00 G  8.00  4.00"));
+  EXPECT_TRUE(has_text(text, "\ndit.blocks.11   "));
+}
+
+TEST(Table, FitsIn100ColumnsWithNoControlCodes) {
+  Report report = healthy();
+  Summary& summary = report.summary;
+  std::tie(summary.recompute_flops, summary.elementwise_flops, summary.mfu) =
+      std::tuple(kGiga, kGiga, 0.4);
+  summary.tflops_3x = summary.tflops_model = summary.tflops_hardware = 0.000123;
+  add_module(report, std::string(300, 'x') + "\033[2J\xC2\x9B", 0, 123456, 0);
+  report.warnings.push_back({"", std::string(150, 'w') + " and\nmore"});
+  report.findings = detail::findings_of(report);
+  const std::string text = testing::PrintToString(report);
+  for (const auto line : absl::StrSplit(text, '\n')) EXPECT_LE(line.size(), 100) << line;
+  EXPECT_EQ(text.find_first_of("\033\x9B"), std::string::npos);
+}
+
+TEST(Page, StaysSmallForAMillionStepsAndKeepsASpike) {
+  detail::Run run{healthy(), {}};
+  for (int64_t i = 1; i <= 1'000'000; ++i) {
+    detail::JobStep& step = run.steps.try_emplace(run.steps.end(), i)->second;
+    step.time_ms = i == 654'321 ? 777 : 100;
+    if (i % 100 == 0) step.status = i == 500 ? Status::failed : Status::compile;
+  }
+  std::ostringstream page;
+  detail::write_html(run, page);
+  EXPECT_LT(page.str().size(), 1'000'000);
+  EXPECT_TRUE(has_text(page.str(), "<title>step 654321: 777</title>"));
+  EXPECT_TRUE(has_text(page.str(), "<title>step 500: failed</title>"));
+}
+
+TEST(Diff, TakesTheNoiseIntoAccount) {
+  Report after = healthy();
+  // The difference has a standard error of 2 x sqrt(2 / 20) = 0.632, and t is 2.712 at 38.
+  after.summary.time_ms = 101.7;
+  EXPECT_EQ(detail::diff_of(healthy(), after).slowdown_percent, 0);
+  EXPECT_TRUE(has_text(detail::diff_of(healthy(), after).text, "+1.7%  ± 1.7%  within the noise"));
+  after.summary.time_ms = 101.73;
+  EXPECT_NEAR(detail::diff_of(healthy(), after).slowdown_percent, 1.73, 1e-9);
+}
+
+TEST(Diff, ListsTheBlocksThatChangedMostAndNotesOtherFlops) {
+  Report after = healthy();
+  after.modules[3].forward_ms = 3;
+  after.modules[8].backward_ms = 1;
+  after.modules[9].backward_ms = 4.01;
+  const std::string text = detail::diff_of(healthy(), after).text;
+  EXPECT_LT(text.find("dit.blocks.7 ms"), text.find("dit.blocks.2 ms"));
+  EXPECT_TRUE(has_text(text, "-50.0%"));
+  EXPECT_FALSE(has_text(text, "dit.blocks.8") || has_text(text, "Note"));
+  after.summary.forward_flops += 1;
+  EXPECT_TRUE(has_text(detail::diff_of(healthy(), after).text, "Note: the FLOPs changed"));
+}
+
+}  // namespace
+}  // namespace flopwatch::test

@@ -1,0 +1,193 @@
+#include <sys/wait.h>
+
+#include <torch/csrc/distributed/c10d/FileStore.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
+#include "reports/csv.h"
+#include "tests/cpp/stored_runs.h"
+
+namespace flopwatch::test {
+namespace {
+
+std::vector<StepRecord> steady_steps(int count, double ms, double gap_ms = 0,
+                                     double waiting_ms = 0) {
+  std::vector<StepRecord> steps;
+  for (int i = 1; i <= count; ++i) steps.push_back(scripted_step(i, ms, gap_ms, waiting_ms));
+  return steps;
+}
+
+TEST(Ranks, AddTheirFlopsAndTakeAsLongAsTheSlowestInEachStep) {
+  const ScratchFolder folder;
+  StepRecord compiling = scripted_step(1, 900);
+  compiling.status = Status::compile;
+  store_rank(folder.path, rank_of(0, 2),
+             {scripted_step(1, 10), scripted_step(2, 10), scripted_step(3, 30)});
+  store_rank(folder.path, rank_of(1, 2), {compiling, scripted_step(2, 20), scripted_step(3, 10)});
+  const detail::Run run = read(folder.path);
+  const Summary& summary = run.report.summary;
+  EXPECT_EQ(summary.steps, 2);
+  EXPECT_EQ(summary.compile_steps, 1);
+  EXPECT_EQ(summary.time_ms, 25);
+  EXPECT_EQ(summary.forward_flops, 200 * kGiga);
+  EXPECT_DOUBLE_EQ(summary.tflops_model.value(), 600.0 / 25);
+  EXPECT_DOUBLE_EQ(run.report.job.value().tflops_3x_per_device.value(), 300.0 / 25);
+  EXPECT_DOUBLE_EQ(summary.mfu.value(), 3.0 / 25);
+  EXPECT_DOUBLE_EQ(summary.tokens_per_s.value(), 100 / 0.025);
+  const ModuleRecord& model = run.report.module("dit");
+  EXPECT_EQ(std::tuple(model.forward_flops, model.forward_ms, model.parameters),
+            std::tuple(200 * kGiga, 1.5, 7));
+  EXPECT_TRUE(run.report.warnings.empty() && run.report.findings.empty());
+
+  std::ostringstream csv;
+  detail::write_steps_csv(run.steps, csv);
+  EXPECT_TRUE(has_text(csv.str(), "\n3,ok,30,0,observed,200000000000,400000000000,0,20,20,20,"));
+  EXPECT_EQ(read(folder.path / "rank1").report.run.rank, 1);
+  EXPECT_FALSE(read(folder.path / "rank1").report.job);
+}
+
+TEST(Ranks, NameTheStragglerThoughAllTakeAsLong) {
+  for (const bool lacks_data : {false, true}) {
+    const ScratchFolder folder;
+    for (int rank = 0; rank < 20; ++rank)
+      store_rank(folder.path, rank_of(rank, 20), steady_steps(5, 50, 0, 20));
+    store_rank(folder.path, rank_of(18, 20),
+               lacks_data ? steady_steps(5, 30, 20) : steady_steps(5, 50));
+    const Report report = read(folder.path).report;
+    EXPECT_EQ(report.job.value().straggler, 18);
+    EXPECT_EQ(report.summary.time_ms.value() + report.summary.gap_ms.value(), 50);
+    EXPECT_TRUE(has_text(report.findings.at(0).message, "rank 18, which needs 20.0 ms more"));
+    EXPECT_TRUE(
+        has_text(report.findings[0].remedy, lacks_data ? "waits for data" : "computes longer"));
+    EXPECT_TRUE(has_text(testing::PrintToString(report), "  straggler\n"));
+  }
+}
+
+TEST(Ranks, ThatAreLostAreNamedAndTheRestIsReported) {
+  const ScratchFolder folder;
+  store_rank(folder.path, rank_of(0, 6), steady_steps(4, 10));
+  store_rank(folder.path, rank_of(1, 6), steady_steps(2, 10), /*has_closed=*/false);
+  store_rank(folder.path, rank_of(2, 6), steady_steps(3, 10));
+  write_file(folder.path / "rank3" / "steps.jsonl", "");
+  const Report report = read(folder.path).report;
+  EXPECT_TRUE(message_of(report, "unfinished").ends_with("on rank 1"));
+  EXPECT_TRUE(message_of(report, "stopped_early").ends_with("on rank 2"));
+  EXPECT_TRUE(message_of(report, "missing_ranks").ends_with("ranks 3 to 5"));
+  EXPECT_EQ(report.summary.steps, 4);
+  EXPECT_EQ(report.job.value().ranks.at(1).last_step, 2);
+  EXPECT_DOUBLE_EQ(report.job->tflops_model_per_device.value(), 30);
+}
+
+TEST(Ranks, OfDifferentRunsAreNeverMixed) {
+  const ScratchFolder folder;
+  store_rank(folder.path, rank_of(0, 1, "alone"), steady_steps(9, 99));
+  for (int rank = 0; rank < 3; ++rank)
+    store_rank(folder.path, rank_of(rank, 3, "old"), steady_steps(9, 99));
+  store_rank(folder.path, rank_of(1, 3, "new", 2), steady_steps(2, 10));
+  fs::copy(folder.path / "rank1", folder.path / "rank7");
+  const Report report = read(folder.path).report;
+  EXPECT_EQ(std::pair(report.summary.steps, report.summary.forward_flops),
+            std::pair(int64_t{2}, 100 * kGiga));
+  EXPECT_TRUE(message_of(report, "other_run").ends_with("the top folder, rank0, rank7, rank2"));
+}
+
+TEST(Ranks, KeepTheirRatesWhenTheJobsFlopsExceed64Bits) {
+  const ScratchFolder folder;
+  StepRecord step = scripted_step(1, 1000);
+  step.backward_flops = 0;
+  step.forward_flops = 6 * kGiga * kGiga;
+  for (int rank = 0; rank < 2; ++rank) store_rank(folder.path, rank_of(rank, 2), {step});
+  const Report report = read(folder.path).report;
+  EXPECT_DOUBLE_EQ(report.summary.tflops_model.value(), 12e6);
+  EXPECT_EQ(count_warnings(report, "overflow"), 1);
+}
+
+TEST(Ranks, ComeFromTheOptionsOrTorchrunOrSlurm) {
+  const auto rank_with = [](const Options& options) {
+    const RunInfo run = Profiler(options).report().run;
+    return std::pair(run.rank, run.world_size);
+  };
+  const Variable task("SLURM_PROCID", "5"), tasks("SLURM_NTASKS", "8");
+  EXPECT_EQ(rank_with({}), std::pair(5, 8));
+  const Variable rank("RANK", "3"), world_size("WORLD_SIZE", "4");
+  EXPECT_EQ(rank_with({}), std::pair(3, 4));
+  EXPECT_EQ(rank_with({.rank = 1, .world_size = 2}), std::pair(1, 2));
+  EXPECT_TRUE(fails_with([&] { rank_with({.rank = 1}); }, "give both rank and world_size"));
+  for (const bool log_all_ranks : {false, true}) {
+    testing::internal::CaptureStderr();
+    Profiler({.log_every = 1, .log_all_ranks = log_all_ranks}).step().add_tokens(1);
+    EXPECT_EQ(testing::internal::GetCapturedStderr().empty(), !log_all_ranks);
+  }
+}
+
+// torch's wheels lack Gloo's headers, so the two ranks add their tensors through a store.
+class StoreBackend final : public c10d::Backend {
+ public:
+  StoreBackend(c10::intrusive_ptr<c10d::Store> store, int rank)
+      : Backend(rank, 2), store_(std::move(store)) {}
+
+  c10::intrusive_ptr<c10d::Work> allreduce(std::vector<Tensor>& tensors,
+                                           const c10d::AllreduceOptions& /*options*/) override {
+    const auto key_of = [&](int rank) {
+      return std::to_string(calls_) + "/" + std::to_string(rank);
+    };
+    const Tensor& own = tensors.front();
+    const auto* bytes = static_cast<const uint8_t*>(own.data_ptr());
+    store_->set(key_of(getRank()), std::vector(bytes, bytes + own.nbytes()));
+    std::vector<uint8_t> other = store_->get(key_of(1 - getRank()));
+    own.add_(torch::from_blob(other.data(), own.sizes()));
+    ++calls_;
+    const auto done = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+    done->markCompleted(tensors);
+    return c10d::Work::create_from_future(done);
+  }
+
+ private:
+  c10::intrusive_ptr<c10d::Store> store_;
+  int calls_ = 0;
+};
+
+// One rank of the job below, which starts it.
+TEST(Ranks, DISABLED_Worker) {
+  const fs::path folder = std::getenv("JOB_FOLDER");
+  const int rank = std::stoi(std::getenv("JOB_RANK"));
+  const auto store = c10::make_intrusive<c10d::FileStore>(folder / "store", 2);
+  const auto group = c10::make_intrusive<c10d::ProcessGroup>(store, rank, 2);
+  group->setBackend(torch::kCPU, c10d::ProcessGroup::CUSTOM,
+                    c10::make_intrusive<StoreBackend>(store, rank));
+  group->setDefaultBackend(c10d::ProcessGroup::CUSTOM);
+
+  nn::Linear model(8, 4);
+  Profiler profiler({.output = folder, .rank = group->getRank(), .world_size = group->getSize()});
+  profiler.attach(*model);
+  for (int i = 0; i < 7; ++i) {
+    const StepGuard step = profiler.step();
+    model->zero_grad();
+    model(torch::ones({2 + rank, 8})).sum().backward();
+    if (rank == 1) std::this_thread::sleep_for(std::chrono::milliseconds(150));
+    std::vector<Tensor> gradient = {model->weight.grad()};
+    group->allreduce(gradient)->wait();
+    EXPECT_EQ(gradient[0][0][0].item<float>(), 2 + 3);
+  }
+}
+
+TEST(Ranks, OfACppJobOverAProcessGroupAreMerged) {
+  const ScratchFolder folder;
+  create_directories(folder.path);
+  const Variable where("JOB_FOLDER", folder.path.c_str());
+  for (const char* rank : {"0", "1"}) {
+    const Variable which("JOB_RANK", rank);
+    if (fork() != 0) continue;
+    execl("/proc/self/exe", "worker", "--gtest_filter=*_Worker", "--gtest_also_run_disabled_tests",
+          nullptr);
+    _exit(1);
+  }
+  for (int status = 0; wait(&status) > 0;) EXPECT_EQ(status, 0);
+  const Report report = read(folder.path).report;
+  EXPECT_EQ(report.summary.steps, 6);
+  EXPECT_EQ(report.summary.forward_flops, 2 * (2 + 3) * 8 * 4);
+  EXPECT_EQ(report.job.value().ranks.at(1).forward_flops, 2 * 3 * 8 * 4);
+  EXPECT_EQ(report.job->straggler, 1);
+}
+
+}  // namespace
+}  // namespace flopwatch::test

@@ -1,0 +1,161 @@
+"""The stored files: their schema, the page in a browser, and disks that fail."""
+
+import csv
+import html
+import json
+import locale
+import os
+import re
+import resource
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import flopwatch
+import jsonschema
+import pytest
+from compiling import Stack, tokens
+from flopwatch import _core
+from processes import lines_of, stored
+
+ROOT = Path(__file__).parents[2]
+HOSTILE = '=</td></script><img src=x onerror="document.title=\'ran\'">, "名\n前"'
+
+
+def write_run(folder, steps=3, **options):
+    model = Stack()
+    model.blocks[1].up, model.blocks[1].down = (
+        type(model.blocks[0].up)(*s) for s in [(8, 64), (64, 8)]
+    )
+    with flopwatch.Profiler({HOSTILE: model}, output=folder, blocks_every=2, **options) as profiler:
+        for _ in range(steps):
+            with profiler.step() as step:
+                model(tokens()).sum().backward()
+                step.log(**{HOSTILE: float("nan"), "loss": -0.5})
+    return profiler.report().to_dict()
+
+
+def check_schema(name, content):
+    schema = json.loads((ROOT / "docs" / "schema.json").read_text())
+    jsonschema.validate(content, {"$defs": schema["$defs"], "$ref": f"#/$defs/{name}"})
+    jsonschema.validate(content, schema)
+    return schema["$defs"]
+
+
+def test_the_schema_describes_every_key_of_new_and_stored_runs(tmp_path, capfd):
+    write_run(tmp_path)
+    old = ROOT / "tests" / "data" / "schema-1"
+    for folder in (tmp_path, old / "rank0"):
+        header, *steps = map(json.loads, (folder / "steps.jsonl").read_text().splitlines())
+        check_schema("header", header)
+        for step in steps:
+            check_schema("step", step)
+        check_schema("report", stored(folder))
+    _core.print_report(os.fsencode(old), "json")
+    merged = capfd.readouterr().out
+    described = set(re.findall(r'"(\w+)":', json.dumps(check_schema("report", json.loads(merged)))))
+    assert set(re.findall(r'"(\w+)":', merged + json.dumps(lines_of(tmp_path)[1]))) - described == {
+        "loss"
+    }
+    with pytest.raises(jsonschema.ValidationError):
+        check_schema("step", steps[0] | {"forward_flops": "many"})
+
+
+def test_names_stay_text_in_csv_whatever_the_locale(tmp_path):
+    commas = [name for name in ("de_DE.UTF-8", "fr_FR.UTF-8") if _has_locale(name)]
+    locale.setlocale(locale.LC_NUMERIC, commas[0] if commas else "C")
+    try:
+        write_run(tmp_path)
+    finally:
+        locale.setlocale(locale.LC_NUMERIC, "C")
+    with open(tmp_path / "modules.csv", newline="", encoding="utf-8") as file:
+        assert next(csv.DictReader(file))["path"] == "'" + HOSTILE
+    with open(tmp_path / "steps.csv", newline="", encoding="utf-8") as file:
+        row = next(csv.DictReader(file))
+    assert (row[f"logged.{HOSTILE}"], row["logged.loss"]) == ("nan", "-0.5")
+    assert float(row["time_ms"]) == lines_of(tmp_path)[0]["time_ms"]
+
+
+def _has_locale(name):
+    try:
+        return bool(locale.setlocale(locale.LC_NUMERIC, name))
+    except locale.Error:
+        return False
+
+
+CLICKS = """<script>
+const table = document.getElementById("modules");
+const shown = () => [...table.tBodies[0].rows].filter(row => !row.hidden)
+    .map(row => row.cells[0].textContent.split('"').at(-1));
+const seen = {images: document.images.length, title: document.title, first: shown()};
+table.querySelectorAll("td button")[1].click();
+seen.opened = shown();
+table.tHead.rows[0].cells[3].click();
+seen.sorted = shown();
+table.querySelector("td button").click();
+seen.closed = shown();
+seen.charts = [...document.querySelectorAll("polyline")].map(line => line.points.length);
+seen.fetched = performance.getEntriesByType("resource").length;
+document.body.textContent = JSON.stringify(seen);
+</script>"""
+
+
+@pytest.mark.slow
+def test_the_page_in_a_browser(tmp_path):
+    browser = shutil.which("chromium") or shutil.which("google-chrome")
+    if not browser and not os.environ.get("CI"):
+        pytest.skip("Chromium is not installed")
+    write_run(tmp_path, steps=5)
+    page = tmp_path / "clicked.html"
+    page.write_bytes((tmp_path / "report.html").read_bytes() + CLICKS.encode())
+    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    command = [
+        browser,
+        "--headless",
+        "--no-sandbox",
+        *offline,
+        f"--user-data-dir={tmp_path}/browser",
+    ]
+    dom = subprocess.run(
+        [*command, "--dump-dom", page.as_uri()],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=True,
+    )
+    assert json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom.stdout, re.DOTALL)[1])) == {
+        "images": 0,
+        "title": "flopwatch report",
+        "first": ["", ".blocks", "(other)"],
+        "opened": ["", ".blocks", ".blocks.0", ".blocks.1", ".blocks.2", "(other)"],
+        "sorted": ["", ".blocks", ".blocks.1", ".blocks.0", ".blocks.2", "(other)"],
+        "closed": ["", "(other)"],
+        "charts": [4, 4],
+        "fetched": 0,
+    }
+
+
+def test_a_full_disk_gives_one_warning_and_training_goes_on(tmp_path, recwarn):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    assert signal.getsignal(signal.SIGXFSZ) == signal.SIG_IGN
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        report = write_run(tmp_path, steps=40)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert report["summary"]["steps"] == 39
+    assert ["no longer written" in str(warning.message) for warning in recwarn] == [True]
+
+
+def test_a_disk_that_hangs_stalls_no_step(tmp_path):
+    profiler = flopwatch.Profiler({}, output=tmp_path)
+    # The writer cannot open this until somebody reads it.
+    os.mkfifo(pipe := tmp_path / "report.json.partial")
+    for _ in range(300):
+        with profiler.step():
+            pass
+    assert profiler.report().to_dict()["summary"]["steps"] == 299
+    with subprocess.Popen(["cat", pipe], stdout=subprocess.DEVNULL):
+        profiler.close()
+    assert len(lines_of(tmp_path)) == 300

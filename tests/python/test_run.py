@@ -1,0 +1,172 @@
+"""`flopwatch run` on scripts that know nothing of flopwatch."""
+
+import signal
+import textwrap
+
+import pytest
+import torch
+from flopwatch._run.rounds import Rounds
+from processes import lines_of, python, stored
+from support import phases
+
+LINEAR = 2 * 3 * 8 * 8
+
+PRELUDE = """import os, signal, sys, time, torch
+from torch import nn
+x = torch.ones(3, 8, requires_grad=True)
+net = nn.Linear(8, 8)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+def train(steps):
+    for _ in range(steps):
+        net(x).sum().backward()
+        optimizer.step()
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run_script(body, *command):
+        (tmp_path / "train.py").write_text(PRELUDE + textwrap.dedent(body))
+        command = command or ["train.py"]
+        return python("-m", "flopwatch", "run", "--output=out", *command, cwd=tmp_path)
+
+    return run_script
+
+
+def test_models_and_steps_are_found(run, tmp_path):
+    result = run("""
+        class Autoencoder(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.first, self.second = nn.Linear(8, 8), nn.Linear(8, 8)
+            def encode(self, x):
+                return self.second(self.first(x))
+
+        def main():
+            vae, critic, augment = Autoencoder(), nn.Linear(8, 8), nn.Dropout()
+            for_critic = torch.optim.AdamW(critic.parameters())
+            unused = torch.optim.AdamW(nn.Linear(1, 1).parameters())
+            for _ in range(4):
+                batch = augment(x)
+                time.sleep(0.2)
+                with torch.no_grad():
+                    latent = vae.encode(batch)
+                for _ in range(2):
+                    critic(net(latent).detach()).sum().backward()
+                    for_critic.step()
+                for _ in range(3):
+                    net(x).sum().backward()
+                optimizer.step()
+            net(x)
+        main()
+    """)
+    assert result.returncode == 0, result.stderr
+    lines = lines_of(tmp_path / "out")
+    assert [line["status"] for line in lines] == ["warmup", "ok", "ok", "ok"]
+    for line in lines:
+        assert {name: phases(root)[:2] for name, root in line["roots"].items()} == {
+            "vae": (2 * LINEAR, 0),
+            "net": (5 * LINEAR, 6 * LINEAR),
+            "critic": (2 * LINEAR, 2 * LINEAR),
+            "optimizer": (0, 0),
+        }
+    assert all(line["gap_ms"] >= 200 for line in lines[1:])
+    assert "Finding: Waiting between steps" in result.stderr
+    assert (
+        (tmp_path / "out" / "findings.csv")
+        .read_text()
+        .startswith("code,message,remedy\ndata_wait,")
+    )
+
+
+def test_a_compiled_step_is_found(run, tmp_path):
+    result = run("""
+        @torch.compile(backend="aot_eager")
+        def step(x):
+            net(x).sum().backward()
+            optimizer.step()
+        for _ in range(4):
+            step(x)
+    """)
+    assert result.returncode == 0, result.stderr
+    lines = lines_of(tmp_path / "out")
+    assert [phases(line["roots"]["net"]) for line in lines] == [(LINEAR, 2 * LINEAR, 0)] * 4
+    assert (lines[-1]["status"], lines[-1]["flops_source"]) == ("ok", "replayed")
+
+
+@pytest.mark.parametrize("command", [["train.py"], ["-m", "train"]])
+def test_the_script_runs_as_under_python(run, tmp_path, command):
+    body = """
+        import pickle
+        train(2)
+        print(sys.argv, __name__, __file__, sys.path[0], signal.getsignal(signal.SIGTERM))
+        print(pickle.loads(pickle.dumps(train)) is sys.modules["__main__"].train)
+        os.chdir("/")
+        net(x)
+        raise KeyError("the script's own")
+    """
+    arguments = [*command, "--output", "-m", "--help", "a b"]
+    result, plain = run(body, *arguments), python(*arguments, cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (plain.returncode, plain.stdout)
+    assert plain.stderr in result.stderr
+    assert len(lines_of(tmp_path / "out")) == 2
+    assert stored(tmp_path / "out")["is_final"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("sys.exit(7)", 7),
+        ("os.kill(os.getpid(), signal.SIGINT)", -signal.SIGINT),
+        ("os.kill(os.getpid(), signal.SIGTERM)", -signal.SIGTERM),
+    ],
+)
+def test_the_report_is_written_however_it_ends(run, tmp_path, ending, status):
+    assert run(f"train(3)\nnet(x)\n{ending}\ntime.sleep(60)").returncode == status
+    report = stored(tmp_path / "out")
+    assert (report["is_final"], report["summary"]["steps"]) == (True, 2)
+    assert report["summary"]["failed_steps"] == 0
+    assert (tmp_path / "out" / "report.html").exists()
+
+
+def test_a_run_is_recovered_after_kill_9(run, tmp_path):
+    run("train(7)\ntime.sleep(1)\nos.kill(os.getpid(), signal.SIGKILL)")
+    result = python("-m", "flopwatch", "report", tmp_path / "out")
+    assert "over 6 steps" in result.stdout
+    assert "the profiler was killed" in result.stdout
+
+
+def test_a_script_that_never_steps_is_told_what_to_do_and_its_own_profiler_works(run):
+    result = run("""
+        import flopwatch
+        net(x)
+        with flopwatch.Profiler(net) as profiler, profiler.step():
+            net(x)
+        print(profiler.last_step()["forward_flops"])
+    """)
+    assert (result.returncode, result.stdout) == (0, f"{LINEAR}\n")
+    assert "never stepped an optimizer" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [(["missing.py"], "there is no script"), (["--output=train.py/x", "train.py"], "cannot write")],
+)
+def test_bad_input_is_refused_before_the_script_starts(run, command, message):
+    result = run("print('started')", *command)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("order", "ends"),
+    [("ababab", "-!-!-!"), ("aaabaaab", "---!---!"), ("ab" + "a" * 19, "-!" + "-" * 16 + "!!!")],
+)
+def test_a_round_ends_when_each_optimizer_has_stepped(order, ends):
+    weights = {name: torch.ones(1, requires_grad=True) for name in "ab"}
+    optimizers = {name: torch.optim.SGD([weight]) for name, weight in weights.items()}
+    optimizers["replaced"] = torch.optim.SGD([weights["a"]])
+    rounds = Rounds(lambda: set(map(id, weights.values())))
+    for optimizer in optimizers.values():
+        rounds.note_made(optimizer)
+    assert "".join("!" if rounds.note_step(optimizers[name]) else "-" for name in order) == ends

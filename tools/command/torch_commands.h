@@ -1,0 +1,19 @@
+// The subcommands that need LibTorch are in a library of their own. Loading it takes a second and
+// hundreds of megabytes, which `report` and `diff` are spared.
+#pragma once
+
+#include "tools/command/commands.h"
+#include "tools/command/doctor.h"
+
+namespace flopwatch::command {
+
+/// Each throws std::exception for bad input, with a message for the user.
+struct TorchCommands {
+  void (*bench)(const BenchArguments& arguments);
+  void (*count)(const std::string& model, bool as_json);
+  void (*doctor)(const DoctorArguments& arguments);
+};
+
+extern "C" const TorchCommands* flopwatch_torch_commands();
+
+}  // namespace flopwatch::command
