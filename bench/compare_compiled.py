@@ -1,6 +1,8 @@
 """Whether compiling a small Wan pays. The eager step runs twice, to show the noise."""
 
 import copy
+from collections.abc import Callable
+from typing import Any
 
 import flopwatch
 import torch
@@ -13,7 +15,7 @@ def main() -> None:
     by_block = copy.deepcopy(model)
     for block in by_block.get_submodule("blocks").children():
         block.compile()
-    variants = {
+    variants: dict[str, Callable[..., Any]] = {
         "eager": model,
         "eager again": model,
         "block by block": by_block,

@@ -10,17 +10,11 @@ namespace flopwatch::detail {
 namespace {
 
 // PyTorch's own Functions that only move tensors, attach hooks, or run a compiled graph.
-constexpr std::string_view kHarmlessFunctions[] = {"BackwardHookFunction",
-                                                   "CheckpointFunction",
-                                                   "CompiledFunction",
-                                                   "Redistribute",
-                                                   "RegisterPostBackwardFunction",
-                                                   "ViewBufferFromNested",
-                                                   "ViewNestedFromBuffer",
-                                                   "_DDPSink",
-                                                   "_FromTorchTensor",
-                                                   "_NoopSaveInputs",
-                                                   "_ToTorchTensor"};
+constexpr std::string_view kHarmlessFunctions[] = {
+    "BackwardHookFunction", "CheckpointFunction",   "CompiledFunction",
+    "NestedRedistribute",   "Redistribute",         "RegisterPostBackwardFunction",
+    "ViewBufferFromNested", "ViewNestedFromBuffer", "_DDPSink",
+    "_FromTorchTensor",     "_NoopSaveInputs",      "_ToTorchTensor"};
 
 struct Call final : at::ObserverContext {
   uint64_t accounted_before = recorder::accounted_on_this_thread();

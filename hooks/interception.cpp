@@ -37,6 +37,7 @@ struct Treatment {
     } else if (rule && rule->count) {
       run_counted(schema, *rule, inputs, run_only);
     } else if (is_collective) {
+      recorder::note_accounted();  // A Function around it is there to communicate.
       run_collective(inputs, run);
     } else if (is_attention_softmax) {
       recorder::note_attention_softmax();

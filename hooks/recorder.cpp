@@ -281,4 +281,6 @@ void warn(std::string code, std::string message) noexcept {
 
 uint64_t accounted_on_this_thread() noexcept { return accounted; }
 
+void note_accounted() noexcept { ++accounted; }
+
 }  // namespace flopwatch::detail::recorder

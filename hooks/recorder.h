@@ -103,5 +103,6 @@ void warn(std::string code, std::string message) noexcept;
 
 /// Rises whenever this thread counts a product or reports an op as uncounted.
 uint64_t accounted_on_this_thread() noexcept;
+void note_accounted() noexcept;
 
 }  // namespace flopwatch::detail::recorder

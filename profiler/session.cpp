@@ -216,7 +216,11 @@ void Session::publish(const Step& step, const StepTimes& times) {
   }
   if (writer_) {
     writer_->add_step(record);
-    if (writer_->wants_report(record.step)) writer_->set_report(current_report());
+    if (writer_->wants_report(record.step)) {
+      Report interim = current_report();
+      interim.is_final = false;
+      writer_->set_report(std::move(interim));
+    }
   }
   // A copy, since a callback may add another or close the profiler.
   for (const auto& callback : std::vector(callbacks_)) {
@@ -235,7 +239,6 @@ Report Session::current_report() const {
   report.summary.compile_ms = compiles_.compile_ms();
   report.warnings.insert(report.warnings.end(), warnings_.begin(), warnings_.end());
   report.findings = findings_of(report);
-  report.is_final = is_closed_;
   return report;
 }
 

@@ -8,6 +8,4 @@ target_link_libraries(
   PUBLIC Threads::Threads absl::btree absl::flat_hash_map absl::function_ref absl::int128
          absl::str_format absl::strings
   PRIVATE nlohmann_json::nlohmann_json simdjson::simdjson)
-if(NOT DEFINED CMAKE_UNITY_BUILD)
-  set_target_properties(flopwatch_reports PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-endif()
+set_target_properties(flopwatch_reports PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

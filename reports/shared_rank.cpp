@@ -18,7 +18,6 @@ void RecentSteps::add(const StepRecord& step) {
 }
 
 SharedRank RecentSteps::share(Report report) const {
-  report.is_final = true;  // It is alive, and its report is of this moment.
   if (has_lost_some_) {
     report.warnings.push_back(
         {"recent_steps", absl::StrCat("the job's steps are the last ", kKept,

@@ -60,7 +60,7 @@ std::string printable(std::string_view text) {
   std::ranges::replace_if(result, absl::ascii_iscntrl, '?');
   // U+0080 to U+009F are control codes too.
   for (size_t at = 0; (at = result.find('\xC2', at)) < result.size(); ++at) {
-    if ((static_cast<unsigned char>(result[at + 1]) & 0xE0U) == 0x80U) result.replace(at, 2, "??");
+    if ((static_cast<unsigned char>(result[at + 1]) & 0xE0U) == 0x80U) result.replace(at, 2, "?");
   }
   return result;
 }

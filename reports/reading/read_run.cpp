@@ -101,7 +101,10 @@ Report read_rank(const RankFiles& files, RankMerger& merger, std::vector<Warning
     throw BadFile(printable(absl::StrCat(
         files.report->string(), ", line 1: this is of another run than ", files.steps->string())));
   }
-  if (!files.report) report.run = steps.report().run;
+  if (!files.report) {
+    report.run = steps.report().run;
+    report.is_final = false;
+  }
   const bool is_of_warmup = std::ranges::count(report.warnings, "warmup_only", &Warning::code) > 0;
   const bool needs_modules = !report.is_final && (report.summary.steps == 0 || is_of_warmup);
   ModulesFromSteps modules;
@@ -173,7 +176,13 @@ Run read_run(const RunFiles& files) {
                   ": ranks cannot be merged without their steps.jsonl");
   }
   Run run = std::move(merger).finish(warnings);
-  if (!files.is_whole_job) run.report.run = run_of_rank;
+  if (files.is_whole_job) return run;
+  run.report.run = run_of_rank;
+  // Its steps alone do not tell how a run has ended.
+  std::erase_if(run.report.warnings, [](const Warning& each) { return each.code == "unfinished"; });
+  if (first.report && !run.report.is_final) {
+    run.report.warnings.push_back({"unfinished", "the profiler was killed, or is still running"});
+  }
   return run;
 }
 

@@ -90,8 +90,8 @@ TEST(Table, FitsIn100ColumnsWithNoControlCodes) {
   std::tie(summary.recompute_flops, summary.elementwise_flops, summary.mfu) =
       std::tuple(kGiga, kGiga, 0.4);
   summary.tflops_3x = summary.tflops_model = summary.tflops_hardware = 0.000123;
-  add_module(report, std::string(300, 'x') + "\033[2J\xC2\x9B", 0, 123456, 0);
-  report.warnings.push_back({"", std::string(150, 'w') + " and\nmore"});
+  add_module(report, std::string(300, 'x').append("\033[2J\xC2\x9B"), 0, 123456, 0);
+  report.warnings.push_back({"", std::string(150, 'w').append(" and\nmore")});
   report.findings = detail::findings_of(report);
   const std::string text = testing::PrintToString(report);
   for (const auto line : absl::StrSplit(text, '\n')) EXPECT_LE(line.size(), 100) << line;

@@ -48,7 +48,8 @@ TEST(Reading, OpensARunOfSchemaVersion1) {
   const auto before = nlohmann::json::parse(stored("report.json")).flatten();
   const auto after = nlohmann::json::parse(read(version_1() / "rank0").report.to_json()).flatten();
   for (const auto& [key, value] : before.items()) {
-    if (!key.starts_with("/findings")) EXPECT_EQ(after.at(key), value) << key;
+    if (key.starts_with("/findings")) continue;  // They are made anew.
+    EXPECT_EQ(after.at(key), value) << key;
   }
 }
 
@@ -116,7 +117,7 @@ TEST(Reading, NamesTheFileTheLineAndTheCause) {
       {with(R"("warmup")", R"("\u001b[2J")"), R"(line 2: "status" must be a name)"},
       {steps + steps, "line 6: another run starts here"},
       {"{\n  \"run\": {\n    \"rank\": oops\n  }\n}\n", "line 3: syntax error"},
-      {stored("report.json").substr(0, 400), "unexpected end of input"},
+      {stored("report.json").substr(0, 400), ": syntax error while parsing"},
       {"{\"a\":" + std::string(100'000, '[') + std::string(100'000, ']') + "}",
        "nested over 32 deep"},
       {std::string(65 << 20, 'x'), "longer than 64 MiB"},

@@ -83,7 +83,7 @@ TEST(Peaks, MatchNamesExactlyAndSayHowToSupplyOne) {
     const Report report = on(name);
     EXPECT_FALSE(report.summary.mfu || report.summary.hfu || report.module("m").mfu);
     EXPECT_EQ(count_warnings(report, "unknown_peak"), 1);
-    EXPECT_TRUE(has_text(testing::PrintToString(report), "set peak_tflops"));
+    EXPECT_TRUE(has_text(testing::PrintToString(report), "peak_tflops, which"));
   }
   const Report supplied = on("NVIDIA H200", {.peak_tflops = 50});
   EXPECT_NEAR(supplied.summary.mfu.value(), 2, 1e-3);

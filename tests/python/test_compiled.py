@@ -354,7 +354,7 @@ def test_a_replay_that_fails_leaves_training_and_its_modes_alone(monkeypatch):
     with pytest.warns(UserWarning, match="ZeroDivisionError"):
         result = Run(model, train(whole(model, backend="aot_eager")))
     assert result.column("flops_source") == ["incomplete"] * 3
-    assert result.flops == tuple(3 * flops for flops in BLOCK[:2]) + (None,)
+    assert result.flops == (3 * block_flops(), 6 * block_flops(), None)
     assert type(torch.ones(1)) is torch.Tensor
 
 

@@ -94,6 +94,7 @@ def test_a_compiled_step_is_found(run, tmp_path):
     assert (lines[-1]["status"], lines[-1]["flops_source"]) == ("ok", "replayed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["train.py"], ["-m", "train"]])
 def test_the_script_runs_as_under_python(run, tmp_path, command):
     body = """
@@ -113,6 +114,7 @@ def test_the_script_runs_as_under_python(run, tmp_path, command):
     assert stored(tmp_path / "out")["is_final"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "status"),
     [
@@ -129,6 +131,7 @@ def test_the_report_is_written_however_it_ends(run, tmp_path, ending, status):
     assert (tmp_path / "out" / "report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_run_is_recovered_after_kill_9(run, tmp_path):
     run("train(7)\ntime.sleep(1)\nos.kill(os.getpid(), signal.SIGKILL)")
     result = python("-m", "flopwatch", "report", tmp_path / "out")
@@ -148,6 +151,7 @@ def test_a_script_that_never_steps_is_told_what_to_do_and_its_own_profiler_works
     assert "never stepped an optimizer" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "message"),
     [(["missing.py"], "there is no script"), (["--output=train.py/x", "train.py"], "cannot write")],

@@ -21,11 +21,12 @@ ruff check --quiet
 ruff format --quiet --check
 mypy --cache-dir "$cache/mypy"
 
-# clang cannot read GCC's precompiled header, and needs a command for each source.
-configure build/lint --preset release -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DCMAKE_UNITY_BUILD=OFF \
+# clang cannot read GCC's precompiled header. A unit for each target reads LibTorch's headers once.
+configure build/lint --preset release -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+  -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 \
   -DFLOPWATCH_BUILD_EXAMPLES=ON -DFLOPWATCH_BUILD_PYTHON=ON -DPython_EXECUTABLE="$environment/bin/python"
 
-# A file that passed is not checked again until it, a header, the checks or a tool changes.
+# A unit that passed is not checked again until it, a header, the checks or a tool changes.
 export passed=$cache/tidy-passed
 mkdir -p "$passed"
 context=$({
@@ -35,14 +36,18 @@ context=$({
 } | sha256sum)
 export context
 tidy() {
-  local stamp output
-  stamp=$passed/$(cat - "$1" <<<"$context $1" | sha256sum | cut -d' ' -f1)
+  local parts stamp output
+  mapfile -t parts < <(sed -n 's/^#include "\(.*\.cpp\)"$/\1/p' "$1")
+  stamp=$passed/$(cat - "${parts[@]:-$1}" <<<"$context" | sha256sum | cut -d' ' -f1)
   [[ -e $stamp ]] && return
   output=$(clang-tidy --quiet -p build/lint "$1" 2>&1) && touch "$stamp" && return
   echo "$output"
   return 1
 }
 export -f tidy
+# The tests' units lie in the build folder, and take the tests' settings from there.
+cp tests/.clang-tidy build/lint/tests/
 # shellcheck disable=SC2016
-sources '*.cpp' | xargs -n 1 -P "$CMAKE_BUILD_PARALLEL_LEVEL" bash -c 'tidy "$1"' tidy
+sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/lint/compile_commands.json | sort -u |
+  xargs -d '\n' -n 1 -P "$CMAKE_BUILD_PARALLEL_LEVEL" bash -c 'tidy "$1"' tidy
 say "the linters found nothing"

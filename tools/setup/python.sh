@@ -20,6 +20,7 @@ install_package() {
 }
 
 # Module calls are found through sys.monitoring from Python 3.12 on, and through hooks before.
+# on_both_pythons ARGUMENTS...: the older Python is also given those in $only_on_older.
 on_both_pythons() {
   local recent older
   recent=$(torch_environment '3\.(1[2-9]|[2-9][0-9])')
@@ -31,7 +32,7 @@ on_both_pythons() {
   fi
   if [[ -n $older ]]; then
     install_package "$older" sdist
-    "$older/bin/python" "$@"
+    "$older/bin/python" "$@" "${only_on_older[@]}"
   fi
   if [[ -z $recent || -z $older ]]; then
     say "found only one of Python 3.11 and Python 3.12 or later, so the other did not run"
@@ -46,13 +47,19 @@ test_on_torch() {
   make_environment "$python" "$folder"
   "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --upgrade "${@:3}"
   install_package "$folder" checkout
-  "$folder/bin/python" -m pytest --quiet
+  "$folder/bin/python" "${pytest[@]}"
 }
 
 set_up_build_tools
 mkdir -p build
+# A file's tests share their fixtures, so they stay in one worker.
+pytest=(-m pytest --quiet --numprocesses 2 --dist loadfile)
+only_on_older=()
 case ${1:-} in
-  test) on_both_pythons -m pytest --quiet ;;
+  test)
+    only_on_older=(-m 'not slow')
+    on_both_pythons "${pytest[@]}"
+    ;;
   overhead) on_both_pythons bench/overhead.py ;;
   torch-versions)
     test_on_torch torch-oldest '3\.1[0-3]' 'torch==2.8.*'

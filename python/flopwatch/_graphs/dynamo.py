@@ -1,6 +1,6 @@
 """All that flopwatch puts into Dynamo. None of it is traced, so no graph or guard changes.
 
-It goes in at import, since a back end need not keep its graph, and a profiler may be attached later.
+It goes in at import: a back end need not keep its graph, and a profiler may be attached later.
 """
 
 import functools
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from types import CodeType
 from typing import Any
 
-from torch._dynamo import callback_handler
+from torch._dynamo.callback import callback_handler
 from torch._dynamo.eval_frame import OptimizeContext
 from torch._dynamo.output_graph import OutputGraph
 from torch._dynamo.utils import CleanupManager

@@ -1,4 +1,4 @@
-"""A copy of one of Dynamo's graphs, taken before a back end can change it, as a flat list of ops."""
+"""A copy of one of Dynamo's graphs as a flat list of ops, taken before a back end can change it."""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -10,42 +9,42 @@ from torch.utils.weak import WeakIdKeyDictionary
 _MAX_REPEATS = 16
 
 
-def _weights_of(optimizer: Optimizer) -> list[Tensor]:
-    return [weight for group in optimizer.param_groups for weight in group["params"]]
+def _weights_of(optimizer: Optimizer) -> set[int]:
+    groups = optimizer.param_groups
+    return {id(weight) for group in groups for weight in group["params"] if weight.requires_grad}
 
 
 class Rounds:
     def __init__(self, weights_in_use: Callable[[], set[int]]) -> None:
         self._weights_in_use = weights_in_use
-        # True if it takes part, False if it has dropped out, None if it has yet to step.
-        self._takes_part = WeakIdKeyDictionary()
-        self._stepped: set[int] = set()
+        self._new = WeakIdKeyDictionary()  # Made since the last round, and yet to step.
+        self._regulars = WeakIdKeyDictionary()  # Those that stepped in the last round.
+        self._stepped = WeakIdKeyDictionary()
         self._repeats = 0
 
     def note_made(self, optimizer: Optimizer) -> None:
-        self._takes_part.setdefault(optimizer, None)
+        self._new[optimizer] = True
 
     def note_step(self, optimizer: Optimizer) -> bool:
         """Returns whether that has ended the round."""
-        self._takes_part[optimizer] = True
-        self._repeats += id(optimizer) in self._stepped
-        self._stepped.add(id(optimizer))
-        awaited = (other for other in list(self._takes_part) if self._is_awaited(other, optimizer))
-        if self._repeats < _MAX_REPEATS and any(True for _ in awaited):
+        self._repeats += optimizer in self._stepped
+        self._stepped[optimizer] = True
+        if self._regulars.pop(optimizer, None) is None and self._repeats == 0:
+            self._forget_twins_of(optimizer)
+        if self._repeats < _MAX_REPEATS and (self._regulars or self._awaits_a_new_one()):
             return False
-        for other in awaited:
-            self._takes_part[other] = False
-        self._stepped.clear()
+        self._regulars, self._stepped = self._stepped, WeakIdKeyDictionary()
+        self._new.clear()
         self._repeats = 0
         return True
 
-    def _is_awaited(self, other: Optimizer, stepping: Optimizer) -> bool:
-        takes_part = self._takes_part[other]
-        if id(other) in self._stepped or takes_part is False:
-            return False
-        weights = _weights_of(other)
-        if list(map(id, weights)) == list(map(id, _weights_of(stepping))):
-            return False  # One has replaced the other, or wraps it.
-        return takes_part or not self._weights_in_use().isdisjoint(
-            id(w) for w in weights if w.requires_grad
-        )
+    def _forget_twins_of(self, optimizer: Optimizer) -> None:
+        """Of two with the same weights, one has replaced the other, or wraps it."""
+        weights = _weights_of(optimizer)
+        for known in (self._new, self._regulars):
+            for other in [other for other in known if _weights_of(other) == weights]:
+                del known[other]
+
+    def _awaits_a_new_one(self) -> bool:
+        waiting = [other for other in self._new if other not in self._stepped]
+        return any(_weights_of(other) & self._weights_in_use() for other in waiting)

@@ -184,7 +184,7 @@ struct Report {
   std::vector<Warning> warnings;
   std::vector<Finding> findings;  ///< The costliest first.
   std::optional<Job> job;
-  bool is_final = false;  ///< The profiler had closed.
+  bool is_final = true;  ///< False in the copies that are written while a run goes on.
 
   /// Throws std::out_of_range if no module has this path.
   const ModuleRecord& module(std::string_view path) const;
