@@ -15,7 +15,7 @@ double resident_mib() {
   std::ifstream statistics("/proc/self/statm");
   double pages = 0;
   statistics >> pages >> pages;
-  return pages * static_cast<double>(getpagesize()) / (1 << 20);
+  return pages * static_cast<double>(getpagesize()) / (1U << 20U);
 }
 
 // Of the whole command, in a process of its own.

@@ -50,11 +50,11 @@ void run_step(Session& session, Entrant& entrant, std::vector<StepRecord>& recor
   std::vector<at::Tensor> outputs;
   try {
     outputs = entrant.contender->step();
-  } catch (const std::exception&) {
-    entrant.result.error = current_error();
-  } catch (...) {
+  } catch (const Interrupted&) {
     session.end_step(/*failed=*/true);
     throw;
+  } catch (...) {
+    entrant.result.error = current_error();
   }
   const std::chrono::duration<double, std::milli> on_host =
       std::chrono::steady_clock::now() - begin;

@@ -5,9 +5,11 @@
 
 namespace flopwatch::detail {
 
+/// Thrown by a step, it ends the comparison, and is no failure of the variant.
+struct Interrupted : std::exception {};
+
 struct Contender {
   std::string name;
-  /// Only a std::exception counts as its failure. Anything else ends the comparison.
   std::function<std::vector<at::Tensor>()> step;
 };
 

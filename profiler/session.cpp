@@ -132,7 +132,7 @@ void Session::drop_step() noexcept {
 }
 
 void Session::store(std::string_view name, LoggedValue value) {
-  auto& logged = open_->logged;
+  auto& logged = open_.value().logged;
   const auto known =
       std::ranges::find_if(logged, [&](const auto& entry) { return entry.first == name; });
   if (known == logged.end()) {

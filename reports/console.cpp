@@ -47,7 +47,7 @@ void add_time_facts(const Report& report, const TimeStats& stats, std::vector<Fa
   if (const auto bytes = summary.peak_memory_bytes) {
     facts.emplace_back("Peak memory",
                        absl::StrCat(summary.peak_memory_source == "sampled" ? "at least " : "",
-                                    decimal(static_cast<double>(*bytes) / (1 << 30)), " GiB"));
+                                    decimal(static_cast<double>(*bytes) / (1U << 30U)), " GiB"));
   }
   if (summary.mfu) {
     facts.emplace_back("MFU", absl::StrCat(percent(summary.mfu), ", HFU: ", percent(summary.hfu)));

@@ -26,7 +26,7 @@ Json number(double value) {
 }
 
 template <typename T>
-Json json_of(const T& value, Json json = Json::object()) {
+Json json_of(const T& value) {
   if constexpr (std::is_arithmetic_v<T> || std::same_as<T, std::string>) {
     return value;
   } else if constexpr (std::is_enum_v<T>) {
@@ -34,10 +34,11 @@ Json json_of(const T& value, Json json = Json::object()) {
   } else if constexpr (requires { value.has_value(); }) {
     return value ? json_of(*value) : Json(nullptr);
   } else if constexpr (requires { value.begin(); }) {
-    json = Json::array();
+    Json json = Json::array();
     for (const auto& item : value) json.push_back(json_of(item));
     return json;
   } else {
+    Json json = Json::object();
     auto& members = json.get_ref<Json::object_t&>();
     members.reserve(40);  // Growing would copy them, as their keys are const.
     visit_fields(value, [&](const char* key, const auto& field) {
@@ -100,7 +101,9 @@ std::string Comparison::to_json() const {
 }
 
 std::string Report::to_json() const {
-  return detail::dump(detail::json_of(*this, detail::versioned()), 2) + "\n";
+  detail::Json json = detail::versioned();
+  json.update(detail::json_of(*this));
+  return detail::dump(json, 2) + "\n";
 }
 
 }  // namespace flopwatch

@@ -100,8 +100,8 @@ Summary RankMerger::summary_of_ranks() const {
       merged.peak_memory_source = summary.peak_memory_source;
     }
     for (const auto count : {&GpuUse::missing_records, &GpuUse::late_records}) {
-      if (summary.*count)
-        merged.*count = capped(absl::int128((merged.*count).value_or(0)) + *(summary.*count));
+      const std::optional<int64_t> more = summary.*count;
+      if (more) merged.*count = capped(absl::int128((merged.*count).value_or(0)) + *more);
     }
   }
   return merged;

@@ -9,7 +9,6 @@ namespace {
 
 constexpr int64_t kChannels = 4;
 constexpr int64_t kClasses = 1000;
-constexpr int64_t kFrequencies = 256;
 
 class DiTBlock : public Layer {
  public:

@@ -126,6 +126,9 @@ Tensor normalize(const Tensor& x);
 Tensor modulate(const Tensor& x, const Tensor& shift, const Tensor& scale);
 /// The angles of `positions` at `count` falling frequencies, on a new last axis.
 Tensor angles(const Tensor& positions, int64_t count);
+/// Of a timestep embedding.
+inline constexpr int64_t kFrequencies = 256;
+
 /// Their cosines and sines, `width` values in all.
 Tensor sinusoids(const Tensor& positions, int64_t width);
 /// Each input and the result are (batch, tokens, heads, width).

@@ -6,7 +6,6 @@
 namespace flopwatch::models {
 namespace {
 
-constexpr int64_t kFrequencies = 256;
 constexpr int64_t kPatch = 2;  // In height and width; a patch is one frame deep.
 
 // Turns each pair of a head's values by an angle that tells the token's frame, row or column.

@@ -13,7 +13,7 @@ namespace flopwatch::detail::cupti {
 class BufferPool {
  public:
   /// Holds about 3,700 launches.
-  static constexpr size_t kBytes = 1 << 20;
+  static constexpr size_t kBytes = 1U << 20U;
   /// More than this many that are full and unread mean that the reader cannot keep up.
   static constexpr size_t kMaxFull = 256;
 

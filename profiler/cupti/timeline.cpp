@@ -16,7 +16,7 @@ constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 
 double to_ms(int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e6; }
 
-uint64_t stream_of(const Activity& work) { return (uint64_t{work.device} << 32) | work.stream; }
+uint64_t stream_of(const Activity& work) { return (uint64_t{work.device} << 32U) | work.stream; }
 
 // The length of a union of intervals, which are added in the order of their starts.
 class Coverage {
@@ -53,7 +53,7 @@ class Streams {
     }
     std::map<uint64_t, Use*> mains;
     for (auto& [stream, use] : uses_) {
-      Use*& main = mains[stream >> 32];
+      Use*& main = mains[stream >> 32U];
       if (!main || std::tie(use.compute, use.end) > std::tie(main->compute, main->end)) main = &use;
     }
     for (const auto& [device, main] : mains) main->is_main = true;

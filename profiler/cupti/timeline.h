@@ -22,7 +22,7 @@ struct HostStep {
   };
 
   /// What a launch in the segment is tagged with.
-  uint64_t id_of(size_t segment) const { return (uint64_t{serial} << 32) | segment; }
+  uint64_t id_of(size_t segment) const { return (uint64_t{serial} << 32U) | segment; }
 
   uint32_t serial = 0;  ///< Unique in the process, and never 0.
   int64_t begin = 0;

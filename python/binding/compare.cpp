@@ -11,8 +11,10 @@
 namespace flopwatch::python {
 namespace {
 
-// Ctrl-C or an exit, which is no failure of a variant.
-struct Interruption {
+// Ctrl-C or an exit.
+struct Interruption : detail::Interrupted {
+  explicit Interruption(py::error_already_set cause) : error(std::move(cause)) {}
+
   py::error_already_set error;
 };
 
@@ -22,7 +24,7 @@ std::vector<at::Tensor> outputs_of(const py::function& step) {
     if (PyFloat_Check(result.ptr())) return {c10::scalar_to_tensor(result.cast<double>())};
     return tensors_in(result);
   } catch (const py::error_already_set& error) {
-    if (!error.matches(PyExc_Exception)) throw Interruption{error};
+    if (!error.matches(PyExc_Exception)) throw Interruption(error);
     throw std::runtime_error(summary_of(error));
   }
 }

@@ -39,11 +39,12 @@ using Stretch = std::pair<const char*, std::optional<double>>;  // Its class, an
 std::string bar_td(std::initializer_list<Stretch> stretches, double longest) {
   std::string bars;
   double total = 0;
-  for (const auto& [kind, ms] : stretches) {
-    if (longest <= 0 || ms.value_or(0) <= 0) continue;
-    total += *ms;
+  for (const auto& [kind, length] : stretches) {
+    const double ms = length.value_or(0);
+    if (longest <= 0 || ms <= 0) continue;
+    total += ms;
     absl::StrAppendFormat(&bars, R"(<i class="%s" title="%s: %s ms" style="width:%.2f%%"></i>)",
-                          kind, kind, decimal(ms), 99 * std::min(*ms / longest, 1.0));
+                          kind, kind, decimal(ms), 99 * std::min(ms / longest, 1.0));
   }
   return absl::StrFormat(R"(<td class="bar" data-value="%.9g">%s</td>)", total, bars);
 }
@@ -91,7 +92,7 @@ std::string charts(const JobSteps& steps) {
   const auto tflops = [](const JobStep& step) {
     return static_cast<double>(step.forward_flops + step.backward_flops) / 1e9 / step.time_ms;
   };
-  const std::string html =
+  std::string html =
       step_chart(steps, "TFLOPS, work done", tflops) +
       step_chart(steps, "ms per step", [](const JobStep& step) { return step.time_ms; });
   if (html.empty()) return html;

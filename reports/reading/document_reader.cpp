@@ -45,7 +45,7 @@ bool DocumentReader::append_line() {
   has_line_break_ = false;
   while (!has_line_break_) {
     if (read_in_chunk_ == chunk_.size()) {
-      chunk_.resize(size_t{1} << 16);
+      chunk_.resize(size_t{1} << 16U);
       file_.read(chunk_.data(), std::ssize(chunk_));
       if (file_.bad()) fail_at(lines_ + 1, std::strerror(errno));
       chunk_.resize(file_.gcount());

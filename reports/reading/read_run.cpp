@@ -177,7 +177,7 @@ Run read_run(const RunFiles& files) {
   }
   Run run = std::move(merger).finish(warnings);
   if (files.is_whole_job) return run;
-  run.report.run = run_of_rank;
+  run.report.run = std::move(run_of_rank);
   // Its steps alone do not tell how a run has ended.
   std::erase_if(run.report.warnings, [](const Warning& each) { return each.code == "unfinished"; });
   if (first.report && !run.report.is_final) {

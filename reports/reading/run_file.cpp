@@ -108,7 +108,7 @@ void read_modules_by_path(dom::object step, std::string_view key,
 }
 
 Report report_from(dom::object object) {
-  constexpr int kMaxRanks = 1 << 18;
+  constexpr int kMaxRanks = 1U << 18U;
   constexpr int kMaxModuleDepth = 256;
   if (!has(object, "schema_version") || !has(object, "run")) {
     throw std::invalid_argument(

@@ -74,7 +74,7 @@ TEST(Ranks, ThatAreLostAreNamedAndTheRestIsReported) {
   EXPECT_TRUE(message_of(report, "missing_ranks").ends_with("ranks 3 to 5"));
   EXPECT_EQ(report.summary.steps, 4);
   EXPECT_EQ(report.job.value().ranks.at(1).last_step, 2);
-  EXPECT_DOUBLE_EQ(report.job->tflops_model_per_device.value(), 30);
+  EXPECT_DOUBLE_EQ(report.job.value().tflops_model_per_device.value(), 30);
 }
 
 TEST(Ranks, OfDifferentRunsAreNeverMixed) {
@@ -186,7 +186,7 @@ TEST(Ranks, OfACppJobOverAProcessGroupAreMerged) {
   EXPECT_EQ(report.summary.steps, 6);
   EXPECT_EQ(report.summary.forward_flops, 2 * (2 + 3) * 8 * 4);
   EXPECT_EQ(report.job.value().ranks.at(1).forward_flops, 2 * 3 * 8 * 4);
-  EXPECT_EQ(report.job->straggler, 1);
+  EXPECT_EQ(report.job.value().straggler, 1);
 }
 
 }  // namespace

@@ -120,7 +120,7 @@ TEST(Reading, NamesTheFileTheLineAndTheCause) {
       {stored("report.json").substr(0, 400), ": syntax error while parsing"},
       {"{\"a\":" + std::string(100'000, '[') + std::string(100'000, ']') + "}",
        "nested over 32 deep"},
-      {std::string(65 << 20, 'x'), "longer than 64 MiB"},
+      {std::string(65U << 20U, 'x'), "longer than 64 MiB"},
   };
   for (const auto& [text, cause] : cases) EXPECT_TRUE(has_text(error_in(text), cause));
 }

@@ -54,7 +54,7 @@ Verdict attention_through(Switch back_end) {
 }
 
 Verdict grouped_convolution() {
-  return expect_flops(int64_t{2} * 2 * (6 * 14 * 14) * (32 * 8 * 3 * 3 * 3), [] {
+  return expect_flops(int64_t{2} * 2 * 6 * 14 * 14 * 32 * 8 * 3 * 3 * 3, [] {
     return at::conv3d(leaf({2, 16, 8, 16, 16}), leaf({32, 8, 3, 3, 3}), {}, 1, at::IntArrayRef{0},
                       1, 2);
   });

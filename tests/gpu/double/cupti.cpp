@@ -311,7 +311,7 @@ void take_over(bool changes_clock) {
   State& s = state();
   s.request = [](uint8_t** buffer, size_t* size, size_t* /*max_records*/) {
     static std::vector<std::vector<uint8_t>> kept;
-    *size = 1 << 20;
+    *size = 1U << 20U;
     *buffer = kept.emplace_back(*size).data();
   };
   s.complete = [](void*, uint32_t, uint8_t*, size_t, size_t) {};

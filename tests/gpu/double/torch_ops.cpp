@@ -120,6 +120,7 @@ at::Tensor& copy(at::Tensor& target, const at::Tensor& source, bool non_blocking
   return target;
 }
 
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter): that is the op's signature.
 const at::Tensor& resize_to(const at::Tensor& tensor, c10::IntArrayRef sizes,
                             std::optional<c10::MemoryFormat> /*format*/) {
   if (tensor.sizes() == sizes) return tensor;
@@ -128,6 +129,7 @@ const at::Tensor& resize_to(const at::Tensor& tensor, c10::IntArrayRef sizes,
   tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
   return tensor;
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 at::Tensor copy_and_resize(const at::Tensor& source, const at::Tensor& target) {
   return resize_to(target, source.sizes(), std::nullopt).copy_(source);
