@@ -22,6 +22,12 @@ set_property(SOURCE cpp/reading_test.cpp PROPERTY COMPILE_DEFINITIONS
              FLOPWATCH_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 flopwatch_add_suites(flopwatch_tests)
 
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ../README.md)
+file(READ ../README.md readme)
+string(REGEX MATCH "```cpp\n#include[^\n]*\n([^`]*)```" snippet "${readme}")
+file(CONFIGURE OUTPUT readme_snippet.inc CONTENT "${CMAKE_MATCH_1}" @ONLY)
+set_property(SOURCE cpp/readme_test.cpp PROPERTY INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR}")
+
 # The simulated back end needs hooks that older versions lack.
 if(FLOPWATCH_TORCH_VERSION VERSION_GREATER_EQUAL 2.13)
   add_subdirectory(gpu)

@@ -296,7 +296,7 @@ def test_shapes_that_keep_changing_draw_a_warning_and_the_replays_end(monkeypatc
     with pytest.warns(UserWarning, match="flopwatch") as caught:
         result = Run(model, step, len(sizes))
     assert "5 steps (2, 3, 4, 5, 6) lost" in "".join(str(warning.message) for warning in caught)
-    assert "over 7 different input shapes" in result.text
+    assert "over 7 different input shapes" in result.report["warnings"][-1]["message"]
     assert result.column("flops_source") == ["replayed"] * 7 + ["incomplete"] * 2
     assert result.column("forward_flops") == [block_flops(size) for size in sizes]
 
@@ -369,7 +369,7 @@ def test_a_graph_from_before_the_import_is_incomplete():
         print(profiler.report())"""
     text = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
     assert b"forward 54, backward 0 (incomplete)" in text
-    assert b"compiled before flopwatch was imported" in text
+    assert b"compiled before flopwatch was imported" in b" ".join(text.split())
 
 
 def test_the_report_tells_which_network_was_left_uncompiled():

@@ -1,10 +1,13 @@
-"""The example and the README's Python snippet run as they are written."""
+"""The example and the manual's Python snippets run as they are written."""
 
 import json
 import re
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
+import flopwatch
+import pytest
 import torch
 
 ROOT = Path(__file__).parents[2]
@@ -24,17 +27,28 @@ def test_wan_with_lora(tmp_path):
     assert [warning["code"] for warning in report["warnings"]] == ["rates_differ"]
 
 
-def test_the_readme(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        ("README.md", "forward 48,"),
+        ("docs/command.md", '"forward_flops": 48'),
+        ("docs/compiled.md", "outputs agree"),
+        ("docs/scripts.md", "FlopwatchCallback"),
+    ],
+)
+def test_a_snippet(page, expected, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    dit = torch.nn.Linear(4, 2)
-    exec(
-        snippet,
-        {
-            "dit": dit,
-            "vae": torch.nn.Identity(),
-            "loader": torch.ones(2, 3, 4),
-            "train_on": lambda x: dit(x).sum(),
-        },
-    )
-    assert "forward 48," in capsys.readouterr().out
+    model, batch = torch.nn.Linear(4, 2), torch.ones(3, 4)
+    names = {"flopwatch": flopwatch, "Path": Path, "model": model, "inputs": batch}
+    names |= {
+        "dit": model,
+        "vae": torch.nn.Identity(),
+        "loader": [batch, batch],
+        "train_on": lambda x: model(x).sum(),
+    }
+    names |= dict.fromkeys(["eager_step", "compiled_step"], lambda: model(batch))
+    names["trainer"] = SimpleNamespace(add_callback=print)
+    for snippet in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+        exec(snippet, names)
+    written = "".join(path.read_text() for path in tmp_path.glob("*.json"))
+    assert expected in capsys.readouterr().out + written
