@@ -39,6 +39,18 @@ void DocumentReader::fail_at(int64_t line, const std::string& cause) const {
   throw BadFile(printable(absl::StrCat(path_.string(), ", line ", line, ": ", cause)));
 }
 
+void DocumentReader::fail_at_member(const std::string& key, const std::string& value,
+                                    const std::string& cause) const {
+  const std::string member = absl::StrCat("\"", key, "\":");
+  const std::string candidates[] = {absl::StrCat(member, " ", value), member + value, member};
+  for (const std::string& text : candidates) {
+    const size_t at = text_.find(text);
+    if (at == std::string::npos) continue;
+    fail_at(first_line_ + std::ranges::count(std::string_view(text_).substr(0, at), '\n'), cause);
+  }
+  fail(cause);
+}
+
 // Not std::getline, which would fill the memory with a file that has no line break.
 bool DocumentReader::append_line() {
   const size_t before = text_.size();

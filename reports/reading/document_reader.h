@@ -26,6 +26,9 @@ class DocumentReader {
 
   /// Names the line on which the last object began.
   [[noreturn]] void fail(const std::string& cause) const { fail_at(first_line_, cause); }
+  /// Names the line in it that has this key, and this value too if one does.
+  [[noreturn]] void fail_at_member(const std::string& key, const std::string& value,
+                                   const std::string& cause) const;
 
  private:
   bool append_line();

@@ -14,15 +14,21 @@ namespace dom = simdjson::dom;
 
 class WrongField : public std::invalid_argument {
  public:
-  WrongField(std::string_view key, std::string_view expected)
+  WrongField(std::string_view name, std::string_view expected,
+             std::optional<dom::element> found = std::nullopt)
       : std::invalid_argument(
-            absl::StrCat("\"", std::string(key), "\" must be ", std::string(expected))) {}
+            absl::StrCat("\"", std::string(name), "\" must be ", std::string(expected))),
+        key(name),
+        value(found ? simdjson::minify(*found) : "") {}
+
+  std::string key;
+  std::string value;
 };
 
 template <typename T>
 T as(dom::element element, std::string_view key, std::string_view expected) {
   T value{};
-  if (element.get(value) != simdjson::SUCCESS) throw WrongField(key, expected);
+  if (element.get(value) != simdjson::SUCCESS) throw WrongField(key, expected, element);
   return value;
 }
 
@@ -30,7 +36,7 @@ T as(dom::element element, std::string_view key, std::string_view expected) {
 double number_from(dom::element element, std::string_view key) {
   constexpr double kLargest = 1e30;
   const auto value = as<double>(element, key, "a number");
-  if (value < 0 || value > kLargest) throw WrongField(key, "from 0 to 1e30");
+  if (value < 0 || value > kLargest) throw WrongField(key, "from 0 to 1e30", element);
   return value;
 }
 
@@ -44,7 +50,7 @@ Integer count_from(dom::element element, std::string_view key) {
   const double value = number_from(element, key);
   if (value != std::trunc(value) ||
       value >= static_cast<double>(std::numeric_limits<Integer>::max())) {
-    throw WrongField(key, "a count");
+    throw WrongField(key, "a count", element);
   }
   return static_cast<Integer>(value);
 }
@@ -81,7 +87,7 @@ void read_field(dom::element element, std::string_view key, T& value) {
     const auto names = names_of(value);
     const auto name = std::ranges::find(names, as<std::string_view>(element, key, "a string"));
     if (name == names.end())
-      throw WrongField(key, absl::StrCat("a name such as \"", names[0], "\""));
+      throw WrongField(key, absl::StrCat("a name such as \"", names[0], "\""), element);
     value = static_cast<T>(name - names.begin());
   } else if constexpr (requires { value.has_value(); }) {
     value.reset();
@@ -142,6 +148,8 @@ RunFile::RunFile(const std::filesystem::path& path)
   is_report_ = has(*first, "summary");
   try {
     report_ = report_from(*first);
+  } catch (const WrongField& error) {
+    reader_->fail_at_member(error.key, error.value, error.what());
   } catch (const std::invalid_argument& error) {
     reader_->fail(error.what());
   }
@@ -166,8 +174,8 @@ std::optional<StepRecord> RunFile::next_step(bool with_modules) {
       read_modules_by_path(*object, "roots", step->roots);
       read_modules_by_path(*object, "blocks", step->blocks);
     }
-  } catch (const std::invalid_argument& error) {
-    reader_->fail(error.what());
+  } catch (const WrongField& error) {
+    reader_->fail_at_member(error.key, error.value, error.what());
   }
   if (step->step <= last_step_)
     reader_->fail(absl::StrCat("step ", step->step, " follows step ", last_step_));

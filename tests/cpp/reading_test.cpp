@@ -115,6 +115,7 @@ TEST(Reading, NamesTheFileTheLineAndTheCause) {
       {with(R"("step":3,)", R"("step":-3,)"), R"(line 4: "step" must be from 0)"},
       {with(R"("step":3,)", R"("step":2,)"), "line 4: step 2 follows step 2"},
       {with(R"("warmup")", R"("\u001b[2J")"), R"(line 2: "status" must be a name)"},
+      {"{\n\"schema_version\": 1,\n\"run\": {\n\"rank\": \"first\"}}", R"(line 4: "rank" must be)"},
       {steps + steps, "line 6: another run starts here"},
       {"{\n  \"run\": {\n    \"rank\": oops\n  }\n}\n", "line 3: syntax error"},
       {stored("report.json").substr(0, 400), ": syntax error while parsing"},
