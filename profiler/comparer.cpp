@@ -109,8 +109,6 @@ void set_agreement(Entrant& entrant, const Entrant& baseline, std::optional<doub
 }
 
 void check_input(const std::vector<Contender>& contenders, const CompareOptions& options) {
-  TORCH_CHECK(!recorder::is_disabled(),
-              "flopwatch: nothing can be compared while FLOPWATCH_DISABLE is set");
   TORCH_CHECK_VALUE(!contenders.empty(), "flopwatch: there are no variants to compare");
   TORCH_CHECK_VALUE(options.steps > 0 && options.warmup_steps > 0,
                     "flopwatch: steps and warmup_steps must be 1 or more");
@@ -131,6 +129,7 @@ Comparison compare_in(Session& session, const std::vector<Contender>& contenders
   RandomState random_state;
   for (const Contender& contender : contenders) {
     entrants.push_back({&contender});
+    if (recorder::is_disabled()) entrants.back().result.error = "FLOPWATCH_DISABLE is set";
     random_state.restore();
     run_step(session, entrants.back(), entrants.back().steps.warmup);
   }

@@ -88,6 +88,11 @@ def test_a_variant_that_raises_shows_its_error_and_the_others_run():
     assert comparison.to_markdown().splitlines()[3].startswith(r"| a\|b | ")
 
 
+def test_nothing_runs_while_flopwatch_is_disabled(monkeypatch):
+    monkeypatch.setenv("FLOPWATCH_DISABLE", "1")
+    assert rows_of({"a": lambda: 1 / 0})["a"]["error"] == "FLOPWATCH_DISABLE is set"
+
+
 def test_an_interruption_ends_the_comparison():
     def interrupted():
         raise KeyboardInterrupt
