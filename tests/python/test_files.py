@@ -156,6 +156,7 @@ def test_a_disk_that_hangs_stalls_no_step(tmp_path):
         with profiler.step():
             pass
     assert profiler.report().to_dict()["summary"]["steps"] == 299
-    with subprocess.Popen(["cat", pipe], stdout=subprocess.DEVNULL):
-        profiler.close()
+    # Before closing, or the pipe could become the final report, which is read back.
+    subprocess.run(["cat", pipe], stdout=subprocess.DEVNULL, timeout=60, check=True)
+    profiler.close()
     assert len(lines_of(tmp_path)) == 300
