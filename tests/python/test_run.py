@@ -124,7 +124,9 @@ def test_the_script_runs_as_under_python(run, tmp_path, command):
     ],
 )
 def test_the_report_is_written_however_it_ends(run, tmp_path, ending, status):
-    assert run(f"train(3)\nnet(x)\n{ending}\ntime.sleep(60)").returncode == status
+    # A job that a shell starts in the background ignores SIGINT.
+    start = "signal.signal(signal.SIGINT, signal.default_int_handler)\ntrain(3)"
+    assert run(f"{start}\nnet(x)\n{ending}\ntime.sleep(60)").returncode == status
     report = stored(tmp_path / "out")
     assert (report["is_final"], report["summary"]["steps"]) == (True, 2)
     assert report["summary"]["failed_steps"] == 0
