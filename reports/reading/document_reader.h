@@ -14,7 +14,7 @@ namespace flopwatch::detail {
 /// byte-order mark and blank lines. Every method throws BadFile.
 class DocumentReader {
  public:
-  static constexpr size_t kMaxBytes = size_t{64} << 20;  ///< Of one object.
+  static constexpr size_t kMaxBytes = size_t{64} << 20U;  ///< Of one object.
   static constexpr size_t kMaxDepth = 32;
 
   explicit DocumentReader(std::filesystem::path path);
