@@ -16,6 +16,23 @@ from ._modules import unwrap
 
 _HOOK_TABLES = [name for name in vars(nn.Module()) if "hooks" in name]
 
+# Their hooks are part of the model: tensor parallelism, weight and spectral norm, and pruning.
+_MODEL_HOOKS = ("torch.distributed.tensor.", "torch.nn.utils.")
+
+
+def _hooks_for_replica(module: nn.Module) -> dict[str, Any]:
+    """The user's hooks would be handed fake tensors, and FSDP's would move real ones."""
+    hooks = {**module._forward_pre_hooks, **module._forward_hooks}
+    kept = {
+        key
+        for key, hook in hooks.items()
+        if str(getattr(hook, "__module__", "")).startswith(_MODEL_HOOKS)
+    }
+    return {
+        name: OrderedDict(item for item in getattr(module, name, {}).items() if item[0] in kept)
+        for name in _HOOK_TABLES
+    }
+
 
 class Replicator:
     """Copies modules, tensors and the containers around them. Anything else is shared."""
@@ -68,8 +85,7 @@ class Replicator:
         replica = self._remember(module, object.__new__(type(module)))
         state = {name: value for name, value in vars(module).items() if name not in _HOOK_TABLES}
         state.pop("_compiled_call_impl", None)
-        # The user's hooks would be handed fake tensors.
-        vars(replica).update(self.copy(state), **{name: OrderedDict() for name in _HOOK_TABLES})
+        vars(replica).update(self.copy(state), **_hooks_for_replica(module))
         return replica
 
     def _fake(self, tensor: torch.Tensor) -> torch.Tensor:

@@ -3,6 +3,8 @@ import itertools
 import pytest
 import torch
 from hypothesis import settings
+from torch import distributed
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -15,6 +17,14 @@ _numbers = itertools.count()
 def _fresh_state():
     torch.compiler.reset()
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def fake_mesh():
+    """Of two ranks, whose collectives do nothing."""
+    distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    yield distributed.init_device_mesh("cpu", (2,))
+    distributed.destroy_process_group()
 
 
 @pytest.fixture

@@ -12,10 +12,9 @@ import torch
 from compiling import TOKENS, WIDTH, Block, Hiding, Run, Stack, block_flops, tokens
 from flopwatch._graphs import graph
 from support import Net, phases
-from torch import distributed, nn
+from torch import nn
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.attention.flex_attention import flex_attention
-from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("error:.*(flopwatch|global hooks)")
@@ -129,7 +128,9 @@ def test_graphs_and_results_stay_the_same(way, breaks):
         torch.testing.assert_close(tensors, expected[1:], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+@pytest.mark.parametrize(
+    "backend", ["eager", "aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
+)
 def test_a_whole_training_step_is_exact(backend):
     student, teacher = Stack(), Stack().requires_grad_(False)
     optimizer = torch.optim.SGD(student.parameters(), lr=0.01)
@@ -222,14 +223,10 @@ def test_compiled_flex_attention_in_an_eager_model():
     assert result.summary["flops_by_kind"]["attention"] == result.flops[0]
 
 
-def test_tensor_parallel_products_count_at_their_local_size():
-    distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
-    try:
-        model, mesh = Block(), distributed.init_device_mesh("cpu", (2,))
-        parallelize_module(model, mesh, {"up": ColwiseParallel(), "down": RowwiseParallel()})
-        result = Run(model, train(whole(model, backend="aot_eager")))
-    finally:
-        distributed.destroy_process_group()
+def test_tensor_parallel_products_count_at_their_local_size(fake_mesh):
+    model = Block()
+    parallelize_module(model, fake_mesh, {"up": ColwiseParallel(), "down": RowwiseParallel()})
+    result = Run(model, train(whole(model, backend="aot_eager")))
     assert result.flops == (block_flops() // 2, block_flops(), 0)
 
 

@@ -16,6 +16,7 @@ import torchvision
 import transformers
 from support import Net, Result, leaf, train
 from torch import nn
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 
 def ids(*shape):
@@ -164,6 +165,22 @@ def test_a_count_equals_a_real_step(model, shape):
         0,
         0,
     )
+
+
+def test_spectral_norm_runs_its_hook_on_the_copy():
+    model = nn.utils.spectral_norm(nn.Linear(4, 3))
+    before = model.weight_u.clone()
+    # Three products of the weight and a vector, and one of two vectors.
+    forward = 2 * 5 * 4 * 3 + 3 * 2 * 4 * 3 + 2 * 3
+    assert Result(flopwatch.count(model, leaf(5, 4))).flops == (forward, 2 * 2 * 5 * 4 * 3, 0)
+    assert torch.equal(model.weight_u, before)
+
+
+def test_a_tensor_parallel_model_counts_one_rank(fake_mesh):
+    model = nn.Sequential(nn.Linear(8, 32), nn.Linear(32, 8))
+    parallelize_module(model, fake_mesh, {"0": ColwiseParallel(), "1": RowwiseParallel()})
+    layer = 2 * 5 * 8 * 32 // fake_mesh.size()
+    assert Result(flopwatch.count(model, leaf(5, 8))).flops == (2 * layer, 4 * layer, 0)
 
 
 def test_the_model_its_hooks_and_the_generators_are_untouched():
