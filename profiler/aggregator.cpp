@@ -1,32 +1,8 @@
 #include "profiler/aggregator.h"
 
-#include <absl/strings/str_format.h>
-
-#include <cmath>
+#include "reports/figure_warnings.h"
 
 namespace flopwatch::detail {
-namespace {
-
-void add_execution_warnings(const Report& report, std::vector<Warning>& warnings) {
-  const auto work_of = [](const Figures& figures) {
-    return static_cast<double>(figures.forward_flops + figures.backward_flops);
-  };
-  const bool any_is_compiled =
-      std::ranges::count(report.modules, Execution::compiled, &ModuleRecord::execution) > 0;
-  for (const ModuleRecord& root : report.modules) {
-    const double share = work_of(root) / work_of(report.summary);
-    if (root.execution == Execution::not_run) {
-      warnings.push_back({"never_ran", root.path + " is attached but never ran in a step"});
-    } else if (root.execution == Execution::eager && any_is_compiled && share >= 0.1) {
-      warnings.push_back(
-          {"left_eager",
-           absl::StrFormat("%s ran eagerly beside compiled models, with %.0f%% of the step's FLOPs",
-                           root.path, share * 100)});
-    }
-  }
-}
-
-}  // namespace
 
 // What a step's record and a summary have in common.
 template <typename Record>
@@ -123,42 +99,14 @@ Report Aggregator::report(const RunInfo& run) const {
   add_subtree(kOutside, sums, report.modules);
   report.modules.push_back(record_of_other(sums));
   for (const auto& [op, calls] : uncounted_) report.uncounted.push_back({op, calls});
-  if (sums.steps() > 0) report.warnings = warnings_of(report);
-  return report;
-}
+  if (sums.steps() == 0) return report;
 
-std::vector<Warning> Aggregator::warnings_of(const Report& report) const {
-  std::vector<Warning> warnings;
   if (steady_.sums.steps() == 0) {
-    warnings.push_back(
+    report.warnings.push_back(
         {"warmup_only", "every step was warm-up or compiled, so the figures are theirs"});
   }
-  add_execution_warnings(report, warnings);
-  const Summary& summary = report.summary;
-  if (summary.tflops_3x && summary.tflops_model) {
-    const double excess = (*summary.tflops_3x / *summary.tflops_model) - 1;
-    if (std::abs(excess) > 0.05) {
-      warnings.push_back(
-          {"rates_differ",
-           absl::StrFormat("3 x forward is %.0f%% %s the work done: %s", std::abs(excess) * 100,
-                           excess > 0 ? "above" : "below",
-                           excess > 0 ? "frozen weights and plain inputs need no gradient"
-                                      : "backward runs more than once, or to a higher order")});
-    }
-  }
-  if (report.run.device_name && !summary.mfu && summary.tflops_model > 0) {
-    warnings.push_back(
-        {"unknown_peak",
-         absl::StrFormat("MFU is unknown, since %s has no listed peak%s: set peak_tflops, which "
-                         "`flopwatch doctor --measure` can estimate",
-                         *report.run.device_name,
-                         report.run.peak_source ? " for the dtype of some product" : "")});
-  }
-  if (std::max(summary.mfu, summary.hfu) > 1) {
-    warnings.push_back(
-        {"mfu_above_one", "utilisation is above 100%, so the peak or the timing is wrong"});
-  }
-  return warnings;
+  std::ranges::move(figure_warnings(report), std::back_inserter(report.warnings));
+  return report;
 }
 
 }  // namespace flopwatch::detail

@@ -32,7 +32,6 @@ class Aggregator {
   ModuleRecord record_of_other(const StepSums& sums) const;
   void add_subtree(ModuleId id, const StepSums& sums, std::vector<ModuleRecord>& records) const;
   Execution execution_in_run(ModuleId id) const;
-  std::vector<Warning> warnings_of(const Report& report) const;
 
   const Options& options_;
   const ModuleTree& tree_;

@@ -26,7 +26,8 @@ Session::Session(const Options& options, Mode mode, const std::string& group_id)
       run_(describe_run(options, group_id)),
       hooks_{ModuleTree(options.blocks, options.time_all)},
       instruments_(options_, hooks_.tree, hooks_.weights, run_,
-                   std::bind_front(&Session::warn, this), mode != Mode::count && !is_disabled_),
+                   std::bind_front(&WarningLog::add, &warnings_),
+                   mode != Mode::count && !is_disabled_),
       aggregator_(options_, hooks_.tree, hooks_.weights) {
   if (is_disabled_) return;
   check_options(options_);
@@ -49,8 +50,8 @@ void Session::attach(const ModuleSpec& model) {
   TORCH_CHECK(!is_closed_, "flopwatch: this profiler is closed");
   TORCH_CHECK(!open_, "flopwatch: attach \"", model.name, "\" between steps, not during one");
   if (const auto path = hooks_.tree.attach(model)) {
-    warn("attached_twice",
-         absl::StrCat(model.name, " is attached already as ", *path, ", and is counted there"));
+    warnings_.add("attached_twice", absl::StrCat(model.name, " is attached already as ", *path,
+                                                 ", and is counted there"));
   }
   refresh(/*thorough=*/true);
 }
@@ -119,7 +120,8 @@ void Session::end_step(bool failed) noexcept {
     needs_weights_ = step.ended.counts.used_weights || steps_begun_ == 1;
     if (step.ended.counts.compile_ms) step.ended.status = Status::compile;
     if (failed) step.ended.status = Status::failed;
-    for (const Notice& notice : step.ended.counts.notices) warn(notice.code, notice.message);
+    for (const Notice& notice : step.ended.counts.notices)
+      warnings_.add(notice.code, notice.message);
     pending_.push_back(std::move(step));
     collect(false);
   });
@@ -182,24 +184,22 @@ void Session::collect(bool wait) {
     if (!step.is_dropped) publish(step, *times);
   }
   if (!writer_) return;
-  if (const auto error = writer_->take_error()) warn("write_failed", *error);
+  if (const auto error = writer_->take_error()) warnings_.add("write_failed", *error);
 }
 
 void Session::watch_compiles(const EndedStep& step) {
   compiles_.add(step);
   if (mode_ == Mode::compare || !(step.counts.compile_ms || step.counts.graphs.replay_ms)) return;
-  for (const Warning& warning : compiles_.warnings()) {
-    warn(warning.code, warning.message);
-    std::ranges::find(warnings_, warning.code, &Warning::code)->message = warning.message;
-  }
+  for (const Warning& warning : compiles_.warnings()) warnings_.update(warning);
 }
 
 void Session::publish(const Step& step, const StepTimes& times) {
   watch_compiles(step.ended);
   if (hides_products(times, step.ended.counts)) {
-    warn("cuda_graph",
-         "a CUDA graph was replayed: its time goes to the module that launched it and not to "
-         "the blocks inside it, and its FLOPs are not seen");
+    warnings_.add(
+        "cuda_graph",
+        "a CUDA graph was replayed: its time goes to the module that launched it and not to "
+        "the blocks inside it, and its FLOPs are not seen");
   }
   StepRecord record;
   recorder::while_locked([&] { record = aggregator_.add(step.ended, times); });
@@ -227,7 +227,7 @@ void Session::publish(const Step& step, const StepTimes& times) {
     try {
       callback(record);
     } catch (...) {
-      warn("callback_failed", "an on_step callback failed: " + current_error());
+      warnings_.add("callback_failed", "an on_step callback failed: " + current_error());
     }
   }
 }
@@ -237,7 +237,7 @@ Report Session::current_report() const {
   recorder::while_locked([&] { report = aggregator_.report(run_); });
   report.summary.compile_steps = compiles_.compile_steps();
   report.summary.compile_ms = compiles_.compile_ms();
-  report.warnings.insert(report.warnings.end(), warnings_.begin(), warnings_.end());
+  std::ranges::copy(warnings_.all(), std::back_inserter(report.warnings));
   report.findings = findings_of(report);
   return report;
 }
@@ -266,36 +266,16 @@ void Session::close() noexcept {
     callbacks_.clear();  // They may hold the user's models.
     if (const auto writer = std::exchange(writer_, nullptr)) {
       writer->finish(current_report());
-      if (const auto error = writer->take_error()) warn("write_failed", *error);
+      if (const auto error = writer->take_error()) warnings_.add("write_failed", *error);
     }
   });
-}
-
-void Session::warn(const std::string& code, const std::string& message) noexcept {
-  constexpr std::ptrdiff_t kMaxPerCode = 8;
-  // What follows the first ": " quotes an exception, and may differ from step to step.
-  const auto subject = [](std::string_view text) { return text.substr(0, text.find(": ")); };
-  const auto is_same = [&](const Warning& known) {
-    return known.code == code && subject(known.message) == subject(message);
-  };
-  if (std::ranges::any_of(warnings_, is_same) ||
-      std::ranges::count(warnings_, code, &Warning::code) >= kMaxPerCode) {
-    return;
-  }
-  warnings_.push_back({code, message});
-  try {
-    TORCH_WARN("flopwatch: ", message);
-  } catch (...) {
-    // The user's warning handler has thrown, which must not end a step.
-    std::cerr << "flopwatch: " << message << '\n';
-  }
 }
 
 void Session::guarded(absl::FunctionRef<void()> action) noexcept {
   try {
     action();
   } catch (...) {
-    warn("internal_error", current_error());
+    warnings_.add("internal_error", current_error());
   }
 }
 

@@ -10,6 +10,7 @@
 #include "profiler/compile_watch.h"
 #include "profiler/instruments.h"
 #include "profiler/logged_value.h"
+#include "profiler/warning_log.h"
 #include "reports/run_writer.h"
 #include "reports/shared_rank.h"
 
@@ -57,9 +58,6 @@ class Session {
   SharedRank share();
   void close() noexcept;
 
-  /// Records a warning for the report and raises it, once for each subject.
-  void warn(const std::string& code, const std::string& message) noexcept;
-
  private:
   struct Step {
     EndedStep ended;
@@ -84,6 +82,7 @@ class Session {
   const bool is_disabled_ = recorder::is_disabled();
   const uint64_t forks_at_start_ = recorder::forks();
   RunInfo run_;
+  WarningLog warnings_;
 
   Hooks hooks_;
   Instruments instruments_;
@@ -99,7 +98,6 @@ class Session {
   std::optional<StepRecord> last_step_;
   RecentSteps recent_steps_;
   std::vector<std::function<void(const StepRecord&)>> callbacks_;
-  std::vector<Warning> warnings_;
   bool needs_weights_ = true;  ///< Scopes alone did not tell the owners in the last step.
   bool has_just_replayed_ = false;
   bool is_closed_ = false;

@@ -17,25 +17,24 @@ StepSums::StepSums(const ModuleTree& tree, const EndedStep& step, const StepTime
   samples_.total = step.samples;
   if (times.time_ms) {
     timed_steps_ = totals[kOutside];
-    time_ms_ = {*times.time_ms, 1};
+    time_ms_.add(times.time_ms);
     tokens_.timed = step.tokens.value_or(0);
     samples_.timed = step.samples.value_or(0);
   }
-  if (times.gap_ms && !step.follows_replay) gap_ms_ = {*times.gap_ms, 1};
+  if (!step.follows_replay) gap_ms_.add(times.gap_ms);
   if (times.collectives) {
-    communication_ms_ = {times.collectives->in_flight_ms, 1};
-    exposed_communication_ms_ = {times.collectives->exposed_ms, 1};
+    communication_ms_.add(times.collectives->in_flight_ms);
+    exposed_communication_ms_.add(times.collectives->exposed_ms);
   }
-  if (times.devices.empty()) return;
   const auto over_devices = [&](double DeviceTimes::* figure) {
-    double sum = 0;
-    for (const DeviceTimes& device : times.devices) sum += device.*figure;
-    return Mean{sum / static_cast<double>(times.devices.size()), 1};
+    Mean mean;
+    for (const DeviceTimes& device : times.devices) mean.add(device.*figure);
+    return mean.get();
   };
-  busy_ms_ = over_devices(&DeviceTimes::busy_ms);
-  idle_ms_ = over_devices(&DeviceTimes::idle_ms);
-  communication_ms_ = over_devices(&DeviceTimes::communication_ms);
-  exposed_communication_ms_ = over_devices(&DeviceTimes::exposed_communication_ms);
+  busy_ms_.add(over_devices(&DeviceTimes::busy_ms));
+  idle_ms_.add(over_devices(&DeviceTimes::idle_ms));
+  communication_ms_.add(over_devices(&DeviceTimes::communication_ms));
+  exposed_communication_ms_.add(over_devices(&DeviceTimes::exposed_communication_ms));
 }
 
 void StepSums::Count::add(const Count& more) {
@@ -88,8 +87,8 @@ Figures StepSums::step_figures(bool elementwise) const {
   Figures figures;
   set_flops(figures, totals_of(kOutside), steps(), elementwise);
   set_times(figures, with_module_times_[kOutside], with_module_times_.steps);
-  set_rates(figures, timed_steps_, time_ms_.sum);
-  figures.busy_ms = busy_ms_.mean();
+  set_rates(figures, timed_steps_, time_ms_.sum());
+  figures.busy_ms = busy_ms_.get();
   return figures;
 }
 
@@ -100,7 +99,7 @@ Figures StepSums::module_figures(ModuleId id, bool is_timed, bool elementwise) c
   if (!is_timed || !timed.has_time || timed.graphs.hides_time) return figures;
   set_times(figures, timed, with_module_times_.steps);
   set_rates(figures, timed, std::reduce(timed.ms.begin(), timed.ms.end()));
-  figures.busy_ms = Mean{timed.busy_ms, busy_ms_.count}.mean();
+  if (busy_ms_.count() > 0) figures.busy_ms = timed.busy_ms / static_cast<double>(busy_ms_.count());
   return figures;
 }
 
@@ -122,20 +121,20 @@ Figures StepSums::other_figures(bool elementwise) const {
 
 Throughput StepSums::throughput() const {
   const auto per_step = [&](const Count& count) {
-    return count.total ? std::optional(mean(*count.total, steps())) : std::nullopt;
+    return count.total ? std::optional(rounded_mean(*count.total, steps())) : std::nullopt;
   };
   const auto per_second = [&](const Count& count) -> std::optional<double> {
-    if (!count.total || time_ms_.sum <= 0) return std::nullopt;
-    return static_cast<double>(count.timed) * 1000 / time_ms_.sum;
+    if (!count.total || time_ms_.sum() <= 0) return std::nullopt;
+    return static_cast<double>(count.timed) * 1000 / time_ms_.sum();
   };
   return {per_step(tokens_), per_step(samples_), per_second(tokens_), per_second(samples_)};
 }
 
 GpuUse StepSums::gpu_use() const {
   GpuUse use;
-  use.idle_ms = idle_ms_.mean();
-  use.communication_ms = communication_ms_.mean();
-  use.exposed_communication_ms = exposed_communication_ms_.mean();
+  use.idle_ms = idle_ms_.get();
+  use.communication_ms = communication_ms_.get();
+  use.exposed_communication_ms = exposed_communication_ms_.get();
   use.missing_records = missing_records_.total;
   use.late_records = late_records_.total;
   if (memory_) {

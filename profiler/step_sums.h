@@ -25,8 +25,8 @@ class StepSums {
   void add(const StepSums& more);
 
   int64_t steps() const { return with_module_times_.steps + without_module_times_.steps; }
-  std::optional<double> time_ms() const { return time_ms_.mean(); }
-  std::optional<double> gap_ms() const { return gap_ms_.mean(); }
+  std::optional<double> time_ms() const { return time_ms_.get(); }
+  std::optional<double> gap_ms() const { return gap_ms_.get(); }
   const char* flops_source() const;
   Totals totals_of(ModuleId id) const;
   /// Nothing if the module has not run.
@@ -41,15 +41,6 @@ class StepSums {
   GpuUse gpu_use() const;
 
  private:
-  struct Mean {
-    double sum = 0;
-    int64_t count = 0;
-
-    void add(const Mean& more) { *this = {sum + more.sum, count + more.count}; }
-    std::optional<double> mean() const {
-      return count > 0 ? std::optional(sum / static_cast<double>(count)) : std::nullopt;
-    }
-  };
   struct Count {
     std::optional<int64_t> total;
     int64_t timed = 0;  ///< In the steps that have a time.

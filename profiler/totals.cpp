@@ -136,18 +136,13 @@ TreeTotals totals_of(const ModuleTree& tree, const StepCounts& counts, const Ste
   return totals;
 }
 
-int64_t mean(absl::int128 total, int64_t steps) {
-  if (steps == 1) return static_cast<int64_t>(total);
-  return steps == 0 ? 0 : static_cast<int64_t>((total + (steps / 2)) / steps);
-}
-
 void set_flops(Figures& figures, const Totals& totals, int64_t steps, bool elementwise) {
-  figures.forward_flops = mean(totals.flops[kForward], steps);
-  figures.backward_flops = mean(totals.flops[kBackward], steps);
-  figures.recompute_flops = mean(totals.flops[kRecompute], steps);
+  figures.forward_flops = rounded_mean(totals.flops[kForward], steps);
+  figures.backward_flops = rounded_mean(totals.flops[kBackward], steps);
+  figures.recompute_flops = rounded_mean(totals.flops[kRecompute], steps);
   if (totals.graphs.hides_recompute) figures.recompute_flops.reset();
   const auto of_kind = [&](Kind kind) {
-    return mean(totals.flops_by_kind[static_cast<size_t>(kind)], steps);
+    return rounded_mean(totals.flops_by_kind[static_cast<size_t>(kind)], steps);
   };
   figures.flops_by_kind = {of_kind(Kind::matmul), of_kind(Kind::convolution),
                            of_kind(Kind::attention)};
@@ -164,15 +159,12 @@ void set_times(Figures& figures, const Totals& totals, int64_t steps) {
 
 void set_rates(Figures& figures, const Totals& totals, double total_ms) {
   if (total_ms <= 0) return;
-  const auto tflops = [&](absl::int128 flops) {
-    return static_cast<double>(flops) / 1e9 / total_ms;
-  };
   const absl::int128 model_flops = totals.flops[kForward] + totals.flops[kBackward];
   if (model_flops == 0 && totals.graphs.is_unreplayed) return;
   const bool knows_recompute = !totals.graphs.hides_recompute;
-  if (totals.flops[kBackward] > 0) figures.tflops_3x = tflops(3 * totals.flops[kForward]);
-  figures.tflops_model = tflops(model_flops);
-  if (knows_recompute) figures.tflops_hardware = tflops(model_flops + totals.flops[kRecompute]);
+  set_tflops(figures,
+             {totals.flops[kForward], totals.flops[kBackward],
+              knows_recompute ? std::optional(totals.flops[kRecompute]) : std::nullopt, total_ms});
 
   const double model_ms = totals.ms_at_peak[kForward] + totals.ms_at_peak[kBackward];
   const double hardware_ms = model_ms + totals.ms_at_peak[kRecompute];

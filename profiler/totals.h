@@ -1,11 +1,9 @@
 // Sums of work and time, for one step or for many, and the figures that derive from them.
 #pragma once
 
-#include <absl/numeric/int128.h>
-
-#include "flopwatch/report.h"
 #include "hooks/step_counts.h"
 #include "profiler/timers/timer.h"
+#include "reports/arithmetic.h"
 
 namespace flopwatch::detail {
 
@@ -43,9 +41,6 @@ struct TreeTotals {
 
 /// Sums a step's counts and times up the tree.
 TreeTotals totals_of(const ModuleTree& tree, const StepCounts& counts, const StepTimes& times);
-
-/// Rounded to the nearest integer; 0 over no steps.
-int64_t mean(absl::int128 total, int64_t steps);
 
 // Each sets its part of `figures`. Not every step need have every part.
 void set_flops(Figures& figures, const Totals& totals, int64_t steps, bool elementwise);

@@ -51,8 +51,8 @@ void print_report(const std::filesystem::path& path, const std::string& format) 
   const Run run = read_run(files);
   if (format == "text") {
     std::cout << run.report;
-  } else if (isatty(STDOUT_FILENO) ==
-             1) {  // A file keeps names as they are, and a terminal must not.
+  } else if (isatty(STDOUT_FILENO) == 1) {
+    // A file keeps names as they are, and a terminal must not.
     std::stringstream text;
     write_data(files, run, format, text);
     for (std::string line; std::getline(text, line);) std::cout << printable(line) << '\n';

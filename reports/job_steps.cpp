@@ -16,10 +16,6 @@ std::optional<double> if_finite(double value) {
 
 }  // namespace
 
-int64_t capped(absl::int128 count) {
-  return static_cast<int64_t>(std::min<absl::int128>(count, INT64_MAX));
-}
-
 void JobStep::add(const StepDigest& digest) {
   ++ranks;
   status = std::max(status, digest.status);
@@ -59,16 +55,14 @@ void JobSummary::add(const JobStep& step) {
   sums.has_tokens |= step.tokens >= 0;
   sums.has_samples |= step.samples >= 0;
   sums.is_incomplete |= step.is_incomplete;
-  sums.gaps += step.gap_ms >= 0 ? 1 : 0;
-  sums.gap_ms += std::max(step.gap_ms, 0.0);
+  if (step.gap_ms >= 0) sums.gap_ms.add(step.gap_ms);
   if (std::isnan(step.time_ms)) return;
-  ++sums.timed_steps;
   sums.times.add(step.time_ms);
-  sums.time_ms += step.time_ms;
+  sums.time_ms.add(step.time_ms);
   sums.rank_ms += step.time_ms * step.ranks;
-  sums.timed_forward += static_cast<double>(step.forward_flops);
-  sums.timed_backward += static_cast<double>(step.backward_flops);
-  sums.timed_recompute += static_cast<double>(step.recompute_flops);
+  sums.timed_forward += step.forward_flops;
+  sums.timed_backward += step.backward_flops;
+  sums.timed_recompute += step.recompute_flops;
   sums.timed_tokens += static_cast<double>(std::max<int64_t>(step.tokens, 0));
   sums.timed_samples += static_cast<double>(std::max<int64_t>(step.samples, 0));
   sums.model_ms_at_peak += step.model_ms_at_peak;
@@ -76,7 +70,8 @@ void JobSummary::add(const JobStep& step) {
 }
 
 double JobSummary::ranks() const {
-  return chosen().time_ms > 0 ? chosen().rank_ms / chosen().time_ms : 1;
+  const double ms = chosen().time_ms.sum();
+  return ms > 0 ? chosen().rank_ms / ms : 1;
 }
 
 bool JobSummary::fill(Summary& summary) const {
@@ -85,9 +80,7 @@ bool JobSummary::fill(Summary& summary) const {
   summary.compile_steps = compile_steps_;
   summary.failed_steps = failed_steps_;
   if (sums.is_incomplete) summary.flops_source = "incomplete";
-  const auto mean = [&](absl::int128 total) {
-    return capped((total + (sums.steps / 2)) / std::max<int64_t>(sums.steps, 1));
-  };
+  const auto mean = [&](absl::int128 total) { return rounded_mean(total, sums.steps); };
   const auto when = [](bool is_known, auto value) {
     return is_known ? std::optional(value) : std::nullopt;
   };
@@ -97,20 +90,19 @@ bool JobSummary::fill(Summary& summary) const {
   summary.tokens = when(sums.has_tokens, mean(sums.tokens));
   summary.samples = when(sums.has_samples, mean(sums.samples));
 
-  summary.time_ms = if_finite(sums.time_ms / static_cast<double>(sums.timed_steps));
-  summary.gap_ms = if_finite(sums.gap_ms / static_cast<double>(sums.gaps));
+  summary.time_ms = sums.time_ms.get();
+  summary.gap_ms = sums.gap_ms.get();
   summary.time_stats_ms = sums.times.stats();
   const auto per_ms = [&](bool is_known, double total) {
-    return is_known ? if_finite(total / sums.time_ms) : std::nullopt;
+    return is_known ? if_finite(total / sums.time_ms.sum()) : std::nullopt;
   };
-  const double model = sums.timed_forward + sums.timed_backward;
-  const bool knows_work = model > 0 || !sums.is_incomplete;
-  summary.tflops_3x = per_ms(sums.timed_backward > 0, 3 * sums.timed_forward / 1e9);
-  summary.tflops_model = per_ms(knows_work, model / 1e9);
-  summary.tflops_hardware =
-      per_ms(knows_work && sums.knows_recompute, (model + sums.timed_recompute) / 1e9);
-  summary.mfu = per_ms(model > 0, sums.model_ms_at_peak / ranks());
-  summary.hfu = per_ms(model > 0, sums.hardware_ms_at_peak / ranks());
+  const bool has_work = sums.timed_forward + sums.timed_backward > 0;
+  const bool knows_work = has_work || !sums.is_incomplete;
+  set_tflops(summary, {sums.timed_forward, sums.timed_backward,
+                       when(sums.knows_recompute, sums.timed_recompute),
+                       knows_work ? sums.time_ms.sum() : 0});
+  summary.mfu = per_ms(has_work, sums.model_ms_at_peak / ranks());
+  summary.hfu = per_ms(has_work, sums.hardware_ms_at_peak / ranks());
   summary.tokens_per_s = per_ms(sums.has_tokens, 1000 * sums.timed_tokens);
   summary.samples_per_s = per_ms(sums.has_samples, 1000 * sums.timed_samples);
   return summary.forward_flops < INT64_MAX && summary.backward_flops < INT64_MAX;

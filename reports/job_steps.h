@@ -2,8 +2,8 @@
 #pragma once
 
 #include <absl/container/btree_map.h>
-#include <absl/numeric/int128.h>
 
+#include "reports/arithmetic.h"
 #include "reports/step_digest.h"
 #include "reports/time_sample.h"
 
@@ -43,11 +43,12 @@ class JobSummary {
     int64_t steps = 0;
     absl::int128 forward = 0, backward = 0, recompute = 0, tokens = 0, samples = 0;
     bool knows_recompute = true, has_tokens = false, has_samples = false, is_incomplete = false;
+    Mean gap_ms;
     // Over the steps that have a time.
-    double timed_forward = 0, timed_backward = 0, timed_recompute = 0, timed_tokens = 0,
-           timed_samples = 0;
-    double time_ms = 0, rank_ms = 0, model_ms_at_peak = 0, hardware_ms_at_peak = 0, gap_ms = 0;
-    int64_t timed_steps = 0, gaps = 0;
+    Mean time_ms;
+    absl::int128 timed_forward = 0, timed_backward = 0, timed_recompute = 0;
+    double timed_tokens = 0, timed_samples = 0;
+    double rank_ms = 0, model_ms_at_peak = 0, hardware_ms_at_peak = 0;
     TimeSample times;
   };
   const Sums& chosen() const { return steady_.steps > 0 ? steady_ : others_; }
@@ -60,8 +61,5 @@ class JobSummary {
 
 /// A step of the job, with the figures that a summary of it alone would have.
 StepRecord record_of(int64_t number, const JobStep& step);
-
-/// At most the largest int64_t.
-int64_t capped(absl::int128 count);
 
 }  // namespace flopwatch::detail

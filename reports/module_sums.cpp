@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "reports/figures.h"
-#include "reports/job_steps.h"
 
 namespace flopwatch::detail {
 namespace {
@@ -32,7 +31,7 @@ void FigureSums::add(const Figures& figures) {
 
 Figures FigureSums::get(Parts parts) const {
   const int64_t divisor = parts == Parts::steps ? std::max<int64_t>(count_, 1) : 1;
-  const auto count = [&](size_t i) { return capped((flops_[i] + (divisor / 2)) / divisor); };
+  const auto count = [&](size_t i) { return rounded_mean(flops_[i], divisor); };
   Figures figures;
   figures.forward_flops = count(0);
   figures.backward_flops = count(1);
@@ -41,14 +40,9 @@ Figures FigureSums::get(Parts parts) const {
   if (has_elementwise_) figures.elementwise_flops = count(6);
   for (size_t i = 0; i < means_.size(); ++i) figures.*kMeanFigures[i] = means_[i].get();
 
-  const double ms = time_of(figures).value_or(0);
-  if (ms <= 0) return figures;
-  const auto tflops = [&](absl::int128 flops) {
-    return static_cast<double>(flops) / static_cast<double>(divisor) / 1e9 / ms;
-  };
-  if (flops_[1] > 0) figures.tflops_3x = tflops(3 * flops_[0]);
-  figures.tflops_model = tflops(flops_[0] + flops_[1]);
-  if (knows_recompute_) figures.tflops_hardware = tflops(flops_[0] + flops_[1] + flops_[2]);
+  set_tflops(figures,
+             {flops_[0], flops_[1], knows_recompute_ ? std::optional(flops_[2]) : std::nullopt,
+              time_of(figures).value_or(0) * static_cast<double>(divisor)});
   return figures;
 }
 

@@ -2,29 +2,13 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
-#include <absl/numeric/int128.h>
 
 #include <array>
 #include <span>
 
-#include "flopwatch/report.h"
+#include "reports/arithmetic.h"
 
 namespace flopwatch::detail {
-
-class OptionalMean {
- public:
-  void add(std::optional<double> value) {
-    sum_ += value.value_or(0);
-    count_ += value ? 1 : 0;
-  }
-  std::optional<double> get() const {
-    return count_ > 0 ? std::optional(sum_ / static_cast<double>(count_)) : std::nullopt;
-  }
-
- private:
-  double sum_ = 0;
-  int64_t count_ = 0;
-};
 
 /// Times are means over the parts. FLOPs are sums for ranks, and means for steps.
 enum class Parts : uint8_t { ranks, steps };
@@ -40,7 +24,7 @@ class FigureSums {
   std::array<absl::int128, 7> flops_{};
   bool knows_recompute_ = true;
   bool has_elementwise_ = false;
-  std::array<OptionalMean, 6> means_;
+  std::array<Mean, 6> means_;
 };
 
 /// By path. Not every part need have every module, as the stages of a pipeline do not.
@@ -56,8 +40,8 @@ class ModuleSums {
   struct Entry {
     ModuleRecord first;
     FigureSums figures = {};
-    OptionalMean calls = {};
-    OptionalMean std_ms = {};
+    Mean calls = {};
+    Mean std_ms = {};
     std::vector<size_t> children = {};
   };
 

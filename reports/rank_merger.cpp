@@ -88,7 +88,7 @@ Summary RankMerger::summary_of_ranks() const {
   static_cast<Figures&>(merged) = figures_.get(Parts::ranks);
   for (const auto figure :
        {&GpuUse::idle_ms, &GpuUse::communication_ms, &GpuUse::exposed_communication_ms}) {
-    OptionalMean mean;
+    Mean mean;
     for (const Summary& summary : summaries_) mean.add(summary.*figure);
     merged.*figure = mean.get();
   }

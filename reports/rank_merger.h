@@ -27,7 +27,7 @@ class RankMerger {
   struct Rank {
     JobSummary summary;
     TimeSample own_ms;
-    OptionalMean mean_own_ms;
+    Mean mean_own_ms;
     int64_t last_step = 0;
   };
 

@@ -4,7 +4,9 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
+#include <clocale>
 #include <cmath>
+#include <cwchar>
 #include <numeric>
 
 namespace flopwatch::detail {
@@ -12,17 +14,33 @@ namespace {
 
 constexpr std::string_view kGap = "  ";
 
-bool starts_character(unsigned char byte) { return (byte & 0xC0U) != 0x80U; }
+struct Prefix {
+  size_t bytes = 0;
+  size_t columns = 0;
+};
 
-size_t characters(std::string_view utf8) { return std::ranges::count_if(utf8, starts_character); }
-
-// Where the character of this number starts.
-size_t offset_of(std::string_view utf8, size_t character) {
-  for (size_t offset = 0; offset < utf8.size(); ++offset) {
-    if (starts_character(utf8[offset]) && character-- == 0) return offset;
+// The longest that fits. Chinese characters take two columns of a terminal, and accents none.
+Prefix prefix_within(std::string_view text, size_t columns) {
+  static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  const locale_t users = uselocale(utf8);  // For this thread only.
+  Prefix prefix;
+  while (prefix.bytes < text.size()) {
+    const std::string_view rest = text.substr(prefix.bytes);
+    std::mbstate_t state{};
+    wchar_t character = 0;
+    const size_t bytes = std::mbrtowc(&character, rest.data(), rest.size(), &state);
+    const bool is_valid = bytes > 0 && bytes <= rest.size();
+    const int width = is_valid ? wcwidth(character) : -1;
+    const Prefix longer{prefix.bytes + (is_valid ? bytes : 1),
+                        prefix.columns + (width < 0 ? 1 : width)};
+    if (longer.columns > columns) break;
+    prefix = longer;
   }
-  return utf8.size();
+  uselocale(users);
+  return prefix;
 }
+
+size_t width_of(std::string_view text) { return prefix_within(text, SIZE_MAX).columns; }
 
 }  // namespace
 
@@ -66,11 +84,13 @@ std::string printable(std::string_view text) {
 }
 
 std::string shortened(const std::string& text, size_t width) {
-  const size_t length = characters(text);
+  const size_t length = width_of(text);
   if (length <= width) return text;
-  const size_t head = (width - 3) / 3;
-  return text.substr(0, offset_of(text, head)) + "..." +
-         text.substr(offset_of(text, length - (width - 3 - head)));
+  const Prefix head = prefix_within(text, (width - 3) / 3);
+  const size_t left_out = length - (width - 3 - head.columns);
+  Prefix before_tail = prefix_within(text, left_out);
+  if (before_tail.columns < left_out) before_tail = prefix_within(text, left_out + 1);
+  return text.substr(0, head.bytes) + "..." + text.substr(before_tail.bytes);
 }
 
 std::string wrapped(const std::string& text) {
@@ -78,7 +98,7 @@ std::string wrapped(const std::string& text) {
   std::string lines;
   for (std::string_view rest = safe; !rest.empty();) {
     const std::string_view indent = lines.empty() ? "" : kGap;
-    size_t end = offset_of(rest, kLineWidth - indent.size());
+    size_t end = prefix_within(rest, kLineWidth - indent.size()).bytes;
     if (const size_t space = rest.substr(0, end + 1).rfind(' ');
         end < rest.size() && space > 0 && space <= end)
       end = space;
@@ -92,7 +112,7 @@ std::vector<size_t> column_widths(const std::vector<Row>& rows) {
   std::vector<size_t> widths;
   for (const Row& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], characters(row[i]));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
   }
   return widths;
 }
@@ -109,7 +129,7 @@ std::string aligned(const std::vector<Row>& rows, size_t left_columns, bool ends
   for (const Row& row : rows) {
     std::string line(row.empty() ? total : 0, '-');
     for (size_t i = 0; i < row.size(); ++i) {
-      const std::string padding(widths[i] - characters(row[i]), ' ');
+      const std::string padding(widths[i] - width_of(row[i]), ' ');
       const bool is_left = i < left_columns || (ends_in_text && i + 1 == row.size());
       line += is_left ? row[i] + padding : padding + row[i];
       line += kGap;

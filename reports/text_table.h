@@ -20,7 +20,7 @@ std::string grouped(int64_t value);
 /// With control codes replaced, so that a name cannot drive the terminal.
 std::string printable(std::string_view text);
 
-/// At most `width` characters, with "..." in place of the middle.
+/// At most `width` columns, with "..." in place of the middle.
 std::string shortened(const std::string& text, size_t width);
 /// Printable, and broken into lines of kLineWidth. Each ends in a line break.
 std::string wrapped(const std::string& text);

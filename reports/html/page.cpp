@@ -8,11 +8,11 @@
 #include <cmath>
 #include <ostream>
 
-#include "reports/console.h"
-#include "reports/fields.h"
+#include "reports/facts.h"
 #include "reports/figures.h"
 #include "reports/html/assets.h"
 #include "reports/html/charts.h"
+#include "reports/text_table.h"
 
 namespace flopwatch::detail {
 namespace {

@@ -140,6 +140,43 @@ TEST(Reports, LeadWithTheBlocks) {
   EXPECT_THROW(report.module("dit.9"), std::out_of_range);
 }
 
+TEST(Reports, GoByTheColumnsThatAScriptTakes) {
+  // Each of these takes two, and an accent none.
+  EXPECT_EQ(detail::aligned({{"名前", "1"}, {"e\u0301", "2"}}, 1), "名前  1\ne\u0301     2\n");
+  EXPECT_EQ(detail::shortened("一二三四五六七八九十", 12), "一...八九十");
+  std::string fifty;
+  for (int i = 0; i < 50; ++i) fifty += "名";
+  EXPECT_EQ(detail::wrapped(fifty + "前"), fifty + "\n  前\n");
+}
+
+TEST(Reports, KeepControlCodesOutOfWarnings) {
+  Profiler profiler;
+  profiler.on_step([](const StepRecord&) { throw std::runtime_error("\033[2J"); });
+  testing::internal::CaptureStderr();
+  {
+    const StepGuard step = profiler.step();
+  }
+  EXPECT_TRUE(has_text(testing::internal::GetCapturedStderr(), "callback failed: ?[2J"));
+}
+
+struct GermanNumbers : std::numpunct<char> {
+  char do_decimal_point() const override { return ','; }
+  char do_thousands_sep() const override { return '.'; }
+  std::string do_grouping() const override { return "\3"; }
+};
+
+TEST(Reports, IgnoreTheLocaleOfStreams) {
+  const ScratchFolder folder;
+  const std::locale before = std::locale::global({std::locale(), new GermanNumbers});
+  const Report report =
+      run({.output = folder.path}, [](StepGuard& step, int) { step.log("x", 1234.5); });
+  const std::string table = testing::PrintToString(report);
+  std::locale::global(before);
+  EXPECT_EQ(table, testing::PrintToString(report));
+  EXPECT_EQ(folder.read("report.json"), report.to_json());
+  EXPECT_TRUE(folder.read("steps.csv").ends_with(",1234.5\n"));
+}
+
 TEST(Reports, FormatNumbers) {
   EXPECT_EQ(detail::metric(999), "999");
   EXPECT_EQ(detail::metric(999'600), "1.00 M");

@@ -9,11 +9,11 @@ from pathlib import Path
 SCRIPTS = Path(__file__).with_name("scripts")
 
 
-def python(*arguments, cwd=None):
+def python(*arguments, cwd=None, **environment):
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"} | environment,
         capture_output=True,
         text=True,
         timeout=600,

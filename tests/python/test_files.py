@@ -62,26 +62,35 @@ def test_the_schema_describes_every_key_of_new_and_stored_runs(tmp_path, capfd):
         check_schema("step", steps[0] | {"forward_flops": "many"})
 
 
-def test_names_stay_text_in_csv_whatever_the_locale(tmp_path):
-    commas = [name for name in ("de_DE.UTF-8", "fr_FR.UTF-8") if _has_locale(name)]
-    locale.setlocale(locale.LC_NUMERIC, commas[0] if commas else "C")
-    try:
-        write_run(tmp_path)
-    finally:
-        locale.setlocale(locale.LC_NUMERIC, "C")
+@pytest.fixture
+def decimal_commas(tmp_path, monkeypatch):
+    """Few machines have such a locale, so this one is made on the spot."""
+    characters = "".join(f"<U{code:04X}> /x{code:02x}\n" for code in range(128))
+    (tmp_path / "ascii").write_text(f"<escape_char> /\nCHARMAP\n{characters}END CHARMAP\n")
+    numbers = 'decimal_point "<U002C>"\nthousands_sep "<U002E>"\ngrouping 3'
+    (tmp_path / "numbers").write_text(f"LC_NUMERIC\n{numbers}\nEND LC_NUMERIC\n")
+    # It complains of the categories that are missing.
+    command = ["localedef", "--force", "-f", "./ascii", "-i", "./numbers", "./commas"]
+    subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
+    monkeypatch.setenv("LOCPATH", str(tmp_path))
+    locale.setlocale(locale.LC_NUMERIC, "commas")
+    assert locale.str(0.5) == "0,5"
+    yield
+    locale.setlocale(locale.LC_NUMERIC, "C")
+
+
+@pytest.mark.usefixtures("decimal_commas")
+def test_names_stay_text_and_numbers_ignore_the_locale(tmp_path, capfd):
+    write_run(tmp_path)
+    _core.print_report(os.fsencode(tmp_path), "text")
+    assert re.search(r"Step time: [\d.]+ ms", capfd.readouterr().out)
+    assert re.search(r'd="M70 \d+\.\dH990"', (tmp_path / "report.html").read_text())
     with open(tmp_path / "modules.csv", newline="", encoding="utf-8") as file:
         assert next(csv.DictReader(file))["path"] == "'" + HOSTILE
     with open(tmp_path / "steps.csv", newline="", encoding="utf-8") as file:
         row = next(csv.DictReader(file))
     assert (row[f"logged.{HOSTILE}"], row["logged.loss"]) == ("nan", "-0.5")
     assert float(row["time_ms"]) == lines_of(tmp_path)[0]["time_ms"]
-
-
-def _has_locale(name):
-    try:
-        return bool(locale.setlocale(locale.LC_NUMERIC, name))
-    except locale.Error:
-        return False
 
 
 CLICKS = """<script>

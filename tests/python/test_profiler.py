@@ -2,10 +2,7 @@
 
 import csv
 import json
-import os
 import shutil
-import subprocess
-import sys
 import types
 import warnings
 from pathlib import Path
@@ -13,18 +10,9 @@ from pathlib import Path
 import flopwatch
 import pytest
 import torch
+from processes import python
 from support import Result, profile
 from torch import nn
-
-
-def run_python(code, cwd, **environment):
-    return subprocess.run(
-        [sys.executable, "-c", code],
-        cwd=cwd,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-    )
 
 
 def test_steps_reach_the_files_and_the_callbacks(tmp_path, capfd):
@@ -185,13 +173,13 @@ print(profiler.report().to_dict()["summary"]["steps"])
 
 
 def test_a_profiler_that_is_never_closed_completes_its_files(tmp_path):
-    assert run_python(SCRIPT, tmp_path).stdout == "1\n"
+    assert python("-c", SCRIPT, cwd=tmp_path).stdout == "1\n"
     assert (tmp_path / "run" / "modules.csv").exists()
 
 
 def test_disabled(tmp_path):
     check = "assert not torch._C._dispatch_has_kernel_for_dispatch_key('aten::mm', 'BackendSelect')"
-    result = run_python(SCRIPT + check, tmp_path, FLOPWATCH_DISABLE="1")
+    result = python("-c", SCRIPT + check, cwd=tmp_path, FLOPWATCH_DISABLE="1")
     assert (result.returncode, result.stdout) == (0, "0\n")
     assert not (tmp_path / "run").exists()
 
@@ -199,6 +187,6 @@ def test_disabled(tmp_path):
 def test_another_torch_is_refused_with_the_cure(tmp_path):
     shutil.copytree(Path(flopwatch.__file__).parent, tmp_path / "flopwatch")
     (tmp_path / "flopwatch" / "built-for-torch.txt").write_text("2.1.0+cpu\n")
-    message = run_python("import flopwatch", tmp_path).stderr
+    message = python("-c", "import flopwatch", cwd=tmp_path).stderr
     assert f"built for torch 2.1.0+cpu, but this is torch {torch.__version__}" in message
     assert "pip install --force-reinstall" in message

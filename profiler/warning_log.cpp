@@ -1,0 +1,38 @@
+#include "profiler/warning_log.h"
+
+#include <c10/util/Exception.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "reports/text_table.h"
+
+namespace flopwatch::detail {
+
+void WarningLog::add(const std::string& code, const std::string& message) noexcept {
+  constexpr std::ptrdiff_t kMaxPerCode = 8;
+  // What follows the first ": " quotes an exception, and may differ from step to step.
+  const auto subject = [](std::string_view text) { return text.substr(0, text.find(": ")); };
+  const auto is_same = [&](const Warning& known) {
+    return known.code == code && subject(known.message) == subject(message);
+  };
+  if (std::ranges::any_of(warnings_, is_same) ||
+      std::ranges::count(warnings_, code, &Warning::code) >= kMaxPerCode) {
+    return;
+  }
+  warnings_.push_back({code, message});
+  const std::string line = "flopwatch: " + printable(message);
+  try {
+    TORCH_WARN(line);
+  } catch (...) {
+    // The user's warning handler has thrown, which must not end a step.
+    std::cerr << line << '\n';
+  }
+}
+
+void WarningLog::update(const Warning& warning) {
+  add(warning.code, warning.message);
+  std::ranges::find(warnings_, warning.code, &Warning::code)->message = warning.message;
+}
+
+}  // namespace flopwatch::detail

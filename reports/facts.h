@@ -1,0 +1,16 @@
+// What the text report and the page both say of a run.
+#pragma once
+
+#include "flopwatch/report.h"
+
+namespace flopwatch::detail {
+
+/// A label and its text, such as "Step time" and "4.2 ms over 10 steps".
+using Fact = std::pair<std::string, std::string>;
+
+std::vector<Fact> facts_of(const Report& report);
+
+/// "straggler" for one that is otherwise fine.
+const char* state_of(const RankRecord& rank, const Job& job);
+
+}  // namespace flopwatch::detail
