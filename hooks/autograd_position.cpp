@@ -92,6 +92,11 @@ class PreHook final : public torch::autograd::FunctionPreHook {
   return position;
 }
 
+[[gnu::hot]] std::optional<uint64_t> next_node_in(int pass) {
+  if (torch::autograd::get_current_graph_task_id() != pass) return std::nullopt;
+  return at::sequence_number::peek();
+}
+
 bool is_device_node_running() {
   const auto node = torch::autograd::get_current_node();
   return node && node->stream().has_value();
@@ -135,8 +140,12 @@ std::optional<std::array<bool, 4>> needed_by_attention_node() {
   // A custom Function may have any name and any inputs, so go by the generated classes.
   const Node& running = *node;
   const char* type = typeid(running).name();
-  if (!absl::StrContains(type, "autograd9generated") || !absl::StrContains(type, "Attention")) {
-    return std::nullopt;
+  static std::atomic<const char*> last_found = nullptr;
+  if (type != last_found) {
+    if (!absl::StrContains(type, "autograd9generated") || !absl::StrContains(type, "Attention")) {
+      return std::nullopt;
+    }
+    last_found = type;
   }
   std::array<bool, 4> needed{};
   for (size_t i = 0; i < needed.size() && i < node->num_outputs(); ++i) {

@@ -32,6 +32,9 @@ struct Position {
 /// May take Python's lock, so call it with no lock held.
 Position current_position();
 
+/// Its `next_node`, unless the thread has entered or left a pass since it was in `pass`.
+std::optional<uint64_t> next_node_in(int pass);
+
 /// Whether this thread runs a node of a GPU, or of another accelerator.
 bool is_device_node_running();
 

@@ -6,53 +6,13 @@
 #include <map>
 #include <mutex>
 
-#include "hooks/collective_watch.h"
-#include "hooks/counted_call.h"
-#include "hooks/recorder.h"
 #include "hooks/rules/table.h"
+#include "hooks/treatment.h"
 #include "hooks/typed_kernels.h"
 
 namespace flopwatch {
 namespace detail {
 namespace {
-
-// How one op is counted. Never freed, since its kernel may be running on any thread.
-struct Treatment {
-  const Rule* rule = nullptr;
-  bool is_elementwise = false;
-  bool is_attention_softmax = false;
-  bool is_collective = false;
-  std::atomic<const CustomRule*> custom = nullptr;
-
-  // `run` may consume `inputs`, and returns the outputs.
-  void apply(const c10::FunctionSchema& schema, Values inputs,
-             absl::FunctionRef<Values()> run) const {
-    const auto run_only = [&] { run(); };
-    const CustomRule* custom_rule = custom.load(std::memory_order_acquire);
-    const bool is_wanted = custom_rule || !is_elementwise || recorder::settings().elementwise;
-    if (!is_wanted || !is_countable(inputs)) {
-      run();
-    } else if (custom_rule) {
-      run_counted(schema, *custom_rule, inputs, run);
-    } else if (rule && rule->count) {
-      run_counted(schema, *rule, inputs, run_only);
-    } else if (is_collective) {
-      recorder::note_accounted();  // A Function around it is there to communicate.
-      run_collective(inputs, run);
-    } else if (is_attention_softmax) {
-      recorder::note_attention_softmax();
-      run();
-    } else {
-      run_watched(schema, run_only);
-    }
-  }
-};
-
-// Only the unfused path of scaled_dot_product_attention calls this op, between its two products.
-constexpr std::string_view kAttentionSoftmax = "aten::_safe_softmax";
-
-// Every collective passes through one of these: DDP's, FSDP's and DTensor's too.
-constexpr std::string_view kCollectives = "c10d::";
 
 std::atomic<uint64_t> rules_registered = 0;
 
@@ -71,22 +31,6 @@ class CountingKernel final : public c10::OperatorKernel {
 
  private:
   const Treatment& treatment_;
-};
-
-// Quantised linear layers keep their weights packed, so only the output tells their width.
-Work packed_linear(Values inputs, Values outputs) {
-  return {multiply_add_flops({inputs.at(0).toTensor().numel(), outputs.at(0).toTensor().size(-1)})};
-}
-constexpr const char* kPackedLinearOps[] = {
-    "quantized::linear",
-    "quantized::linear_relu",
-    "quantized::linear_dynamic",
-    "quantized::linear_relu_dynamic",
-    "quantized::linear_dynamic_fp16",
-    "quantized::linear_relu_dynamic_fp16",
-    "onednn::qlinear_pointwise",
-    "mkl::_mkl_linear",
-    "mkldnn::_linear_pointwise",
 };
 
 // A composite op is taken apart above this key, except in inference mode. Intercepting it would
@@ -150,7 +94,7 @@ class Interceptor {
                       "flopwatch: ", name,
                       " is a composite or factory op and cannot be intercepted; the ops inside it "
                       "are counted, and add_flops can supply the rest");
-    treatment_of(name).custom = &custom_rules_.emplace_back(std::move(rule));
+    treatment_of(name).set_rule(custom_rules_.emplace_back(std::move(rule)));
     ++rules_registered;
     for (const c10::OperatorName& overload : overloads) queue_->push(overload);
   }
@@ -179,32 +123,19 @@ class Interceptor {
     auto queue = std::make_unique<OpQueue>();
     queue_ = queue.get();
     listener_ = dispatcher_.addRegistrationListener(std::move(queue));
-    for (const char* name : kPackedLinearOps) {
-      treatment_of(name).custom = &custom_rules_.emplace_back(packed_linear);
-    }
   }
 
   Treatment& treatment_of(const std::string& name) {
-    const auto [entry, is_new] = treatments_.try_emplace(name);
-    if (is_new) {
-      const Rule* elementwise = find_elementwise_rule(name);
-      entry->second.rule = elementwise ? elementwise : find_rule(name);
-      entry->second.is_elementwise = elementwise != nullptr;
-      entry->second.is_attention_softmax = name == kAttentionSoftmax;
-      entry->second.is_collective = name.starts_with(kCollectives);
-    }
-    return entry->second;
+    return treatments_.try_emplace(name, name).first->second;
   }
 
   bool has_custom_rule(const std::string& name) const {
     const auto known = treatments_.find(name);
-    return known != treatments_.end() && known->second.custom;
+    return known != treatments_.end() && known->second.has_custom_rule();
   }
 
   bool is_wanted(const std::string& name) const {
-    return find_rule(name) || has_custom_rule(name) || may_hide_products(name) ||
-           name == kAttentionSoftmax || name.starts_with(kCollectives) ||
-           (elementwise_users_ > 0 && find_elementwise_rule(name));
+    return has_custom_rule(name) || Treatment::is_built_in(name, elementwise_users_ > 0);
   }
 
   std::optional<c10::KernelFunction> kernel_for(const c10::OperatorHandle& op) {
@@ -232,7 +163,7 @@ class Interceptor {
   std::mutex mutex_;  // Taken before the dispatcher's lock, which comes before the queue's.
   OpQueue* queue_;    // The dispatcher owns it.
   std::optional<c10::RegistrationHandleRAII> listener_;
-  std::map<std::string, Treatment> treatments_;
+  std::map<std::string, Treatment> treatments_;  // Never erased: a kernel may be running.
   std::deque<CustomRule> custom_rules_;
   std::unordered_map<c10::OperatorName, c10::RegistrationHandleRAII> kernels_;
   int elementwise_users_ = 0;
@@ -249,17 +180,8 @@ void intercept_new_ops() { Interceptor::instance().update(/*only_aten=*/false); 
 
 uint64_t rules_version() { return rules_registered; }
 
-bool is_treated(const std::string& op) {
-  return Interceptor::instance().find_treatment(op) != nullptr;
-}
-
-void run_treated(const c10::FunctionSchema& schema, Values inputs,
-                 absl::FunctionRef<Values()> run) {
-  if (const Treatment* treatment = Interceptor::instance().find_treatment(schema.name())) {
-    treatment->apply(schema, inputs, run);
-  } else {
-    run();
-  }
+const Treatment* find_treatment(const std::string& op) {
+  return Interceptor::instance().find_treatment(op);
 }
 
 void set_interception(bool enabled) { Interceptor::instance().set_enabled(enabled); }

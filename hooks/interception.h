@@ -28,11 +28,11 @@ class ElementwiseInterception {
   ElementwiseInterception& operator=(const ElementwiseInterception&) = delete;
 };
 
-/// Whether `op` is counted or watched.
-bool is_treated(const std::string& op);
-/// Does what the op's kernel would, for a call that is answered above the dispatcher's back ends.
-/// `run` returns the outputs.
-void run_treated(const c10::FunctionSchema& schema, Values inputs, absl::FunctionRef<Values()> run);
+class Treatment;
+
+/// What the op's kernel does, for a call that is answered above the dispatcher's back ends. Null if
+/// the op is left alone.
+const Treatment* find_treatment(const std::string& op);
 
 /// Takes all kernels out or puts them back, so that a benchmark can time a truly bare step.
 void set_interception(bool enabled);

@@ -5,12 +5,15 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <atomic>
 
 namespace flopwatch::detail {
 namespace {
 
 // Names made up in a loop must not fill the memory.
 constexpr int kMaxRegions = 1024;
+
+std::atomic<uint64_t> trees_made = 0;
 
 // Subclasses of the containers are known by their numbered children.
 bool is_list(const ModuleSpec& spec) {
@@ -23,7 +26,7 @@ bool is_list(const ModuleSpec& spec) {
 }  // namespace
 
 ModuleTree::ModuleTree(std::vector<std::string> block_patterns, bool time_all)
-    : block_patterns_(std::move(block_patterns)), time_all_(time_all) {
+    : serial_(++trees_made), block_patterns_(std::move(block_patterns)), time_all_(time_all) {
   nodes_.push_back({.path = "(other)", .type = ""});
   by_path_[nodes_.front().path] = kOutside;
 }

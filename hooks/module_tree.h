@@ -76,6 +76,9 @@ class ModuleTree {
   /// Adds the region on first use. Gives nothing if a module has its path, or there are too many.
   std::optional<ModuleId> region(ModuleId parent, std::string_view name);
 
+  /// No other tree in the process has had it.
+  uint64_t serial() const { return serial_; }
+
   const ModuleNode& operator[](ModuleId id) const { return nodes_[id]; }
   ModuleId size() const { return static_cast<ModuleId>(nodes_.size()); }
   bool is_timed(ModuleId id) const { return id != kOutside && nodes_[id].timed == id; }
@@ -93,6 +96,7 @@ class ModuleTree {
   bool matches(ModuleId id, const std::string& pattern) const;
   bool is_block(ModuleId id) const;
 
+  uint64_t serial_;
   std::vector<std::string> block_patterns_;
   bool time_all_;
   std::vector<ModuleNode> nodes_;

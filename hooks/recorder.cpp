@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "hooks/deferred_scopes.h"
+
 namespace flopwatch::detail::recorder {
 
 constinit std::atomic<Published> published;
@@ -17,10 +19,16 @@ struct State {
   Hooks* hooks = nullptr;  // Null while no step is open.
   uint64_t step = 0;
   uint64_t forks = 0;
+  ThreadTracker* last_tracker = nullptr;
+  uint64_t last_thread = 0;
   std::optional<at::CallbackHandle> node_callback;
 };
 
+// The number of the open step, or 0, for readers without the lock.
+constinit std::atomic<uint64_t> open_step = 0;
+
 thread_local uint64_t accounted = 0;
+thread_local constinit DeferredScopes deferred;
 
 // Never destroyed: other threads may run ops while the process exits.
 State& state() {
@@ -28,6 +36,7 @@ State& state() {
     // A forked data-loader worker counts nothing, and may have inherited a lock that is held.
     pthread_atfork(nullptr, nullptr, [] {
       published = Published{};
+      open_step = 0;
       instance = new State{
           .mutex = {}, .step = instance->step, .forks = instance->forks + 1, .node_callback = {}};
     });
@@ -63,6 +72,16 @@ void suspend_caller(State& s, const Position& at) {
   if (caller != s.hooks->threads.end()) caller->second->wait_for_pass(at);
 }
 
+ThreadTracker& tracker_of(State& s, uint64_t thread) {
+  if (!s.last_tracker || s.last_thread != thread) {
+    auto& tracker = s.hooks->threads[thread];
+    if (!tracker) tracker = std::make_unique<ThreadTracker>(*s.hooks);
+    s.last_tracker = tracker.get();
+    s.last_thread = thread;
+  }
+  return *s.last_tracker;
+}
+
 // Like `with_step`, with the calling thread's tracker and position.
 template <typename Update>
 void with_tracker(Update&& update) noexcept {
@@ -72,11 +91,13 @@ void with_tracker(Update&& update) noexcept {
     bool is_new_pass = false;
     with_step([&](State& s) {
       if (s.hooks->only_thread.value_or(at.thread) != at.thread) return;
-      auto& tracker = s.hooks->threads[at.thread];
-      if (!tracker) tracker = std::make_unique<ThreadTracker>(*s.hooks);
-      is_new_pass = at.pass != kNoPass && tracker->begin_pass(at.pass);
+      ThreadTracker& tracker = tracker_of(s, at.thread);
+      DeferredScopes& scopes = deferred;
+      scopes.hand_over(s.step, tracker);
+      is_new_pass = at.pass != kNoPass && tracker.begin_pass(at.pass);
       if (is_new_pass) suspend_caller(s, at);
-      std::forward<Update>(update)(s, *tracker, at);
+      std::forward<Update>(update)(s, tracker, at);
+      scopes.catch_up(s.step, s.hooks->tree, tracker, at);
     });
     if (is_new_pass) at_end_of_pass([pass = at.pass] { end_pass(pass); });
   } catch (const std::exception& error) {
@@ -121,7 +142,7 @@ void open(Hooks& hooks, SegmentListener& listener, const PeakCosts& costs,
   check_closed();
   hooks.ledger.open(hooks.tree.size(), listener, costs);
   s.hooks = &hooks;
-  ++s.step;
+  open_step = ++s.step;
   published = Published{settings, true};
 }
 
@@ -129,6 +150,8 @@ StepCounts close() {
   State& s = state();
   const std::scoped_lock lock(s.mutex);
   published = Published{};
+  open_step = 0;
+  s.last_tracker = nullptr;
   Hooks* hooks = std::exchange(s.hooks, nullptr);
   if (!hooks) return {};
   if (const auto callback = std::exchange(s.node_callback, std::nullopt))
@@ -149,11 +172,16 @@ void update(absl::FunctionRef<void(const Context&)> change) noexcept {
 }
 
 [[gnu::hot]] Entered enter_module(const void* key, bool ruled, bool all_alive) noexcept {
+  const bool may_wait = all_alive && !ruled;
+  const uint64_t step = open_step;
+  if (const size_t depth = may_wait ? deferred.enter(step, key) : 0) return {{step, depth}};
+
   Entered entered;
   with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
     const ModuleTree& tree = s.hooks->tree;
     if (const auto module = tree.find(key, all_alive)) {
       entered = {{s.step, tracker.enter(*module, ruled, at)}, tree.is_timed(*module)};
+      if (may_wait) DeferredScopes::remember(key, *module, tree);
     }
   });
   return entered;
@@ -175,7 +203,7 @@ ScopeToken enter_region(std::string_view name) noexcept {
 }
 
 [[gnu::hot]] void exit(const ScopeToken& token) noexcept {
-  if (token.depth == 0) return;
+  if (token.depth == 0 || deferred.exit(token.step, token.depth)) return;
   with_tracker([&](State& s, ThreadTracker& tracker, const Position& at) {
     if (token.step == s.step) tracker.exit(token.depth, at);
   });

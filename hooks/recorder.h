@@ -61,7 +61,7 @@ struct Entered {
   ScopeToken token;
   bool is_timed = false;
 };
-/// For `all_alive` see ModuleTree::find.
+/// For `all_alive` see ModuleTree::find. With it, most calls do not take the lock.
 Entered enter_module(const void* key, bool ruled = false, bool all_alive = false) noexcept;
 ScopeToken enter_region(std::string_view name) noexcept;
 /// For a caller that passes the scope's inputs and outputs to `time_backward_from`.

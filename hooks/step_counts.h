@@ -56,6 +56,8 @@ struct Tally {
 struct Segment {
   ModuleId owner;
   Phase phase;
+
+  bool operator==(const Segment&) const = default;
 };
 
 struct Boundary {

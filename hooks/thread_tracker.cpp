@@ -19,6 +19,13 @@ ModuleId ThreadTracker::owner_at(const Position& at) const {
   return scope == kOutside && at.pass != kNoPass ? running_node(at).owner : scope;
 }
 
+[[gnu::hot]] ModuleId ThreadTracker::undisturbed_owner(const Position& at) const {
+  const ModuleId scope = scope_at(at.pass);
+  if (scope == kOutside || segments_.has_tail()) return kOutside;
+  const Segment own{tree_[scope].timed, phase_at(at)};
+  return segments_.current() == own ? own.owner : kOutside;
+}
+
 void ThreadTracker::enter_phase(Phase phase, const Position& at) {
   if (phase == phase_ && at.pass == pass_) return;
   settle(anchor_);
@@ -55,7 +62,7 @@ size_t ThreadTracker::enter_graph(ModuleId owner, bool is_replayed, const Positi
   ruled_frames_ += ruled ? 1 : 0;
   restart_inference(module);
   begin_run(module, at);
-  switch_segment(module);
+  segments_.switch_to(module, phase_);
   return frames_.size();
 }
 
@@ -78,11 +85,9 @@ size_t ThreadTracker::enter_graph(ModuleId owner, bool is_replayed, const Positi
   begin_run(previous_, at);
   if (left_recompute) {
     // More may be recomputed, so inference goes on; only the time returns to the node.
-    phase_ = kBackward;
-    switch_segment(anchor_);
-    phase_ = kRecompute;
+    segments_.switch_to(anchor_, kBackward);
   } else {
-    begin_tail(ended);
+    segments_.begin_tail(ended, previous_, scope, phase_);
   }
   return made_nodes;
 }
@@ -160,15 +165,10 @@ bool ThreadTracker::is_ruled(const Position& at) const {
 
 // The owner after the waiting products is known now.
 void ThreadTracker::settle(ModuleId next) {
-  if (waiting_.empty() && !tail_of_) return;
+  if (waiting_.empty() && !segments_.has_tail()) return;
   const ModuleId scope = scope_at(pass_);
   ModuleId owner = within_scope(tree_.common_ancestor(previous_, next));
-  if (const auto ended = std::exchange(tail_of_, std::nullopt);
-      ended && sequel_of(*ended) != Sequel::other_work) {
-    sequel_of(*ended) = owner == scope ? Sequel::other_work : Sequel::same_model;
-  }
-  if (tail_ && owner == scope) shared_.ledger.segment(*tail_).owner = tree_[scope].timed;
-  tail_.reset();
+  segments_.settle_tail(owner, scope);
   if (waiting_.empty()) return;
 
   while (owner != scope && tree_[owner].depth > 1 && tree_[owner].is_container) {
@@ -200,9 +200,9 @@ void ThreadTracker::warn_if_in_doubt(ModuleId neighbour, ModuleId owner) {
   if (phase_ == kBackward) {
     plan.node = running_node(at);
     if (!plan.node.is_mixed) {
-      switch_segment(plan.node.owner);
+      segments_.switch_to(plan.node.owner, phase_);
     } else if (const auto owner = weight_owner_in(plan.node.owner, charge)) {
-      switch_segment(*owner);
+      segments_.switch_to(*owner, phase_);
     }
     return plan;
   }
@@ -211,7 +211,7 @@ void ThreadTracker::warn_if_in_doubt(ModuleId neighbour, ModuleId owner) {
     settle(plan.owner->module);
     previous_ = plan.owner->module;
   }
-  plan.began_forward_segment = switch_segment(previous_);
+  plan.began_forward_segment = segments_.switch_to(previous_, phase_);
   return plan;
 }
 
@@ -236,7 +236,7 @@ void ThreadTracker::commit(const Charge& charge, const Plan& plan, const Positio
   }
   if (!plan.owner || next_is_attention_) return;
   const ModuleId owner = plan.owner->module;
-  if (leaves_scope_time(owner) && sequel_of(owner) != Sequel::same_model) return;  // For its tail.
+  if (segments_.needs_tail(owner, scope_at(pass_))) return;
   commit_forward(charge, plan.owner, at);
   plan.booked = {owner, phase_, work};
 }
@@ -271,7 +271,7 @@ void ThreadTracker::commit_elementwise(int64_t flops, const Position& at) {
   if (phase_ == kForward && owner->module != scope_at(pass_)) {
     shared_.ledger.note_read(owner->module, owner->weight);
   }
-  begin_tail(owner->module);
+  segments_.begin_tail(owner->module, previous_, scope_at(pass_), phase_);
 }
 
 [[gnu::hot]] void ThreadTracker::commit_backward(const Charge& charge, NodeOwners::Run node,
@@ -363,6 +363,7 @@ NodeOwners* ThreadTracker::creator_of_node(const Position& at) const {
 }
 
 [[gnu::hot]] NodeOwners::Run ThreadTracker::running_node(const Position& at) const {
+  if (at.node_thread == at.thread) return nodes_.find(at.node);
   const NodeOwners* creator = creator_of_node(at);
   return creator ? creator->find(at.node) : NodeOwners::Run{};
 }
@@ -370,14 +371,14 @@ NodeOwners* ThreadTracker::creator_of_node(const Position& at) const {
 void ThreadTracker::follow_node(const Position& at) {
   if (at.node == kAccumulatingNode) return;  // It runs right after the node that feeds it.
   enter_phase(kBackward, at);
-  switch_segment(running_node(at).owner);
+  segments_.switch_to(running_node(at).owner, phase_);
 }
 
 [[gnu::hot]] bool ThreadTracker::begin_pass(int pass) {
   if (std::ranges::find(passes_, pass, &Pass::id) != passes_.end()) return false;
   // Whoever called `backward()` is between products, so only a scope can own the time after it.
-  const ModuleId owner =
-      pass_ == kNoPass || !segment_ ? scope_at(pass_) : shared_.ledger.segment(*segment_).owner;
+  const auto segment = segments_.current();
+  const ModuleId owner = pass_ == kNoPass || !segment ? scope_at(pass_) : segment->owner;
   const bool in_node = pass_ != kNoPass && scope_at(pass_) == kOutside;
   passes_.push_back({pass, {owner, in_node ? kBackward : phase_}, pass_});
   return true;
@@ -385,10 +386,10 @@ void ThreadTracker::follow_node(const Position& at) {
 
 // Otherwise the time of the whole pass would also go to the segment that `backward()` is called in.
 void ThreadTracker::wait_for_pass(const Position& at) {
-  if (!segment_ || !passes_.empty()) return;
+  if (!segments_.current() || !passes_.empty()) return;
   begin_pass(at.pass);
   enter_phase(kBackward, at);
-  switch_segment(kOutside);
+  segments_.switch_to(kOutside, phase_);
 }
 
 void ThreadTracker::end_pass(int pass) {
@@ -398,50 +399,15 @@ void ThreadTracker::end_pass(int pass) {
   phase_ = found->interrupted.phase;
   pass_ = found->interrupted_pass;
   restart_inference(scope_at(pass_));
-  switch_segment(found->interrupted.owner);
+  segments_.switch_to(found->interrupted.owner, phase_);
   passes_.erase(found, passes_.end());
-}
-
-// ---- Segments
-
-void ThreadTracker::begin_segment(const Segment& segment) {
-  segment_ =
-      shared_.ledger.begin_segment({segment, segment_, thread_ == std::this_thread::get_id()});
-}
-
-[[gnu::hot]] bool ThreadTracker::switch_segment(ModuleId owner) {
-  const Segment next{tree_[owner].timed, phase_};
-  if (segment_) {
-    const Segment& current = shared_.ledger.segment(*segment_);
-    if (current.owner == next.owner && current.phase == next.phase) return false;
-  }
-  begin_segment(next);
-  return true;
-}
-
-bool ThreadTracker::leaves_scope_time(ModuleId owner) const {
-  return tree_[owner].timed != tree_[scope_at(pass_)].timed;
-}
-
-[[gnu::hot]] void ThreadTracker::begin_tail(ModuleId ended) {
-  if (leaves_scope_time(previous_)) tail_of_ = ended;
-  if (tail_of_ && sequel_of(ended) != Sequel::same_model) {
-    begin_segment({tree_[previous_].timed, phase_});
-    tail_ = segment_;
-  } else {
-    switch_segment(previous_);
-  }
-}
-
-ThreadTracker::Sequel& ThreadTracker::sequel_of(ModuleId module) {
-  if (static_cast<size_t>(module) >= sequels_.size()) sequels_.resize(tree_.size());
-  return sequels_[module];
 }
 
 bool ThreadTracker::end_step() {
   settle(anchor_);
-  if (segment_)
-    nodes_.begin({unclaimed_node_, kOutside});  // Nodes made between steps have no owner.
+  // Nodes made between steps have no owner.
+  if (segments_.current()) nodes_.begin({unclaimed_node_, kOutside});
+  segments_.end_step();
   frames_.clear();
   passes_.clear();
   journal_.clear();
@@ -449,7 +415,7 @@ bool ThreadTracker::end_step() {
   phase_ = kForward;
   pass_ = kNoPass;
   restart_inference(kOutside);
-  shared_run_ = settled_run_ = segment_ = std::nullopt;
+  shared_run_ = settled_run_ = std::nullopt;
   nodes_.end_step();
   return !nodes_.empty();
 }

@@ -7,11 +7,9 @@
 
 #include <absl/container/inlined_vector.h>
 
-#include <thread>
-
 #include "hooks/autograd_position.h"
-#include "hooks/ledger.h"
 #include "hooks/node_owners.h"
+#include "hooks/thread_segments.h"
 #include "hooks/weight_index.h"
 
 namespace flopwatch::detail {
@@ -37,7 +35,8 @@ struct Hooks {
 
 class ThreadTracker {
  public:
-  explicit ThreadTracker(Hooks& shared) : shared_(shared), tree_(shared.tree) {}
+  explicit ThreadTracker(Hooks& shared)
+      : shared_(shared), tree_(shared.tree), segments_(shared.tree, shared.ledger) {}
 
   /// Opens a scope and returns its depth. A `ruled` scope may have its work replaced on exit.
   size_t enter(ModuleId module, bool ruled, const Position& at);
@@ -94,6 +93,12 @@ class ThreadTracker {
   /// That scope, or without one the owner of the running node.
   ModuleId owner_at(const Position& at) const;
 
+  size_t depth() const { return frames_.size(); }
+
+  /// The module that times the innermost scope, if the thread's segment is surely its. Otherwise
+  /// kOutside.
+  ModuleId undisturbed_owner(const Position& at) const;
+
  private:
   struct Frame {
     ModuleId module;
@@ -110,7 +115,6 @@ class ThreadTracker {
     Charge charge;
     size_t run;
   };
-  enum class Sequel : uint8_t { unknown, same_model, other_work };
 
   void enter_phase(Phase phase, const Position& at);
   size_t open_frame(ModuleId module, bool ruled, const Position& at);
@@ -130,15 +134,9 @@ class ThreadTracker {
   NodeOwners* creator_of_node(const Position& at) const;
   std::optional<ModuleId> weight_owner_in(ModuleId module, const Charge& charge) const;
   NodeOwners::Run running_node(const Position& at) const;
-  void begin_segment(const Segment& segment);
-  bool switch_segment(ModuleId owner);
-  bool leaves_scope_time(ModuleId owner) const;
-  void begin_tail(ModuleId ended);
-  Sequel& sequel_of(ModuleId module);
-
   Hooks& shared_;
   const ModuleTree& tree_;
-  const std::thread::id thread_ = std::this_thread::get_id();
+  ThreadSegments segments_;
 
   std::vector<Frame> frames_;
   std::vector<Pass> passes_;
@@ -155,13 +153,6 @@ class ThreadTracker {
   uint64_t unclaimed_node_ = 0;        ///< Lower numbers have their owner.
   std::optional<size_t> shared_run_;   ///< Set while products may share one node.
   std::optional<size_t> settled_run_;  ///< The last run that was given an owner.
-
-  std::optional<size_t> segment_;
-  /// The time since the last owner's product is that owner's only if its model goes on running.
-  std::optional<size_t> tail_;
-  std::optional<ModuleId> tail_of_;  ///< Also set where the tail has no segment of its own.
-  /// What has followed each module. One that its model has always outlasted needs no tail segment.
-  std::vector<Sequel> sequels_;
 
   std::vector<Posting> journal_;  ///< What was booked inside ruled scopes.
   int ruled_frames_ = 0;

@@ -11,6 +11,10 @@ int64_t dense_numel(const at::Tensor& tensor) {
   return tensor.numel();
 }
 
+int64_t values_per_element(const at::Tensor& tensor) {
+  return tensor.scalar_type() == at::kFloat4_e2m1fn_x2 ? 2 : 1;
+}
+
 [[gnu::cold, gnu::noinline]] int64_t nested_flops(const at::Tensor& a, const at::Tensor& b) {
   if (!b.is_nested()) return multiply_add_flops({a.numel(), b.size(-1)});
   if (!a.is_nested()) return multiply_add_flops({a.size(-2), b.numel()});
@@ -27,9 +31,8 @@ int64_t dense_numel(const at::Tensor& tensor) {
 int64_t product_flops(const at::Tensor& a, const at::Tensor& b) {
   if (a.is_nested() || b.is_nested()) return nested_flops(a, b);
   const int64_t columns = b.dim() == 1 ? 1 : b.size(-1);
-  // Two fp4 values share an element.
-  const int64_t packing = a.scalar_type() == at::kFloat4_e2m1fn_x2 ? 2 : 1;
-  return dense_numel(b) == 0 ? 0 : multiply_add_flops({dense_numel(a), packing, columns});
+  return dense_numel(b) == 0 ? 0
+                             : multiply_add_flops({dense_numel(a), values_per_element(a), columns});
 }
 
 Products product(const OpCall& call) {
@@ -67,8 +70,7 @@ Products grouped_product(const OpCall& call) {
   const at::Tensor &a = call.tensor(0), &b = call.tensor(1);
   const at::Tensor* offsets = call.find_tensor({"offs"});
   if (!offsets) return product(call);
-  const int64_t packing = a.scalar_type() == at::kFloat4_e2m1fn_x2 ? 2 : 1;
-  int64_t rows = a.size(-2), inner = a.size(-1) * packing, columns = b.size(-1);
+  int64_t rows = a.size(-2), inner = a.size(-1) * values_per_element(a), columns = b.size(-1);
   int64_t* cut = &inner;
   if (b.dim() == 3) cut = &rows;
   if (a.dim() == 3) cut = &columns;

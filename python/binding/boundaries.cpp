@@ -71,8 +71,9 @@ void apply_rule(const Call& call, const Arguments& given, py::handle output,
 void time_backward(const Arguments& given, const std::vector<at::Tensor>& outputs) {
   for (const at::Tensor& output : outputs) recorder::time_backward_from(output);
   const auto inputs = tensors_in(py::make_tuple(given.args, given.kwargs));
-  if (!inputs.empty())
-    recorder::time_backward_from(*std::ranges::max_element(inputs, {}, detail::node_number_of));
+  c10::SmallVector<const at::Tensor*, 8> addresses;
+  for (const at::Tensor& input : inputs) addresses.push_back(&input);
+  recorder::time_backward_from_newest(addresses);
 }
 
 // `output` is null if the call raised, which is also how non-reentrant checkpointing ends a

@@ -98,6 +98,7 @@ void bind_session(py::module_& module) {
           [](Session& session, py::handle spec) { return session.attach_found(spec_from(spec)); },
           warns)
       .def("drop_step", &Session::drop_step, warns)
+      .def("rank", [](const Session& session) { return session.run().rank; })
       .def("world_size", [](const Session& session) { return session.run().world_size; })
       .def(
           "share",

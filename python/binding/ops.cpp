@@ -3,8 +3,8 @@
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 #include <torch/csrc/jit/python/pybind_utils.h>
 
-#include "hooks/counted_call.h"
 #include "hooks/interception.h"
+#include "hooks/treatment.h"
 #include "python/binding/conversions.h"
 
 namespace flopwatch::python {
@@ -28,14 +28,14 @@ void register_python_rule(const std::string& name, py::object rule) {
 // Calls `run`, which stands for the op, and counts it as our kernel would have.
 py::object run_as(const c10::FunctionSchema& schema, const py::tuple& args, const py::dict& kwargs,
                   const py::function& run) {
-  const bool is_collective = schema.name().starts_with("c10d::");  // Fakes wait for nothing.
-  if (!detail::is_countable() || is_collective || !detail::is_treated(schema.name())) return run();
+  const auto* treatment = detail::is_countable() ? detail::find_treatment(schema.name()) : nullptr;
+  if (!treatment || treatment->is_collective()) return run();  // Fakes wait for nothing.
   const torch::jit::Stack inputs =
       torch::jit::createStackForSchema(schema, torch::jit::tuple_slice(args),
                                        py::reinterpret_borrow<py::kwargs>(kwargs), std::nullopt);
   py::object result;
   torch::jit::Stack outputs;
-  detail::run_treated(schema, inputs, [&] {
+  treatment->apply(schema, inputs, [&] {
     result = run();
     const auto& returns = schema.returns();
     for (size_t i = 0; i < returns.size(); ++i) {

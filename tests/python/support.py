@@ -56,11 +56,13 @@ class Result:
         assert tuple(-flops for flops in step) == tuple(flops or 0 for flops in self.flops)
 
 
-def profile(run, models=None, **options):
-    """The result of one step that calls `run`."""
+def profile(run, models=None, warmup_steps=0, **options):
+    """The result of one step that calls `run`, after as many as are to warm up."""
     models = {} if models is None else models
-    with flopwatch.Profiler(models, warmup_steps=0, **options) as profiler, profiler.step():
-        run()
+    with flopwatch.Profiler(models, warmup_steps=warmup_steps, **options) as profiler:
+        for _ in range(warmup_steps + 1):
+            with profiler.step():
+                run()
     return Result(profiler.report())
 
 

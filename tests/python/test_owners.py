@@ -1,13 +1,19 @@
 """The right phase and the right module, under everything that autograd offers."""
 
+import collections
+import contextlib
 import functools
+import itertools
 import time
 
 import flopwatch
 import pytest
+import support
 import torch
 import torch.nn.functional as F
-from support import Net, leaf, profile, train
+from hypothesis import given
+from hypothesis import strategies as st
+from support import Net, leaf
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.utils import checkpoint as ckpt
@@ -15,6 +21,18 @@ from torch.utils import checkpoint as ckpt
 ROWS = 10
 UP, DOWN, SQUARE = 2 * ROWS * 8 * 12, 2 * ROWS * 12 * 8, 2 * ROWS * 8 * 8
 MIX = 2 * (2 * ROWS * ROWS * 12)  # mix() on the hidden layer.
+
+
+def profile(run, models=None):
+    """A module's first call takes another way than the later ones, and both must agree."""
+    first, later = (support.profile(run, models, warmup_steps=n) for n in (0, 1))
+    for path, module in first.modules.items():
+        assert (later[path], later.modules[path]["calls"]) == (first[path], module["calls"]), path
+    return later
+
+
+def train(model, *inputs):
+    return profile(lambda: model(*inputs).float().sum().backward(), {"m": model})
 
 
 def data():
@@ -84,6 +102,57 @@ def test_forward_called_directly_is_told_by_weights():
     assert result["m.b"] == (SQUARE, 2 * SQUARE, 0)
     assert result.modules["m.b"]["attribution"] == "weights"
     assert result.modules["m.a.up"]["attribution"] == "scope"
+
+
+# What a module's forward does in turn. It calls only modules further down, at random distances.
+ACTIONS = st.sampled_from(["product", "call", "many calls", "call that raises", "checkpoint"])
+PROGRAMS = st.lists(st.lists(st.tuples(ACTIONS, st.integers(1, 3)), max_size=4), max_size=6)
+
+
+@pytest.mark.filterwarnings("ignore:.*at the edge of")  # Calls skip the modules between.
+@given(PROGRAMS, st.lists(st.booleans(), min_size=7, max_size=7))
+def test_any_order_of_calls_keeps_its_owners(programs, are_blocks):
+    products, calls = collections.Counter(), collections.Counter()
+
+    def forward(index, s, x, raises=False):
+        is_recompute = torch._C._current_graph_task_id() != -1
+        calls[index] += not is_recompute
+        if raises:
+            raise KeyError
+        for action, distance in programs[index] if index < len(programs) else ():
+            callee = modules[min(index + distance, len(programs))]
+            if action == "product":
+                products[index, is_recompute] += 1
+                x = x @ torch.eye(8)
+            elif action == "many calls":
+                x = functools.reduce(lambda x, _: modules[-1](x), range(20), x)
+            elif action == "checkpoint":
+                with ckpt.set_checkpoint_early_stop(False):
+                    x = ckpt.checkpoint(callee, x, use_reentrant=False)
+            else:
+                with contextlib.suppress(KeyError):
+                    x = callee(x, raises=action == "call that raises")
+        return x.sin()
+
+    modules = [Net(functools.partial(forward, index)) for index in range(len(programs) + 1)]
+    paths = ["m" + ".inner" * index for index in range(len(modules))]
+    for outer, inner in itertools.pairwise(modules):
+        outer.inner = inner
+    blocks = [path for path, is_block in zip(paths, are_blocks, strict=False) if is_block]
+
+    def run():
+        products.clear()
+        calls.clear()
+        modules[0](leaf(ROWS, 8)).sum().backward()
+
+    result = support.profile(run, {"m": modules[0]}, warmup_steps=1, blocks=blocks)
+    for index, path in enumerate(paths):
+        done, redone = (
+            SQUARE * sum(products[below, again] for below in range(index, len(paths)))
+            for again in (False, True)
+        )
+        assert result[path] == (done, done, redone), path
+        assert result.modules[path]["calls"] == calls[index], path
 
 
 def keep_products(ctx, op, *args, **kwargs):
@@ -210,8 +279,8 @@ def test_jvp():
 
 def test_autocast_and_inference_mode():
     model = Net(lambda s, x: F.linear(s.body(x), s.head.weight), body=block(), head=nn.Linear(8, 8))
-    with torch.autocast("cpu", torch.bfloat16):
-        result = train(model, leaf(ROWS, 8))
+    in_bfloat16 = torch.autocast("cpu", torch.bfloat16)(model.__call__)
+    result = profile(lambda: in_bfloat16(leaf(ROWS, 8)).sum().backward(), {"m": model})
     assert result["m.body"] == (BLOCK, 2 * BLOCK, 0)
     assert result["m.head"] == (SQUARE, 2 * SQUARE, 0)
     with torch.inference_mode():
@@ -262,6 +331,16 @@ class SlowBackward(torch.autograd.Function):
     def backward(ctx, gradient):
         time.sleep(0.02)
         return gradient
+
+
+def test_a_part_of_another_block_takes_its_time_there():
+    nap = Net(lambda _, x: time.sleep(0.02) or x)
+    first = Net(lambda s, x: s.up(x), nap=nap, up=nn.Linear(8, 8))
+    second = Net(lambda s, x: nap(s.up(x)), up=nn.Linear(8, 8))
+    result = train(nn.Sequential(first, second), data())
+    blocks_ms = [result.modules[path]["forward_ms"] for path in ("m.0", "m.1")]
+    assert blocks_ms[0] >= 20
+    assert result.modules["m"]["forward_ms"] >= sum(blocks_ms)
 
 
 def test_backward_time_ends_at_the_edges_of_a_block():

@@ -10,6 +10,7 @@ import torch
 from torch._dynamo.eval_frame import innermost_fn
 
 from .. import _core
+from .places import Bound
 from .program import Obstacle, Program
 from .replay import Replayer
 
@@ -45,20 +46,28 @@ class Graph:
         compiled = innermost_fn(compiled)  # Without its own `disable`.
 
         def run(*args: Any) -> Any:
+            if not (outer_call_watchers or _core.is_countable()):
+                return compiled(*args)
+            modules = self._modules_in(sys._getframe(2))
             if outer_call_watchers:
-                self._announce_modules(sys._getframe(2))
+                self._announce(modules)  # That may open a step.
             if not _core.is_countable():
                 return compiled(*args)
-            call, modules = self._prepare(args, sys._getframe(2))
-            return _core.run_graph(call, modules, compiled, args)
+            return _core.run_graph(self._call_for(args), modules, compiled, args)
 
         counted: Callable[..., Any] = torch._dynamo.disable(run)
         return counted
 
-    def _announce_modules(self, frame: FrameType) -> None:
+    def _modules_in(self, frame: FrameType) -> Bound:
+        try:
+            return self._program.places.modules_in(frame)
+        except Exception as error:
+            self._give_up(error)
+            return [None] * len(self._places)
+
+    def _announce(self, modules: Bound) -> None:
         is_inside: list[bool] = []
-        bound = self._program.places.modules_in(frame)
-        for (parent, _), reference in zip(self._places, bound, strict=True):
+        for (parent, _), reference in zip(self._places, modules, strict=True):
             is_below_one = parent is not None and is_inside[parent]
             module = reference() if reference else None
             if module is not None and not is_below_one:
@@ -66,17 +75,20 @@ class Graph:
                     watcher(module)
             is_inside.append(is_below_one or module is not None)
 
-    def _prepare(self, args: Any, frame: FrameType) -> tuple[_core.GraphCall, list[Any]]:
+    def _call_for(self, args: Any) -> _core.GraphCall:
         try:
             shapes = tuple(
                 [getattr(args[i], "shape", args[i]) for i in self._program.varying_inputs]
             )
-            call = self._calls.get(shapes) or self._new_call(shapes, args)
-            return call, self._program.places.modules_in(frame)
+            return self._calls.get(shapes) or self._new_call(shapes, args)
         except Exception as error:
-            self._program.obstacle = reason_of(error)
-            self._program.varying_inputs.clear()
-            return self._observed(self._program.obstacle), [None] * len(self._places)
+            return self._observed(self._give_up(error))
+
+    def _give_up(self, error: Exception) -> str:
+        self._program.obstacle = reason_of(error)
+        self._program.varying_inputs.clear()
+        self._calls.pop((), None)
+        return self._program.obstacle
 
     def _new_call(self, shapes: object, args: Any) -> _core.GraphCall:
         program = self._program

@@ -41,7 +41,7 @@ class AutoProfiler:
         self._lock = threading.RLock()  # A signal ends the run from another thread.
         self._undo = ExitStack()
         self._session: _core.Session | None = None
-        self._models = WeakIdKeyDictionary()  # To their names.
+        self._models = WeakIdKeyDictionary()  # A set.
         self._names: set[str] = set()
         self._seen = WeakIdKeyDictionary()  # Whether a call of the module starts a step.
         self._rounds = Rounds(self._weights_in_use)
@@ -101,7 +101,7 @@ class AutoProfiler:
         name = name_for(model, self._names | {"optimizer"})
         if self._session.attach_found(describe({name: model})[0]):
             self._names.add(name)
-            self._models[model] = name
+            self._models[model] = True
 
     def _weights_in_use(self) -> set[int]:
         return {id(weight) for model in list(self._models) for weight in model.parameters()}
@@ -153,6 +153,6 @@ class AutoProfiler:
                 _say(_NO_STEP.format("called a module with weights"))
             elif self._session.last_step() is None:
                 _say(_NO_STEP.format("stepped an optimizer"))
-            elif (report := Report(self._session.report())).to_dict()["run"]["rank"] == 0:
-                print(report, file=sys.stderr)
+            elif self._session.rank() == 0:
+                print(Report(self._session.report()), file=sys.stderr)
                 _say(f"the run is in {self._options['output']}")
