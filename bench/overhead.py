@@ -37,12 +37,13 @@ class Workload(NamedTuple):
     steps_per_round: int
     rounds: int
     compiles: Literal["nothing", "blocks", "model"] = "nothing"
+    warms_up: bool = True
 
 
 WORKLOADS = {
     "dispatch-bound": Workload(2, 8, (2, 8, 8), 2, 120),
     "dispatch-bound-10x-blocks": Workload(2, 80, (2, 8, 8), 1, 30),
-    "compute-bound": Workload(8, 4, (2, 32, 32), 1, 45),
+    "compute-bound": Workload(8, 4, (2, 32, 32), 1, 240, warms_up=False),
     "compiled-block-by-block": Workload(2, 8, (2, 8, 8), 4, 120, "blocks"),
     "compiled-whole": Workload(2, 8, (2, 8, 8), 4, 120, "model"),
 }
@@ -57,14 +58,17 @@ def without_flopwatch() -> Iterator[None]:
     _watch.install(_watch.installed)
 
 
-def seconds_per_step(step: Step, around: Wrapper, steps: int) -> float:
-    """Over the later half of twice `steps`: switching has emptied the caches."""
+def seconds_per_step(step: Step, around: Wrapper, steps: int, warms_up: bool = True) -> float:
+    """With `warms_up`, over the later half of twice `steps`: switching has emptied the caches."""
     for _ in range(2):
         start = time.perf_counter()
         for _ in range(steps):
             with around():
                 step()
-    return (time.perf_counter() - start) / steps
+        seconds = time.perf_counter() - start
+        if not warms_up:
+            break
+    return seconds / steps
 
 
 def measure(workload: Workload, folder: str) -> list[str]:
@@ -87,7 +91,9 @@ def measure(workload: Workload, folder: str) -> list[str]:
                 is_bare = name != "flopwatch"
                 with without_flopwatch() if is_bare else nullcontext():
                     around: Wrapper = nullcontext if is_bare else profiler.step
-                    times[name] = seconds_per_step(step, around, workload.steps_per_round)
+                    times[name] = seconds_per_step(
+                        step, around, workload.steps_per_round, workload.warms_up
+                    )
             # The peers are slow, and far from any limit, so five rounds of them are enough.
             if number % (workload.rounds // 5) == 0:
                 with without_flopwatch():
