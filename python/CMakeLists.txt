@@ -3,18 +3,26 @@ Python_add_library(_core MODULE WITH_SOABI ${binding_sources} ../tools/command/d
                    ../tools/command/tensor_options.cpp)
 target_link_libraries(_core PRIVATE flopwatch flopwatch_private
                                     "${FLOPWATCH_TORCH_ROOT}/lib/libtorch_python.so")
+
+Python_add_library(_readers MODULE WITH_SOABI readers.cpp)
+target_link_libraries(_readers PRIVATE flopwatch_reports)
+
 # Torch's own copy of pybind11 is the one that its headers were built with.
-if(NOT EXISTS "${FLOPWATCH_TORCH_ROOT}/include/pybind11")
+if(EXISTS "${FLOPWATCH_TORCH_ROOT}/include/pybind11")
+  target_include_directories(_readers SYSTEM PRIVATE "${FLOPWATCH_TORCH_ROOT}/include")
+else()
   find_package(pybind11 CONFIG REQUIRED)
   target_link_libraries(_core PRIVATE pybind11::headers)
+  target_link_libraries(_readers PRIVATE pybind11::headers)
 endif()
-set_target_properties(_core PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN")
-set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(_core _readers PROPERTIES CXX_VISIBILITY_PRESET hidden)
+set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN" UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 if(SKBUILD)
   file(STRINGS "${FLOPWATCH_TORCH_ROOT}/version.py" version_line REGEX "^__version__")
   string(REGEX REPLACE ".*['\"](.*)['\"].*" "\\1" full_version "${version_line}")
   file(CONFIGURE OUTPUT built-for-torch.txt CONTENT "${full_version}\n")
   install(TARGETS _core flopwatch LIBRARY DESTINATION flopwatch)
+  install(TARGETS _readers LIBRARY DESTINATION _flopwatch_command)
   install(FILES "${CMAKE_CURRENT_BINARY_DIR}/built-for-torch.txt" DESTINATION flopwatch)
 endif()

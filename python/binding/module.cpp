@@ -33,13 +33,14 @@ class PythonWarnings final : c10::WarningHandler {
   c10::WarningUtils::WarningHandlerGuard guard_{this};
 };
 
+// A path in a message need not be valid UTF-8.
 void translate(std::exception_ptr exception) {
   try {
     std::rethrow_exception(std::move(exception));
   } catch (const c10::ValueError& error) {
-    PyErr_SetString(PyExc_ValueError, error.what_without_backtrace());
+    PyErr_Format(PyExc_ValueError, "%s", error.what_without_backtrace());
   } catch (const c10::Error& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what_without_backtrace());
+    PyErr_Format(PyExc_RuntimeError, "%s", error.what_without_backtrace());
   }
 }
 

@@ -1,6 +1,5 @@
 #include "python/binding/process.h"
 
-#include <pybind11/stl.h>
 #include <semaphore.h>
 #include <unistd.h>
 
@@ -9,7 +8,6 @@
 #include <iostream>
 #include <thread>
 
-#include "reports/commands.h"
 #include "tools/command/doctor.h"
 
 namespace flopwatch::python {
@@ -67,13 +65,6 @@ void before_termination(py::function last_word) {
 
 void bind_process(py::module_& module) {
   module.def("before_termination", before_termination);
-  module.def("print_report", [](const std::string& path, const std::string& format) {
-    detail::print_report(path, format);
-  });
-  module.def("print_diff", [](const std::string& before, const std::string& after,
-                              std::optional<double> fail_above) {
-    return detail::print_diff(before, after, fail_above);
-  });
   module.def("doctor", [](const std::string& device, bool measure) {
     command::doctor({.device = device, .measure = measure}, std::cout);
   });

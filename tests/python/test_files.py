@@ -15,9 +15,9 @@ from pathlib import Path
 import flopwatch
 import jsonschema
 import pytest
+from _flopwatch_command import _readers
 from compiling import Stack, tokens
-from flopwatch import _core
-from processes import lines_of, stored
+from processes import lines_of, python, stored
 
 ROOT = Path(__file__).parents[2]
 HOSTILE = '=</td></script><img src=x onerror="document.title=\'ran\'">, "名\n前"'
@@ -52,7 +52,7 @@ def test_the_schema_describes_every_key_of_new_and_stored_runs(tmp_path, capfd):
         for step in steps:
             check_schema("step", step)
         check_schema("report", stored(folder))
-    _core.print_report(os.fsencode(old), "json")
+    _readers.print_report(os.fsencode(old), "json")
     merged = capfd.readouterr().out
     described = set(re.findall(r'"(\w+)":', json.dumps(check_schema("report", json.loads(merged)))))
     assert set(re.findall(r'"(\w+)":', merged + json.dumps(lines_of(tmp_path)[1]))) - described == {
@@ -82,7 +82,7 @@ def decimal_commas(tmp_path, monkeypatch):
 @pytest.mark.usefixtures("decimal_commas")
 def test_names_stay_text_and_numbers_ignore_the_locale(tmp_path, capfd):
     write_run(tmp_path)
-    _core.print_report(os.fsencode(tmp_path), "text")
+    _readers.print_report(os.fsencode(tmp_path), "text")
     assert re.search(r"Step time: [\d.]+ ms", capfd.readouterr().out)
     assert re.search(r'd="M70 \d+\.\dH990"', (tmp_path / "report.html").read_text())
     with open(tmp_path / "modules.csv", newline="", encoding="utf-8") as file:
@@ -91,6 +91,22 @@ def test_names_stay_text_and_numbers_ignore_the_locale(tmp_path, capfd):
         row = next(csv.DictReader(file))
     assert (row[f"logged.{HOSTILE}"], row["logged.loss"]) == ("nan", "-0.5")
     assert float(row["time_ms"]) == lines_of(tmp_path)[0]["time_ms"]
+
+
+def flopwatch_command(*arguments):
+    """With a torch that cannot be imported."""
+    code = "import sys; sys.modules['torch'] = None; import _flopwatch_command as c; c.main()"
+    return python("-c", code, *arguments)
+
+
+def test_the_command_reads_runs_without_torch(tmp_path):
+    old = ROOT / "tests" / "data" / "schema-1"
+    assert json.loads(flopwatch_command("report", old, "--format=json").stdout)["job"]
+    assert "within the noise" in flopwatch_command("diff", old, old, "--fail-above=0").stdout
+    for command, cause in [("report", "\ufffd: No such file"), ("run", "flopwatch needs torch")]:
+        refused = flopwatch_command(command, tmp_path / os.fsdecode(b"\xff"))
+        assert (refused.returncode, refused.stdout) == (2, "")
+        assert cause in refused.stderr
 
 
 CLICKS = """<script>

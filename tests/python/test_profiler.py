@@ -139,6 +139,7 @@ def test_a_broken_callback_does_not_stop_training_even_if_warnings_are_errors():
         (nn.ReLU(), {"causal": "full"}, ValueError, '"dense" or "half"'),
         (nn.ReLU(), {"blocks": "Block"}, ValueError, '"Block" matches no attached module.*"ReLU"'),
         (nn.ReLU(), {"output": "/dev/null/run"}, RuntimeError, "cannot write to the output folder"),
+        (nn.ReLU(), {"output": b"/dev/null/\xff"}, RuntimeError, "Not a directory"),
     ],
 )
 def test_bad_input(models, options, error, message):

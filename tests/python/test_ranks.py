@@ -6,7 +6,7 @@ import shutil
 
 import flopwatch
 import pytest
-from flopwatch import _core
+from _flopwatch_command import _readers
 from processes import SCRIPTS, lines_of, stored, torchrun
 from support import phases
 
@@ -34,7 +34,7 @@ def job(tmp_path_factory):
 @pytest.fixture
 def merged(capfd):
     def merge(folder):
-        _core.print_report(os.fsencode(folder), "json")
+        _readers.print_report(os.fsencode(folder), "json")
         return json.loads(capfd.readouterr().out)
 
     return merge
