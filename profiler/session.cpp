@@ -161,7 +161,7 @@ void Session::add_count(std::optional<int64_t> EndedStep::* total, const char* w
   TORCH_CHECK_VALUE(count >= 0, "flopwatch: the number of ", what, " must be 0 or more, not ",
                     count);
   std::optional<int64_t>& sum = open_->ended.*total;
-  sum = sum.value_or(0) + count;
+  sum = capped(absl::int128(sum.value_or(0)) + count);
 }
 
 void Session::add_tokens(int64_t count) { add_count(&EndedStep::tokens, "tokens", count); }

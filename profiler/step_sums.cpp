@@ -135,8 +135,8 @@ GpuUse StepSums::gpu_use() const {
   use.idle_ms = idle_ms_.get();
   use.communication_ms = communication_ms_.get();
   use.exposed_communication_ms = exposed_communication_ms_.get();
-  use.missing_records = missing_records_.total;
-  use.late_records = late_records_.total;
+  if (missing_records_.total) use.missing_records = capped(*missing_records_.total);
+  if (late_records_.total) use.late_records = capped(*late_records_.total);
   if (memory_) {
     use.peak_memory_bytes = memory_->bytes;
     use.peak_memory_source = memory_->is_exact ? "allocator" : "sampled";

@@ -42,8 +42,8 @@ class StepSums {
 
  private:
   struct Count {
-    std::optional<int64_t> total;
-    int64_t timed = 0;  ///< In the steps that have a time.
+    std::optional<absl::int128> total;
+    absl::int128 timed = 0;  ///< In the steps that have a time.
 
     void add(const Count& more);
   };

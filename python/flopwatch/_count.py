@@ -12,6 +12,7 @@ from torch._subclasses import fake_tensor
 
 from . import _core
 from ._fake import counting_fake_mode, hide_shape_propagation
+from ._modules import is_sharded
 from ._options import options_from
 from ._profiler import CountOptions, open_session
 from ._replica import Replicator
@@ -109,6 +110,13 @@ def count(
             raise RuntimeError(
                 f"flopwatch.count cannot run this model, whose work depends on its data "
                 f"({error.func}); profile a real step with flopwatch.Profiler instead"
+            ) from error
+        except Exception as error:
+            if not any(map(is_sharded, model.modules())):
+                raise
+            raise RuntimeError(
+                "flopwatch.count cannot gather the weights that FSDP has sharded; count the model "
+                "before sharding it, on the meta device if it is large"
             ) from error
         session.end_step(False)
         return Report(session.report())

@@ -29,6 +29,11 @@ def unwrap(module: nn.Module) -> list[nn.Module]:
     return [module]
 
 
+def is_sharded(module: nn.Module) -> bool:
+    mixins = (kind.__name__ for kind in type(module).__bases__)
+    return "FSDPModule" in mixins or "_fsdp_wrapped_module" in module._modules
+
+
 def _type_name(module: nn.Module) -> str:
     kind = type(module)
     # fully_shard gives a Block the class FSDPBlock, made of its own mixin and the original.

@@ -16,6 +16,7 @@ import torchvision
 import transformers
 from support import Net, Result, leaf, train
 from torch import nn
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 
@@ -181,6 +182,11 @@ def test_a_tensor_parallel_model_counts_one_rank(fake_mesh):
     parallelize_module(model, fake_mesh, {"0": ColwiseParallel(), "1": RowwiseParallel()})
     layer = 2 * 5 * 8 * 32 // fake_mesh.size()
     assert Result(flopwatch.count(model, leaf(5, 8))).flops == (2 * layer, 4 * layer, 0)
+
+
+def test_a_sharded_model_is_refused_with_the_cure(fake_mesh):
+    with pytest.raises(RuntimeError, match="before sharding"):
+        flopwatch.count(fully_shard(nn.Linear(8, 8), mesh=fake_mesh), leaf(5, 8))
 
 
 def test_the_model_its_hooks_and_the_generators_are_untouched():

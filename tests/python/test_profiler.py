@@ -112,6 +112,15 @@ def test_an_exception_fails_the_step_and_the_next_is_clean(error):
     assert (result["model"], result["(other)"]) == ((8, 0, 0), (12, 0, 0))
 
 
+def test_absurd_counts_are_capped_and_never_negative():
+    with flopwatch.Profiler({}, warmup_steps=0) as profiler:
+        for _ in range(2):
+            with profiler.step() as step:
+                step.add_tokens(2**62)
+                step.add_tokens(2**62)
+    assert profiler.report().to_dict()["summary"]["tokens"] == 2**63 - 1
+
+
 def test_a_bare_step_draws_a_warning():
     with flopwatch.Profiler({}) as profiler, pytest.warns(UserWarning, match="with profiler.step"):
         profiler.step()
