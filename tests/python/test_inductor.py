@@ -46,6 +46,7 @@ def test_every_module_has_its_eager_count(build, mode):
     assert {path: compiled[path] for path in eager.modules} == {p: eager[p] for p in eager.modules}
 
 
+@pytest.mark.skipif(torch.__version__ < (2, 9), reason="its template for this does not compile")
 def test_max_autotune_is_exact_though_no_product_is_dispatched():
     model = nn.Sequential(nn.Linear(64, 96), nn.ReLU(), nn.Linear(96, 32)).eval()
     options = {"max_autotune": True, "max_autotune_gemm_backends": "CPP"}

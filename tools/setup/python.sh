@@ -6,17 +6,18 @@
 #   python.sh torch-versions  the tests, on the oldest supported torch and on the newest
 source "$(dirname "$0")/common.sh"
 
-# install_package ENVIRONMENT checkout|sdist
+# install_package ENVIRONMENT wheel|sdist
 install_package() {
-  local python=$1/bin/python source=(. "--config-settings=build-dir=build/$(basename "$1")")
+  local python=$1/bin/python pip=(--quiet --disable-pip-version-check --no-deps)
   set_up_test_tools "$1"
-  say "building flopwatch from the $2 for $1"
-  if [[ $2 == sdist ]]; then
-    rm -rf build/sdist
-    "$python" -m build --sdist --outdir build/sdist >build/sdist.log 2>&1 || die "$(cat build/sdist.log)"
-    source=(build/sdist/*.tar.gz --no-cache-dir)
+  say "installing flopwatch from a new $2 into $1"
+  rm -rf build/dist
+  if [[ $2 == wheel ]]; then
+    "$python" -m pip wheel "${pip[@]}" --wheel-dir build/dist . "--config-settings=build-dir=build/$(basename "$1")"
+  else
+    "$python" -m build --sdist --outdir build/dist >build/sdist.log 2>&1 || die "$(cat build/sdist.log)"
   fi
-  "$python" -m pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "${source[@]}"
+  "$python" -m pip install "${pip[@]}" --force-reinstall --no-cache-dir build/dist/*
 }
 
 # Module calls are found through sys.monitoring from Python 3.12 on, and through hooks before.
@@ -27,7 +28,7 @@ on_both_pythons() {
   older=$(torch_environment '3\.11')
   [[ -n $recent || -n $older ]] || die "this needs Python 3.11 or later"
   if [[ -n $recent ]]; then
-    install_package "$recent" checkout
+    install_package "$recent" wheel
     "$recent/bin/python" "$@"
   fi
   if [[ -n $older ]]; then
@@ -46,7 +47,7 @@ test_on_torch() {
   read -r _ python < <(pythons | grep -E "^$2 ") || die "found no Python for $3"
   make_environment "$python" "$folder"
   "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --upgrade "${@:3}"
-  install_package "$folder" checkout
+  install_package "$folder" wheel
   "$folder/bin/python" "${pytest[@]}"
 }
 
