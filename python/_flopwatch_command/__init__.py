@@ -11,12 +11,14 @@ from typing import Any
 
 from . import _readers
 
+_ONLY_IN_CPP = "`bench` and `count` are in the C++ command, which `make demo` builds."
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "flopwatch",
         description="FLOPs and throughput of PyTorch training",
-        epilog="`bench` and `count` are in the C++ command, which `make demo` builds.",
+        epilog=_ONLY_IN_CPP,
     )
     commands = parser.add_subparsers(dest="command", required=True)
 
@@ -69,7 +71,10 @@ def _run_tool(command: str, given: dict[str, Any]) -> int:
 
 
 def main() -> None:
-    given = vars(_parser().parse_args())
+    parser = _parser()
+    if sys.argv[1:2] in (["bench"], ["count"]):
+        parser.error(_ONLY_IN_CPP)
+    given = vars(parser.parse_args())
     command = given.pop("command")
     try:
         if command != "run":

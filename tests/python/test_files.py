@@ -103,7 +103,8 @@ def test_the_command_reads_runs_without_torch(tmp_path):
     old = ROOT / "tests" / "data" / "schema-1"
     assert json.loads(flopwatch_command("report", old, "--format=json").stdout)["job"]
     assert "within the noise" in flopwatch_command("diff", old, old, "--fail-above=0").stdout
-    for command, cause in [("report", "\ufffd: No such file"), ("run", "flopwatch needs torch")]:
+    causes = {"report": "\ufffd: No such file", "run": "needs torch", "bench": "in the C++ command"}
+    for command, cause in causes.items():
         refused = flopwatch_command(command, tmp_path / os.fsdecode(b"\xff"))
         assert (refused.returncode, refused.stdout) == (2, "")
         assert cause in refused.stderr
