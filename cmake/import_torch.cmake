@@ -13,7 +13,8 @@ function(flopwatch_import_torch)
   endif()
 
   set(api "${root}/include/torch/csrc/api/include")
-  file(GLOB headers "${api}/torch/version.h" "${root}/include/torch/headeronly/version.h")
+  file(GLOB headers "${api}/torch/version.h" "${root}/include/torch/headeronly/version.h"
+       "${root}/include/c10/macros/cmake_macros.h" "${root}/include/torch/headeronly/macros/cmake_macros.h")
   set(defines "")
   foreach(header ${headers})
     file(READ "${header}" text)
@@ -40,9 +41,8 @@ function(flopwatch_import_torch)
                                                         "${root}/lib/libc10.so")
   # Its CUDA libraries find each other at run time.
   target_link_options(flopwatch::torch_core INTERFACE "LINKER:--allow-shlib-undefined")
-  # conda-forge's build logs through glog, which changes the layout of classes in its headers.
-  file(STRINGS "${root}/include/c10/macros/cmake_macros.h" uses_glog REGEX "#define C10_USE_GLOG")
-  if(uses_glog)
+  # Some builds log through glog, which changes the layout of classes in their headers.
+  if(defines MATCHES "#define C10_USE_GLOG")
     find_package(glog REQUIRED)
     target_link_libraries(flopwatch::torch_core INTERFACE glog::glog)
   endif()

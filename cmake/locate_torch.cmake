@@ -6,7 +6,7 @@ cmake_policy(VERSION 3.22)
 # LibTorch's own package is not used: for a CUDA build it demands a CUDA toolkit, which flopwatch,
 # having no device code, does not need.
 
-function(_flopwatch_torch_of_python python result)
+function(flopwatch_torch_of_python python result)
   # -E sees through pip's build isolation to the user's own packages.
   execute_process(
     COMMAND "${python}" -E -c
@@ -37,8 +37,13 @@ function(flopwatch_locate_torch)
   _flopwatch_try_torch(${ARGN})
   foreach(python ${Python_EXECUTABLE} "$ENV{VIRTUAL_ENV}/bin/python" python3 python)
     if(NOT FLOPWATCH_TORCH_ROOT AND NOT python STREQUAL "/bin/python")
-      _flopwatch_torch_of_python("${python}" folder)
+      flopwatch_torch_of_python("${python}" folder)
       _flopwatch_try_torch(${folder})
+      if(folder)
+        # conda's package has no headers, and links to the libraries of its environment.
+        get_filename_component(library "${folder}/lib/libtorch_cpu.so" REALPATH)
+        _flopwatch_try_torch("${library}")
+      endif()
     endif()
   endforeach()
   if(NOT SKBUILD)
