@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as torch_module
 
 from . import _core
@@ -16,12 +17,12 @@ _KEY = -0xF10B  # No RemovableHandle has it.
 
 
 def _before_call(module: torch.nn.Module, args: object) -> None:
-    if not torch.compiler.is_compiling():
+    if not is_dynamo_compiling():
         _core.on_pre_hook(module)
 
 
 def _after_call(*call: object) -> None:
-    if not torch.compiler.is_compiling():
+    if not is_dynamo_compiling():
         _core.on_post_hook(*call)
 
 
