@@ -12,7 +12,11 @@ struct UntimedModules {
   uint64_t tree = 0;
   absl::flat_hash_map<const void*, Entry> by_key = {};
 };
-thread_local UntimedModules untimed;
+
+UntimedModules& untimed_modules() {
+  thread_local UntimedModules modules;
+  return modules;
+}
 
 }  // namespace
 
@@ -25,12 +29,13 @@ thread_local UntimedModules untimed;
 
 void DeferredScopes::remember(const void* key, ModuleId module, const ModuleTree& tree) {
   if (tree.is_timed(module)) return;
-  if (std::exchange(untimed.tree, tree.serial()) != tree.serial()) untimed.by_key.clear();
-  untimed.by_key[key] = {module, tree[module].timed};
+  UntimedModules& known = untimed_modules();
+  if (std::exchange(known.tree, tree.serial()) != tree.serial()) known.by_key.clear();
+  known.by_key[key] = {module, tree[module].timed};
 }
 
 [[gnu::hot]] size_t DeferredScopes::enter(uint64_t step, const void* key) {
-  const UntimedModules& known = untimed;
+  const UntimedModules& known = untimed_modules();
   if (timed_ == kOutside || known.tree != tree_) return 0;
   const auto found = known.by_key.find(key);
   const bool can_wait = found != known.by_key.end() && found->second.timed == timed_;
