@@ -189,7 +189,8 @@ void bind_boundaries(py::module_& module) {
              [](py::function watcher) { outer_call_watcher = watcher.release().ptr(); });
 
   const py::class_<detail::ScopeToken> token(module, "ScopeToken");
-  module.def("enter_region", [](const std::string& name) { return recorder::enter_region(name); });
+  module.def("enter_region",
+             [](const py::str& name) { return recorder::enter_region(text_from(name)); });
   module.def("enter_module",
              [](py::handle scoped) { return recorder::enter_module(scoped.ptr()).token; });
   module.def("exit_scope", [](const detail::ScopeToken& scope) { recorder::exit_unprobed(scope); });

@@ -30,12 +30,12 @@ std::vector<at::Tensor> outputs_of(const py::function& step) {
 }
 
 Comparison compare_steps(detail::Session& session,
-                         const std::vector<std::pair<std::string, py::function>>& variants,
+                         const std::vector<std::pair<py::str, py::function>>& variants,
                          int64_t steps, int64_t warmup_steps, std::optional<double> tolerance) {
   std::vector<detail::Contender> contenders;
   contenders.reserve(variants.size());
   for (const auto& [name, step] : variants)
-    contenders.push_back({name, std::bind_front(outputs_of, step)});
+    contenders.push_back({text_from(name), std::bind_front(outputs_of, step)});
   try {
     return detail::compare_in(session, contenders, {steps, warmup_steps, tolerance});
   } catch (const Interruption& interruption) {

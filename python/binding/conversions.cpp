@@ -70,6 +70,12 @@ void gather_tensors(py::handle object, int depth, std::vector<at::Tensor>& found
 
 }  // namespace
 
+std::string text_from(const py::str& text) {
+  PyObject* bytes = PyUnicode_AsEncodedString(text.ptr(), "utf-8", "backslashreplace");
+  if (!bytes) throw py::error_already_set();
+  return py::reinterpret_steal<py::bytes>(bytes);
+}
+
 Work work_from(py::handle work) {
   constexpr std::array<std::string_view, 4> kKinds = {"matmul", "convolution", "attention",
                                                       "elementwise"};
@@ -83,7 +89,7 @@ Work work_from(py::handle work) {
 }
 
 detail::ModuleSpec spec_from(py::handle spec) {
-  detail::ModuleSpec result{.name = spec.attr("name").cast<std::string>(),
+  detail::ModuleSpec result{.name = text_from(spec.attr("name")),
                             .type = spec.attr("type").cast<std::string>(),
                             .keys = {},
                             .handle = nullptr,
@@ -118,7 +124,7 @@ std::vector<at::Tensor> tensors_in(py::handle object) {
 }
 
 std::string summary_of(const py::error_already_set& error) {
-  return py::str("{}: {}").format(error.type().attr("__name__"), error.value());
+  return text_from(py::str("{}: {}").format(error.type().attr("__name__"), error.value()));
 }
 
 py::object call_user(absl::FunctionRef<py::object()> call) {

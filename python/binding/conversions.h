@@ -11,6 +11,9 @@ namespace flopwatch::python {
 
 namespace py = pybind11;
 
+/// As UTF-8. The surrogates that stand for the odd bytes of a file name become escapes.
+std::string text_from(const py::str& text);
+
 /// From a `flopwatch.Work` that has been checked.
 Work work_from(py::handle work);
 

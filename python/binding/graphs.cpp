@@ -29,9 +29,9 @@ std::shared_ptr<GraphCall> replayed_call(const PlaceTuples& places, bool may_rec
       });
 }
 
-std::shared_ptr<GraphCall> observed_call(const PlaceTuples& places, const std::string& obstacle) {
+std::shared_ptr<GraphCall> observed_call(const PlaceTuples& places, const py::str& obstacle) {
   const auto call = std::make_shared<GraphCall>(places_from(places), false, nullptr);
-  call->give_up(obstacle);
+  call->give_up(text_from(obstacle));
   return call;
 }
 

@@ -119,7 +119,8 @@ void bind_session(py::module_& module) {
       .def("end_step", &Session::end_step, warns)
       .def(
           "log",
-          [](Session& session, const std::string& name, py::handle value) {
+          [](Session& session, const py::str& key, py::handle value) {
+            const std::string name = text_from(key);
             if (const at::Tensor* tensor = tensor_from(value)) {
               session.log(name, *tensor);
             } else {

@@ -93,6 +93,25 @@ def test_names_stay_text_and_numbers_ignore_the_locale(tmp_path, capfd):
     assert float(row["time_ms"]) == lines_of(tmp_path)[0]["time_ms"]
 
 
+def test_names_that_come_from_files_need_not_be_utf8(tmp_path, recwarn):
+    name, shown = os.fsdecode(b"caf\xe9"), "caf\\udce9"
+
+    def fail(*_):
+        raise OSError(name)
+
+    model = Stack()
+    with flopwatch.Profiler({name: model}, output=tmp_path, warmup_steps=0) as profiler:
+        profiler.on_step(fail)
+        with profiler.step() as step, flopwatch.scope(name * 2):
+            model(tokens())
+            step.log(**{name: 1.0})
+    assert any(f"OSError: {shown}" in str(warning.message) for warning in recwarn)
+    assert lines_of(tmp_path)[0]["logged"] == {shown: 1.0}
+    assert {shown, shown * 2} <= {row["path"] for row in profiler.report().to_dict()["modules"]}
+    row = flopwatch.compare({name: fail}).to_dict()["variants"][0]
+    assert (row["name"], row["error"]) == (shown, f"OSError: {shown}")
+
+
 def flopwatch_command(*arguments):
     """With a torch that cannot be imported."""
     code = "import sys; sys.modules['torch'] = None; import _flopwatch_command as c; c.main()"
