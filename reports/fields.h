@@ -87,6 +87,7 @@ void visit_fields(Is<ModuleRecord> auto& module, auto&& visit) {
   visit("std_ms", module.std_ms);
   visit("optimizer_flops", module.optimizer_flops);
   visit("is_part", module.is_part);
+  visit("flops_source", module.flops_source);
 }
 
 struct LoopKey {
@@ -159,6 +160,7 @@ void visit_fields(Is<StepGroup> auto& group, auto&& visit) {
   visit("std_ms", group.std_ms);
   visit("tflops_model", group.tflops_model);
   visit("mfu", group.mfu);
+  visit("flops_source", group.flops_source);
 }
 
 void visit_fields(Is<Summary> auto& summary, auto&& visit) {

@@ -21,6 +21,9 @@ inline double model_flops(const Figures& figures) {
   return static_cast<double>(figures.forward_flops) + static_cast<double>(figures.backward_flops);
 }
 
+/// Whether FLOPs may be missing from a step, a summary, a module, a group or a variant.
+bool is_incomplete(const auto& record) { return record.flops_source == "incomplete"; }
+
 inline bool is_region(const ModuleRecord& module) { return module.type == "scope"; }
 
 inline bool lies_in(const ModuleRecord& module, const ModuleRecord& holder) {
@@ -49,7 +52,7 @@ inline bool are_alike(const ModuleRecord& a, const ModuleRecord& b) {
   const auto list_of = [](std::string_view path) { return path.substr(0, path.rfind('.')); };
   return a.type == b.type && a.parameters == b.parameters && a.forward_flops == b.forward_flops &&
          a.backward_flops == b.backward_flops && a.recompute_flops == b.recompute_flops &&
-         list_of(a.path) == list_of(b.path);
+         is_incomplete(a) == is_incomplete(b) && list_of(a.path) == list_of(b.path);
 }
 
 using BlockGroup = Modules;

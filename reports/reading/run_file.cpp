@@ -124,12 +124,16 @@ void sort_by_number(std::vector<ModuleRecord>& modules) {
 void read_modules_by_path(dom::object step, std::string_view key,
                           std::vector<ModuleRecord>& modules) {
   if (!has(step, key)) return;
+  // In an older file the rows have no source of their own, and take their step's.
+  ModuleRecord blank;
+  if (has(step, "flops_source"))
+    read_field(step["flops_source"].value(), "flops_source", blank.flops_source);
   std::multimap<int64_t, ModuleRecord> by_index;
   for (const auto entry : as<dom::object>(step[key].value(), key, "an object")) {
     const auto row = as<dom::object>(entry.value, entry.key, "an object");
     const int64_t index =
         has(row, "index") ? count_from<int64_t>(row["index"].value(), "index") : -1;
-    ModuleRecord& module = by_index.emplace(index, ModuleRecord{})->second;
+    ModuleRecord& module = by_index.emplace(index, blank)->second;
     read_record(row, module);
     module.path = entry.key;
   }
@@ -151,6 +155,16 @@ void read_models_briefly(dom::object step, std::string_view key,
   }
 }
 
+// In an older report only the summary has a source. If FLOPs are missing, any row may lack them.
+void fill_in_sources(dom::object object, Report& report) {
+  const auto fill_in = [&](auto& rows, std::string_view source_of_first) {
+    if (object.at_pointer(source_of_first).error() == simdjson::SUCCESS) return;
+    for (auto& row : rows) row.flops_source = report.summary.flops_source;
+  };
+  fill_in(report.modules, "/modules/0/flops_source");
+  fill_in(report.groups, "/groups/0/flops_source");
+}
+
 Report report_from(dom::object object) {
   constexpr int kMaxRanks = 1U << 18U;
   if (!has(object, "schema_version") || !has(object, "run")) {
@@ -165,6 +179,7 @@ Report report_from(dom::object object) {
   }
   Report report;
   read_record(object, report);
+  fill_in_sources(object, report);
   if (report.run.world_size > kMaxRanks) throw WrongField("world_size", "at most 262144");
   if (report.run.rank >= report.run.world_size) throw WrongField("rank", "below world_size");
   int deepest = 0;

@@ -70,7 +70,7 @@ std::vector<StepGroup> StepGroups::get() const {
     const Figures figures = figures_of(group.sums);
     groups.push_back({key.first.get(), group.sums.steps.value, figures.forward_flops,
                       group.time_ms.mean.get(), group.time_ms.deviation(), figures.tflops_model,
-                      figures.mfu});
+                      figures.mfu, figures.flops_source});
   }
   return groups;
 }

@@ -50,6 +50,9 @@ Sums sums_of(const Figures& figures, int64_t steps, std::optional<double> ms) {
   sums.backward = count_of(figures.backward_flops, steps, ms.has_value());
   sums.recompute = count_of(figures.recompute_flops, steps, ms.has_value());
   sums.optimizer = count_of(figures.optimizer_flops, steps, ms.has_value());
+  for (const FlopsSource source : {FlopsSource::replayed, FlopsSource::incomplete}) {
+    if (figures.flops_source == name_of(source)) sums.source = {source};
+  }
   sums.hides_recompute = {!figures.recompute_flops};
   sums.matmul = total(figures.flops_by_kind.matmul);
   sums.convolution = total(figures.flops_by_kind.convolution);
@@ -110,7 +113,6 @@ void set_step_figures(Record& record, const Sums& sums) {
   static_cast<Figures&>(record) = figures_of(sums);
   record.time_ms = Mean{sums.time_ms.value, sums.timed_steps.value}.get();
   record.gap_ms = sums.gap_ms.get();
-  record.flops_source = name_of(sums.source.value);
   record.compile_ms = sums.compile_ms.value;
   record.eval_flops = per_step(sums.eval_flops.value, sums);
   if (record.time_ms)
@@ -167,9 +169,6 @@ LoopTimes LoopSplit::within(double period_ms) const {
 Sums Sums::of(const StepRecord& step) {
   const bool is_timed = step.time_ms.has_value();
   Sums sums = sums_of(step, 1, step.time_ms);
-  for (const FlopsSource source : {FlopsSource::replayed, FlopsSource::incomplete}) {
-    if (step.flops_source == name_of(source)) sums.source = {source};
-  }
   sums.time_ms = {step.time_ms.value_or(0)};
   sums.timed_ranks = {is_timed ? 1 : 0};
   sums.gap_ms = {Mean::of(step.gap_ms)};
@@ -196,7 +195,6 @@ Sums Sums::of(const ModuleRecord& module, int64_t steps) {
   Sums sums = sums_of(module, steps, ms);
   sums.module_ms = Spread::of(ms, module.std_ms, steps);
   sums.calls = Mean::of(module.calls, steps);
-  if (ms > 0 && !module.tflops_model) sums.source = {FlopsSource::incomplete};
   return sums;
 }
 
@@ -215,6 +213,7 @@ void Sums::join(const Sums& rank) {
 
 Figures figures_of(const Sums& sums) {
   Figures figures;
+  figures.flops_source = name_of(sums.source.value);
   figures.forward_flops = per_step(sums.forward.all, sums);
   figures.backward_flops = per_step(sums.backward.all, sums);
   figures.recompute_flops =

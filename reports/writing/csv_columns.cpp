@@ -9,12 +9,18 @@ namespace flopwatch::detail {
 namespace {
 
 // Programs may read columns by position: the figures from the front, and logged values from the
-// end. So those that the format has gained lie between the two.
-bool is_of_first_format(std::string_view name) {
-  if (name.starts_with("logged.")) return true;
-  if (name.starts_with("parts.") || name.starts_with("loop_ms.")) return false;
+// end. So those that the format has gained lie between the two, in the order of their releases.
+enum class Format : uint8_t { first, second, third };
+
+Format format_of(std::string_view name, bool are_rows_modules) {
+  if (name.starts_with("logged.")) return Format::first;
   const std::string_view key = name.substr(name.rfind('.') + 1);
-  return key != "optimizer_flops" && key != "eval_flops" && key != "is_part";
+  // A step and a variant have had their source from the start, and a module has not.
+  const bool is_of_module = are_rows_modules || key != name;
+  if (key == "flops_source" && is_of_module) return Format::third;
+  if (name.starts_with("parts.") || name.starts_with("loop_ms.")) return Format::second;
+  const bool is_later = key == "optimizer_flops" || key == "eval_flops" || key == "is_part";
+  return is_later ? Format::second : Format::first;
 }
 
 }  // namespace
@@ -88,18 +94,20 @@ std::vector<std::string> CsvColumns::choose() {
   drop_rare((rows_ + 99) / 100);
   std::vector<std::string> names;
   names.reserve(columns_.size());
-  const auto add = [&](std::span<Column> columns, bool is_first) {
+  const bool are_rows_modules = by_name_.contains("path");
+  const auto add = [&](std::span<Column> columns, Format format) {
     for (Column& column : columns) {
-      if (is_of_first_format(column.name) != is_first) continue;
+      if (format_of(column.name, are_rows_modules) != format) continue;
       column.place = names.size();
       names.push_back(column.name);
     }
   };
   const auto logged = std::ranges::find_if(
       columns_, [](const Column& column) { return column.name.starts_with("logged."); });
-  add({columns_.begin(), logged}, /*is_first=*/true);
-  add(columns_, /*is_first=*/false);
-  add({logged, columns_.end()}, /*is_first=*/true);
+  add({columns_.begin(), logged}, Format::first);
+  add(columns_, Format::second);
+  add(columns_, Format::third);
+  add({logged, columns_.end()}, Format::first);
   return names;
 }
 

@@ -63,6 +63,29 @@ TEST(Reading, RebuildsAReportFromTheStepsAlone) {
               1e-9);
 }
 
+TEST(Reading, GivesTheRowsOfAnOlderFileTheSourceOfTheirStep) {
+  const auto made_incomplete = [](const char* name) {
+    return absl::StrReplaceAll(stored(name), {{"observed", "incomplete"}});
+  };
+  for (const char* name : {"report.json", "steps.jsonl"}) {
+    EXPECT_EQ(report_in(stored(name)).module("dit").flops_source, "observed") << name;
+    EXPECT_EQ(report_in(made_incomplete(name)).module("dit").flops_source, "incomplete") << name;
+  }
+  auto with_group = nlohmann::json::parse(made_incomplete("report.json"));
+  with_group["groups"][0]["steps"] = 3;
+  EXPECT_EQ(report_in(with_group.dump()).groups.at(0).flops_source, "incomplete");
+}
+
+TEST(Reading, KeepsARowCompleteInAnIncompleteStep) {
+  StepRecord step = scripted_step(1, 10);
+  step.flops_source = "incomplete";
+  step.roots.emplace_back().path = "vae";
+  const Report rebuilt = report_in(detail::header_line({}) + "\n" + detail::step_line(step));
+  EXPECT_EQ(rebuilt.summary.flops_source, "incomplete");
+  EXPECT_EQ(rebuilt.module("vae").flops_source, "observed");
+  EXPECT_EQ(report_in(rebuilt.to_json()).module("vae").flops_source, "observed");
+}
+
 TEST(Reading, TakesFilesAsPeoplePassThemAround) {
   for (const char* name : {"report.json", "steps.jsonl"}) {
     const std::string text = stored(name);

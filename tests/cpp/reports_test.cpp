@@ -5,7 +5,8 @@
 #include <thread>
 
 #include "reports/text/text_table.h"
-#include "tests/cpp/support.h"
+#include "reports/writing/csv.h"
+#include "tests/cpp/stored_runs.h"
 
 namespace flopwatch::test {
 namespace {
@@ -65,6 +66,22 @@ TEST(Reports, WriteAllFourFiles) {
   ASSERT_EQ(modules.size(), 1 + report.modules.size());
   EXPECT_TRUE(modules[2].starts_with("dit.0,ModuleList,true,72,,weights,1280,2560,0,"))
       << modules[2];
+}
+
+TEST(Reports, PutAModulesSourceAfterTheOlderColumns) {
+  const ScratchFolder folder;
+  StepRecord step = scripted_step(1, 10);
+  step.roots.resize(2);
+  std::tie(step.roots[0].path, step.roots[1].path) = std::pair("dit", "vae");
+  step.logged = {{"loss", 1}};
+  store_rank(folder.path, rank_of(0, 1), {step});
+  std::ostringstream steps, modules;
+  detail::write_steps_csv(folder.path / "steps.jsonl", steps);
+  detail::write_list_csv(folder.read("report.json"), "modules", modules);
+  EXPECT_TRUE(has_text(steps.str(), ",gap_ms,flops_source,forward_flops,"));
+  EXPECT_TRUE(has_text(steps.str(),
+                       "vae.is_part,roots.dit.flops_source,roots.vae.flops_source,logged.loss\n"));
+  EXPECT_TRUE(has_text(modules.str(), ",std_ms,optimizer_flops,is_part,flops_source\n"));
 }
 
 TEST(Reports, KeepNamesAsText) {

@@ -104,6 +104,31 @@ TEST(Sums, TakeNoDifferenceBetweenRanksForNoise) {
   EXPECT_DOUBLE_EQ(joined.std_ms.value(), 2);
 }
 
+TEST(Sums, AreIncompleteIfAnyStepOrRankIs) {
+  for (const int world_size : {1, 2}) {
+    const ScratchFolder folder;
+    for (int rank = 0; rank < world_size; ++rank) {
+      std::vector<StepRecord> steps;
+      for (int number = 1; number <= 3; ++number) {
+        StepRecord& step = steps.emplace_back(scripted_step(number, 10));
+        step.roots = {row_of(100, 2)};
+        if (number == 3) step.forward_flops *= 2;
+        if (number == 2 && rank == 0) step.flops_source = step.roots[0].flops_source = "incomplete";
+      }
+      // The report is older than the lines, and knows of nothing that is missing.
+      store_rank(folder.path, rank_of(rank, world_size), steps, /*has_closed=*/false);
+    }
+    const Report report = read(folder.path).report;
+    EXPECT_EQ(report.summary.flops_source, "incomplete") << world_size;
+    EXPECT_EQ(report.module("dit").flops_source, "incomplete") << world_size;
+    EXPECT_EQ(report.groups.at(0).flops_source, "incomplete") << world_size;
+    EXPECT_EQ(report.groups.at(1).flops_source, "observed") << world_size;
+    if (world_size > 1) {
+      EXPECT_EQ(read(folder.path / "rank1").report.module("dit").flops_source, "observed");
+    }
+  }
+}
+
 TEST(Sums, GiveNoRateThatTheReadersWouldRefuse) {
   const ScratchFolder folder;
   summary_of([] { add_flops(kGiga); }, {.output = folder.path, .peak_tflops = 1e-200});

@@ -36,6 +36,8 @@ struct Figures {
   std::optional<int64_t> elementwise_flops;
   std::optional<double> busy_ms;  ///< While any of its kernels or copies ran. Needs CUPTI.
   int64_t optimizer_flops = 0;
+  /// If it is "incomplete", FLOPs may be missing, so counts and rates are lower bounds.
+  std::string flops_source = "observed";
 };
 
 enum class Attribution : uint8_t { scope, weights };
@@ -103,8 +105,7 @@ struct StepRecord : Figures, Throughput, GpuUse {
   int rank = 0;
   Status status = Status::ok;
   std::optional<double> time_ms;
-  std::optional<double> gap_ms;  ///< Since the step before.
-  std::string flops_source = "observed";
+  std::optional<double> gap_ms;      ///< Since the step before.
   std::optional<std::string> timer;  ///< The one that gave `time_ms`.
   double compile_ms = 0;             ///< The part of `time_ms` that a compiler took.
   std::vector<DeviceTimes> devices;  ///< Empty unless CUPTI saw several.
@@ -141,7 +142,6 @@ struct Summary : Figures, Throughput, GpuUse {
   int64_t failed_steps = 0;
   std::optional<double> time_ms;
   std::optional<double> gap_ms;
-  std::string flops_source = "observed";
   std::optional<TimeStats> time_stats_ms;
   double compile_ms = 0;  ///< In the whole run.
   int64_t eval_flops = 0;
@@ -159,6 +159,7 @@ struct StepGroup {
   std::optional<double> std_ms;
   std::optional<double> tflops_model;
   std::optional<double> mfu;
+  std::string flops_source = "observed";
 };
 
 struct InputInfo {
