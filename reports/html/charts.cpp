@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "reports/fields.h"
+#include "reports/text/bounds.h"
 #include "reports/text/text_table.h"
 
 namespace flopwatch::detail {
@@ -46,8 +47,12 @@ std::string step_chart(const StepSeries& series, const char* title) {
   const double width = (kRight - kLeft) / static_cast<double>(buckets.size());
   const auto y_of = [&](double y) { return kBottom - ((kBottom - kTop) * y / top); };
 
-  std::string svg = absl::StrCat(R"(<svg viewBox="0 0 1000 195" role="img" aria-label=")", title,
-                                 "\">", axis_text(kLeft, 13, "start", title));
+  std::string heading = title;
+  if (std::ranges::any_of(ranges, &StepSeries::Range::has_lower_bound))
+    absl::StrAppend(&heading, " (", kAtLeast, " in the steps whose FLOPs are incomplete)");
+
+  std::string svg = absl::StrCat(R"(<svg viewBox="0 0 1000 195" role="img" aria-label=")", heading,
+                                 "\">", axis_text(kLeft, 13, "start", heading));
   for (const double share : {0.0, 0.5, 1.0}) {
     absl::StrAppendFormat(&svg, R"(<path class="grid" d="M%g %.1fH%g"/>)", kLeft, y_of(share * top),
                           kRight);
@@ -66,8 +71,9 @@ std::string step_chart(const StepSeries& series, const char* title) {
     const StepSeries::Range& range = ranges[i];
     if (range.mean.count == 0) continue;
     absl::StrAppendFormat(
-        &svg, R"(<path class="range" d="M%.1f %.1fV%.1f"><title>step %d: %s</title></path>)", x,
-        y_of(range.least), y_of(range.most), range.step_of_most, decimal(range.most));
+        &svg, R"(<path class="range" d="M%.1f %.1fV%.1f"><title>step %d: %s%s</title></path>)", x,
+        y_of(range.least), y_of(range.most), range.step_of_most,
+        range.has_lower_bound ? kAtLeast : "", decimal(range.most));
     absl::StrAppendFormat(&line, "%.1f,%.1f ", x, y_of(range.mean.get().value()));
   }
   return absl::StrCat(svg, R"(<polyline points=")", line, "\"/>",

@@ -13,6 +13,7 @@
 #include "reports/figures.h"
 #include "reports/html/assets.h"
 #include "reports/html/charts.h"
+#include "reports/text/bounds.h"
 #include "reports/text/facts.h"
 #include "reports/text/text_table.h"
 
@@ -35,8 +36,17 @@ std::string number_td(std::optional<double> value, const std::string& text) {
   return absl::StrFormat(R"(<td data-value="%.9g">%s</td>)", value.value_or(-1), text);
 }
 std::string number_td(std::optional<double> value) { return number_td(value, decimal(value)); }
-std::string count_td(std::optional<int64_t> count) {
-  return number_td(count, count ? metric(*count) : "-");
+std::string count_td(int64_t count) { return number_td(count, metric(count)); }
+
+// These three are for figures that are lower bounds if `source` is incomplete.
+std::string flops_td(const auto& source, std::optional<int64_t> flops) {
+  return number_td(flops, bounded(source, flops ? metric(*flops) : "-"));
+}
+std::string tflops_td(const auto& source, std::optional<double> tflops) {
+  return number_td(tflops, bounded(source, decimal(tflops)));
+}
+std::string mfu_td(const auto& source, std::optional<double> mfu) {
+  return number_td(mfu, bounded(source, percent(mfu)));
 }
 
 using Stretch = std::pair<const char*, std::optional<double>>;  // Its class, and its length.
@@ -78,10 +88,10 @@ std::string headline(const Report& report) {
   const Summary& summary = report.summary;
   const std::optional<double> per_device =
       report.job ? report.job->tflops_model_per_device : std::nullopt;
-  const Fact cards[] = {{"TFLOPS, 3 × forward", decimal(summary.tflops_3x)},
-                        {"TFLOPS, work done", decimal(summary.tflops_model)},
-                        {"TFLOPS per device", decimal(per_device)},
-                        {"MFU", percent(summary.mfu)},
+  const Fact cards[] = {{"TFLOPS, 3 × forward", bounded(summary, decimal(summary.tflops_3x))},
+                        {"TFLOPS, work done", bounded(summary, decimal(summary.tflops_model))},
+                        {"TFLOPS per device", bounded(summary, decimal(per_device))},
+                        {"MFU", bounded(summary, percent(summary.mfu))},
                         {"ms per step", decimal(summary.time_ms)},
                         {"tokens per second", decimal(summary.tokens_per_s)},
                         {"steps", grouped(summary.steps)}};
@@ -157,8 +167,8 @@ std::string block_bars(const Report& report) {
   for (const ModuleRecord& block : report.modules) {
     if (!block.is_block || shown == kMostRows) continue;
     ++shown;
-    absl::StrAppend(&rows, "<tr>", text_td(names.of(block)), count_td(block.forward_flops),
-                    number_td(block.tflops_3x), number_td(block.tflops_model),
+    absl::StrAppend(&rows, "<tr>", text_td(names.of(block)), flops_td(block, block.forward_flops),
+                    tflops_td(block, block.tflops_3x), tflops_td(block, block.tflops_model),
                     number_td(time_of(block)),
                     bar_td({{"forward", block.forward_ms},
                             {"backward", block.backward_ms},
@@ -180,9 +190,10 @@ std::string group_bars(const Report& report) {
   std::string rows;
   for (const StepGroup& group : report.groups) {
     absl::StrAppend(&rows, "<tr>", text_td(absl::StrJoin(group.models, ", ")),
-                    count_td(group.steps), count_td(group.forward_flops), number_td(group.time_ms),
-                    number_td(group.tflops_model), number_td(group.mfu, percent(group.mfu)),
-                    bar_td({{"forward", group.time_ms}}, longest), "</tr>\n");
+                    count_td(group.steps), flops_td(group, group.forward_flops),
+                    number_td(group.time_ms), tflops_td(group, group.tflops_model),
+                    mfu_td(group, group.mfu), bar_td({{"forward", group.time_ms}}, longest),
+                    "</tr>\n");
   }
   return sortable("groups", {"models", "steps", "fwd FLOP", "ms", "TFLOPS", "MFU", ""}, rows);
 }
@@ -200,7 +211,7 @@ std::string rank_bars(const Report& report) {
     const double own_ms = rank.own_ms.value_or(period_of(rank));
     absl::StrAppend(&rows, "<tr>", text_td(absl::StrCat(rank.rank)), text_td(state_of(rank, job)),
                     count_td(rank.steps), number_td(rank.time_ms), number_td(rank.own_ms),
-                    number_td(rank.tflops_model), number_td(rank.mfu, percent(rank.mfu)),
+                    tflops_td(report.summary, rank.tflops_model), mfu_td(report.summary, rank.mfu),
                     bar_td({{"wait", rank.gap_ms},
                             {"forward", own_ms - rank.gap_ms.value_or(0)},
                             {"rest", period_of(rank) - own_ms}},
@@ -237,10 +248,9 @@ std::string module_tree(const std::vector<ModuleRecord>& all) {
     absl::StrAppendFormat(&rows, R"(<tr data-depth="%d"><td style="padding-left:%dpx">%s</td>)",
                           module.depth, 20 + (14 * module.depth), name);
     absl::StrAppend(&rows, text_td(module.type), count_td(module.parameters),
-                    count_td(module.forward_flops), count_td(module.backward_flops),
-                    count_td(module.recompute_flops), number_td(time_of(module)),
-                    number_td(module.tflops_model), number_td(module.mfu, percent(module.mfu)),
-                    "</tr>\n");
+                    flops_td(module, module.forward_flops), flops_td(module, module.backward_flops),
+                    flops_td(module, module.recompute_flops), number_td(time_of(module)),
+                    tflops_td(module, module.tflops_model), mfu_td(module, module.mfu), "</tr>\n");
   }
   return sortable("modules",
                   {"module", "type", "params", "fwd FLOP", "bwd FLOP", "redo FLOP", "ms", "TFLOPS",

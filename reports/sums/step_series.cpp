@@ -6,6 +6,7 @@ void StepSeries::Range::add(const Range& later) {
   if (later.mean.count == 0) return;
   mean.add(later.mean);
   least = std::min(least, later.least);
+  has_lower_bound |= later.has_lower_bound;
   if (later.most >= most) std::tie(most, step_of_most) = std::pair(later.most, later.step_of_most);
 }
 
@@ -17,7 +18,8 @@ void StepSeries::Bucket::add(const Bucket& later) {
   }
 }
 
-void StepSeries::add(int64_t step, Status status, std::optional<double> value) {
+void StepSeries::add(int64_t step, Status status, std::optional<double> value,
+                     bool is_lower_bound) {
   if (steps_ == 0) first_step_ = step;
   last_step_ = step;
   if (steps_++ % steps_per_bucket_ == 0) {
@@ -33,14 +35,15 @@ void StepSeries::add(int64_t step, Status status, std::optional<double> value) {
   }
   Bucket alone;
   alone.first_with_status.at(static_cast<size_t>(status)) = step;
-  if (value)
-    (status == Status::ok ? alone.steady : alone.others) = {Mean::of(value), *value, *value, step};
+  Range& range = status == Status::ok ? alone.steady : alone.others;
+  if (value) range = {Mean::of(value), *value, *value, step, is_lower_bound};
   buckets_.back().add(alone);
 }
 
 void RunSeries::add(const SummedStep& step) {
   const Sums& sums = step.sums;
-  tflops.add(step.number, step.status, figures_of(sums).tflops_model);
+  tflops.add(step.number, step.status, figures_of(sums).tflops_model,
+             sums.source.value == FlopsSource::incomplete);
   time_ms.add(step.number, step.status, Mean{sums.time_ms.value, sums.timed_steps.value}.get());
 }
 

@@ -20,6 +20,7 @@ class StepSeries {
     double least = INFINITY;
     double most = 0;
     int64_t step_of_most = 0;
+    bool has_lower_bound = false;  ///< Some step's true value may be higher.
   };
   struct Bucket {
     void add(const Bucket& later);
@@ -30,7 +31,7 @@ class StepSeries {
   };
 
   /// Steps come in rising order.
-  void add(int64_t step, Status status, std::optional<double> value);
+  void add(int64_t step, Status status, std::optional<double> value, bool is_lower_bound = false);
 
   const std::vector<Bucket>& buckets() const { return buckets_; }
   int64_t first_step() const { return first_step_; }

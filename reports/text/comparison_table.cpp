@@ -6,6 +6,7 @@
 #include <ostream>
 
 #include "flopwatch/comparison.h"
+#include "reports/text/bounds.h"
 #include "reports/text/text_table.h"
 
 namespace flopwatch {
@@ -31,11 +32,12 @@ std::string note_cell(const VariantResult& variant) {
   }
   if (variant.is_significant == false) add("no significant difference");
   if (variant.steps == 0) add("it compiled in every step");
-  if (variant.flops_source == "incomplete") add("FLOPs incomplete");
+  if (detail::is_incomplete(variant)) add("FLOPs incomplete");
   return note;
 }
 
 std::vector<detail::Row> comparison_rows(const Comparison& comparison) {
+  using detail::bounded;
   using detail::decimal;
   std::vector<detail::Row> rows = {{"variant", "first call ms", "ms per step", "TFLOPS", "MFU",
                                     "speed-up (99%)", "pays after", "notes"}};
@@ -43,7 +45,8 @@ std::vector<detail::Row> comparison_rows(const Comparison& comparison) {
     const std::string deviation = variant.std_ms ? " ± " + decimal(variant.std_ms) : "";
     rows.push_back(
         {variant.name, decimal(variant.first_call_ms), decimal(variant.time_ms) + deviation,
-         decimal(variant.tflops_model), detail::percent(variant.mfu), speedup_cell(variant),
+         bounded(variant, decimal(variant.tflops_model)),
+         bounded(variant, detail::percent(variant.mfu)), speedup_cell(variant),
          variant.break_even_steps ? detail::grouped(*variant.break_even_steps) + " steps" : "-",
          note_cell(variant)});
   }

@@ -10,6 +10,7 @@
 #include "reports/fields.h"
 #include "reports/figures.h"
 #include "reports/sums/sums.h"
+#include "reports/text/bounds.h"
 #include "reports/text/facts.h"
 #include "reports/text/module_table.h"
 #include "reports/text/text_table.h"
@@ -18,8 +19,9 @@ namespace flopwatch {
 namespace detail {
 namespace {
 
-// Of more than `most`, the straggler, those that failed and the slowest are kept.
-std::vector<Row> rank_rows(const Job& job, size_t most) {
+// Of more than `most`, the straggler, those that failed and the slowest are kept. A rank's
+// record has no `flops_source`, so the job's `summary` decides whether its figures are bounds.
+std::vector<Row> rank_rows(const Job& job, const Summary& summary, size_t most) {
   std::vector<RankRecord> ranks = job.ranks;
   if (ranks.size() > most) {
     std::ranges::stable_sort(ranks, std::greater(), [&](const RankRecord& rank) {
@@ -35,10 +37,11 @@ std::vector<Row> rank_rows(const Job& job, size_t most) {
   for (const RankRecord& rank : ranks) {
     const bool has_steps = rank.steps > 0;
     rows.push_back({absl::StrCat(rank.rank), absl::StrCat(rank.steps),
-                    has_steps ? metric(rank.forward_flops) : "-",
-                    has_steps ? metric(rank.backward_flops) : "-", decimal(rank.time_ms),
-                    decimal(rank.gap_ms), decimal(rank.own_ms), decimal(rank.tflops_model),
-                    percent(rank.mfu), state_of(rank, job)});
+                    has_steps ? bounded(summary, metric(rank.forward_flops)) : "-",
+                    has_steps ? bounded(summary, metric(rank.backward_flops)) : "-",
+                    decimal(rank.time_ms), decimal(rank.gap_ms), decimal(rank.own_ms),
+                    bounded(summary, decimal(rank.tflops_model)),
+                    bounded(summary, percent(rank.mfu)), state_of(rank, job)});
   }
   return rows;
 }
@@ -49,11 +52,19 @@ double tera_flops_of(const Figures& figures) {
          1e12;
 }
 
+std::string work_of(const Figures& figures) {
+  return bounded(figures, absl::StrFormat("%.3g", tera_flops_of(figures)));
+}
+
+bool may_have_worked(const Figures& figures) {
+  return tera_flops_of(figures) > 0 || is_incomplete(figures);
+}
+
 std::string work_of_roots(const StepRecord& step) {
   std::string text = " | TFLOP";
   for (const ModuleRecord& root : step.roots) {
-    if (tera_flops_of(root) > 0 || !is_region(root))
-      absl::StrAppendFormat(&text, " %s %.3g", root.path, tera_flops_of(root));
+    if (may_have_worked(root) || !is_region(root))
+      absl::StrAppend(&text, " ", root.path, " ", work_of(root));
   }
   return text;
 }
@@ -61,8 +72,9 @@ std::string work_of_roots(const StepRecord& step) {
 // The rate is over the work that is shown, so it includes recompute where that is known.
 std::string field_of(const std::string& name, const Figures& figures) {
   return absl::StrFormat(
-      " | %s %.3g TFLOP %s ms %s TFLOPS", name, tera_flops_of(figures), decimal(time_of(figures)),
-      decimal(figures.tflops_hardware ? figures.tflops_hardware : figures.tflops_model));
+      " | %s %s TFLOP %s ms %s TFLOPS", name, work_of(figures), decimal(time_of(figures)),
+      bounded(figures,
+              decimal(figures.tflops_hardware ? figures.tflops_hardware : figures.tflops_model)));
 }
 
 std::string figures_of_models(const StepRecord& step) {
@@ -70,7 +82,7 @@ std::string figures_of_models(const StepRecord& step) {
   const ShortNames names(models);
   std::string text;
   for (const ModuleRecord* model : models) {
-    if (tera_flops_of(*model) > 0) text += field_of(names.of(*model), *model);
+    if (may_have_worked(*model)) text += field_of(names.of(*model), *model);
   }
   return text;
 }
@@ -125,7 +137,7 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
       text += detail::wrapped(absl::StrCat(label, ": ", value));
   }
   if (report.job) {
-    std::vector<detail::Row> rows = detail::rank_rows(*report.job, kMostRanks);
+    std::vector<detail::Row> rows = detail::rank_rows(*report.job, report.summary, kMostRanks);
     rows.emplace(rows.begin() + 1);
     absl::StrAppend(&text, "\n", detail::aligned(rows, 1, /*ends_in_text=*/true));
     if (report.job->ranks.size() > kMostRanks)
@@ -135,6 +147,7 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
 }
 
 std::ostream& operator<<(std::ostream& out, const StepRecord& step) {
+  using detail::bounded;
   using detail::decimal;
   std::string line = absl::StrCat("step ", step.step);
   if (step.status != Status::ok) absl::StrAppend(&line, " (", detail::name_of(step.status), ")");
@@ -144,12 +157,12 @@ std::ostream& operator<<(std::ostream& out, const StepRecord& step) {
   absl::StrAppend(
       &line, " | ", decimal(step.time_ms), " ms",
       step.parts.empty() ? detail::work_of_roots(step) : detail::figures_of_models(step));
-  absl::StrAppend(&line, " | TFLOPS 3x ", decimal(step.tflops_3x), " model ",
-                  decimal(step.tflops_model));
+  absl::StrAppend(&line, " | TFLOPS 3x ", bounded(step, decimal(step.tflops_3x)), " model ",
+                  bounded(step, decimal(step.tflops_model)));
   if (step.recompute_flops > 0 || step.optimizer_flops > 0)
-    absl::StrAppend(&line, " hardware ", decimal(step.tflops_hardware));
-  if (step.flops_source == "incomplete") line += " (incomplete)";
-  if (step.mfu) absl::StrAppend(&line, " | MFU ", detail::percent(step.mfu));
+    absl::StrAppend(&line, " hardware ", bounded(step, decimal(step.tflops_hardware)));
+  if (detail::is_incomplete(step)) line += " (incomplete)";
+  if (step.mfu) absl::StrAppend(&line, " | MFU ", bounded(step, detail::percent(step.mfu)));
   return out << detail::printable(line + detail::figures_of_blocks(step));
 }
 

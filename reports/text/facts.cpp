@@ -7,6 +7,7 @@
 
 #include "reports/fields.h"
 #include "reports/figures.h"
+#include "reports/text/bounds.h"
 #include "reports/text/text_table.h"
 
 namespace flopwatch::detail {
@@ -29,8 +30,8 @@ void add_loop_facts(const Report& report, std::vector<Fact>& facts) {
         absl::StrCat(decimal(period), " ms a step with its gap: ", absl::StrJoin(shares, ", ")));
   }
   if (const WallRates& wall = summary.wall; wall.tflops_model && summary.gap_ms) {
-    std::string rates = decimal(wall.tflops_model) + " TFLOPS model";
-    if (wall.mfu) rates += ", MFU " + percent(wall.mfu);
+    std::string rates = bounded(summary, decimal(wall.tflops_model)) + " TFLOPS model";
+    if (wall.mfu) rates += ", MFU " + bounded(summary, percent(wall.mfu));
     if (wall.tokens_per_s) rates += ", " + decimal(wall.tokens_per_s) + " tokens/s";
     if (wall.samples_per_s) rates += ", " + decimal(wall.samples_per_s) + " samples/s";
     facts.emplace_back("By the wall clock", rates);
@@ -39,8 +40,8 @@ void add_loop_facts(const Report& report, std::vector<Fact>& facts) {
     const auto [least, most] =
         std::ranges::minmax_element(report.groups, {}, &StepGroup::forward_flops);
     const auto described = [](const StepGroup& group) {
-      return absl::StrCat(metric(group.forward_flops), " forward in ", decimal(group.time_ms),
-                          " ms");
+      return absl::StrCat(bounded(group, metric(group.forward_flops)), " forward in ",
+                          decimal(group.time_ms), " ms");
     };
     facts.emplace_back("Groups", absl::StrCat(report.groups.size(), " of like steps, from ",
                                               described(*least), " to ", described(*most)));
@@ -58,10 +59,11 @@ void add_time_facts(const Report& report, const TimeStats& stats, std::vector<Fa
       "Timer", absl::StrCat(run.timer.value_or("none"), " (", run.timer_reason.value_or(""), ")"));
   add_loop_facts(report, facts);
   if (report.job) {
-    facts.emplace_back("Per device",
-                       absl::StrCat(decimal(report.job->tflops_3x_per_device), " TFLOPS 3x, ",
-                                    decimal(report.job->tflops_model_per_device),
-                                    " TFLOPS model, with ", counted(run.world_size, "rank")));
+    facts.emplace_back(
+        "Per device",
+        absl::StrCat(bounded(summary, decimal(report.job->tflops_3x_per_device)), " TFLOPS 3x, ",
+                     bounded(summary, decimal(report.job->tflops_model_per_device)),
+                     " TFLOPS model, with ", counted(run.world_size, "rank")));
   }
   if (summary.busy_ms) {
     facts.emplace_back("GPU", absl::StrCat("busy ", decimal(summary.busy_ms), " ms, idle ",
@@ -79,7 +81,8 @@ void add_time_facts(const Report& report, const TimeStats& stats, std::vector<Fa
                                     decimal(static_cast<double>(*bytes) / (1U << 30U)), " GiB"));
   }
   if (summary.mfu) {
-    facts.emplace_back("MFU", absl::StrCat(percent(summary.mfu), ", HFU: ", percent(summary.hfu)));
+    facts.emplace_back("MFU", absl::StrCat(bounded(summary, percent(summary.mfu)),
+                                           ", HFU: ", bounded(summary, percent(summary.hfu))));
   } else if (!run.device_name && !run.peak_source) {  // A GPU without a peak has a warning.
     facts.emplace_back("MFU",
                        "unknown; set peak_tflops, which `flopwatch doctor --measure` can estimate");
@@ -122,9 +125,9 @@ std::vector<Fact> facts_of(const Report& report) {
            grouped(summary.backward_flops),
            summary.optimizer_flops > 0 ? ", optimizer " + grouped(summary.optimizer_flops) : "",
            summary.flops_source == "observed" ? "" : " (" + summary.flops_source + ")")},
-      {"By kind",
-       absl::StrCat("matmul ", metric(kinds.matmul), ", attention ", metric(kinds.attention),
-                    ", convolution ", metric(kinds.convolution))}};
+      {"By kind", absl::StrCat("matmul ", bounded(summary, metric(kinds.matmul)), ", attention ",
+                               bounded(summary, metric(kinds.attention)), ", convolution ",
+                               bounded(summary, metric(kinds.convolution)))}};
   if (summary.eval_flops > 0) {
     facts.emplace_back("Evaluation", metric(summary.eval_flops) +
                                          " FLOP for each step, which no other figure includes");

@@ -11,6 +11,7 @@
 
 #include "reports/figures.h"
 #include "reports/sums/sums.h"
+#include "reports/text/bounds.h"
 #include "reports/text/text_table.h"
 
 namespace flopwatch {
@@ -33,20 +34,20 @@ std::vector<Column> columns_for(const Summary& summary) {
   const bool is_timed = summary.time_ms.has_value();
   using F = const Figures&;
   const std::pair<bool, Column> all[] = {
-      {true, {"fwd", "FLOP", [](F f) { return metric(f.forward_flops); }, 0}},
-      {true, {"bwd", "FLOP", [](F f) { return metric(f.backward_flops); }, 0}},
-      {redoes, {"redo", "FLOP", [](F f) { return count_cell(f.recompute_flops); }, 2}},
-      {optimises, {"optim", "FLOP", [](F f) { return metric(f.optimizer_flops); }, 1}},
+      {true, {"fwd", "FLOP", [](F f) { return bounded(f, metric(f.forward_flops)); }, 0}},
+      {true, {"bwd", "FLOP", [](F f) { return bounded(f, metric(f.backward_flops)); }, 0}},
+      {redoes, {"redo", "FLOP", [](F f) { return bounded(f, count_cell(f.recompute_flops)); }, 2}},
+      {optimises, {"optim", "FLOP", [](F f) { return bounded(f, metric(f.optimizer_flops)); }, 1}},
       {summary.elementwise_flops.has_value(),
-       {"elem", "FLOP", [](F f) { return count_cell(f.elementwise_flops); }, 1}},
+       {"elem", "FLOP", [](F f) { return bounded(f, count_cell(f.elementwise_flops)); }, 1}},
       {is_timed, {"fwd", "ms", [](F f) { return decimal(f.forward_ms); }, 0}},
       {is_timed, {"bwd", "ms", [](F f) { return decimal(f.backward_ms); }, 0}},
       {is_timed && redoes, {"redo", "ms", [](F f) { return decimal(f.recompute_ms); }, 1}},
-      {is_timed, {"TFLOPS", "3x", [](F f) { return decimal(f.tflops_3x); }, 0}},
-      {is_timed, {"TFLOPS", "model", [](F f) { return decimal(f.tflops_model); }, 0}},
+      {is_timed, {"TFLOPS", "3x", [](F f) { return bounded(f, decimal(f.tflops_3x)); }, 0}},
+      {is_timed, {"TFLOPS", "model", [](F f) { return bounded(f, decimal(f.tflops_model)); }, 0}},
       {is_timed && (redoes || optimises),
-       {"TFLOPS", "hardware", [](F f) { return decimal(f.tflops_hardware); }, 3}},
-      {summary.mfu.has_value(), {"", "MFU", [](F f) { return percent(f.mfu); }, 1}}};
+       {"TFLOPS", "hardware", [](F f) { return bounded(f, decimal(f.tflops_hardware)); }, 3}},
+      {summary.mfu.has_value(), {"", "MFU", [](F f) { return bounded(f, percent(f.mfu)); }, 1}}};
   std::vector<Column> columns;
   for (const auto& [is_wanted, column] : all) {
     if (is_wanted) columns.push_back(column);
@@ -107,7 +108,7 @@ void add_block_lines(const BlockGroup& group, const ShortNames& names, std::vect
 
 bool has_run(const ModuleRecord& module) {
   return model_flops(module) > 0 || module.optimizer_flops > 0 || module.elementwise_flops > 0 ||
-         module.calls > 0 || time_of(module) > 0;
+         module.calls > 0 || time_of(module) > 0 || is_incomplete(module);
 }
 
 // They stand in for the blocks of a model that has none.
