@@ -9,6 +9,7 @@
 
 #include "reports/analysis/like_steps.h"
 #include "reports/figures.h"
+#include "reports/text/bounds.h"
 #include "reports/text/text_table.h"
 
 namespace flopwatch::detail {
@@ -140,9 +141,15 @@ std::vector<Change> block_changes(const Report& before, const Report& after) {
   return changes;
 }
 
+// A lower bound says nothing of how the work or a rate has changed.
+bool are_complete(const Summary& before, const Summary& after) {
+  return !is_incomplete(before) && !is_incomplete(after);
+}
+
 std::string notes_on_work(const Report& before, const Report& after) {
   std::string text;
   const Summary &a = before.summary, &b = after.summary;
+  if (!are_complete(a, b)) return text;
   const std::tuple<const char*, int64_t, int64_t> phases[] = {
       {"forward", a.forward_flops, b.forward_flops},
       {"backward", a.backward_flops, b.backward_flops},
@@ -154,6 +161,32 @@ std::string notes_on_work(const Report& before, const Report& after) {
                                  " from ", grouped(was), " to ", grouped(is)));
   }
   return text;
+}
+
+std::string note_on_missing_flops(const Summary& before, const Summary& after) {
+  if (are_complete(before, after)) return "";
+  const char* runs = "A and B";
+  if (!is_incomplete(after)) runs = "A";
+  if (!is_incomplete(before)) runs = "B";
+  return wrapped(absl::StrCat("Note: FLOPs may be missing in ", runs,
+                              ", so only times are compared. A rate with ", kAtLeast,
+                              " is a lower bound."));
+}
+
+std::vector<Row> rows_of_means(const Summary& before, const Summary& after) {
+  std::vector<Row> rows;
+  if (before.gap_ms && after.gap_ms) {
+    rows.push_back({"gap ms", decimal(before.gap_ms), decimal(after.gap_ms),
+                    signed_percent(*before.gap_ms, *after.gap_ms)});
+  }
+  for (const auto& [name, rate] : {std::pair("TFLOPS 3x", &Figures::tflops_3x),
+                                   std::pair("TFLOPS model", &Figures::tflops_model)}) {
+    const std::optional<double> was = before.*rate, is = after.*rate;
+    if (!was || !is) continue;
+    rows.push_back({name, bounded(before, decimal(was)), bounded(after, decimal(is)),
+                    are_complete(before, after) ? signed_percent(*was, *is) : "-"});
+  }
+  return rows;
 }
 
 std::string note_on_groups(const std::vector<LikeSteps>& pairs, const Report& before,
@@ -200,14 +233,7 @@ Difference diff_of(const Report& before, const Report& after) {
       pairs.empty() ? change_of("step ms", step_sample(before.summary), step_sample(after.summary))
                     : change_of(pairs);
   std::vector<Row> rows = {{"", "A", "B", "change", "noise", ""}, {}, row_of(step)};
-  const std::pair<const char*, std::optional<double> Summary::*> figures[] = {
-      {"gap ms", &Summary::gap_ms},
-      {"TFLOPS 3x", &Summary::tflops_3x},
-      {"TFLOPS model", &Summary::tflops_model}};
-  for (const auto& [name, figure] : figures) {
-    const std::optional<double> was = before.summary.*figure, is = after.summary.*figure;
-    if (was && is) rows.push_back({name, decimal(was), decimal(is), signed_percent(*was, *is)});
-  }
+  std::ranges::move(rows_of_means(before.summary, after.summary), std::back_inserter(rows));
   const std::vector<Change> blocks = block_changes(before, after);
   if (!blocks.empty()) rows.emplace_back();
   for (const Change& block : blocks) rows.push_back(row_of(block));
@@ -215,7 +241,8 @@ Difference diff_of(const Report& before, const Report& after) {
   Difference difference{
       aligned(rows, 1, /*ends_in_text=*/true) +
       (pairs.empty() ? notes_on_work(before, after) : note_on_groups(pairs, before, after)) +
-      note_on_machines(before, after) + note_on_threads(before.run, after.run)};
+      note_on_missing_flops(before.summary, after.summary) + note_on_machines(before, after) +
+      note_on_threads(before.run, after.run)};
   if (!step.is_noise() && step.before > 0)
     difference.slowdown_percent = 100 * ((step.after / step.before) - 1);
   return difference;

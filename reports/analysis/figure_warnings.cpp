@@ -16,11 +16,12 @@ void add_execution_warnings(const Report& report, const Seen& seen,
   for (const ModuleRecord& root : report.modules) {
     // Where work is missing, one that is seen only by its weights may be what has done it.
     const bool may_have_run =
-        report.summary.flops_source == "incomplete" && root.attribution == Attribution::weights;
+        is_incomplete(report.summary) && root.attribution == Attribution::weights;
     if (root.depth == 0 && root.execution == Execution::not_run && !seen.has_found_its_models &&
         !may_have_run)
       warnings.push_back({"never_ran", root.path + " is attached but never ran in a step"});
   }
+  if (is_incomplete(report.summary)) return;  // No model's share of the FLOPs is known.
   const Modules models = models_of(report);
   if (std::ranges::count(models, Execution::compiled, &ModuleRecord::execution) == 0) return;
   for (const ModuleRecord* model : models) {
@@ -55,7 +56,8 @@ std::vector<Warning> figure_warnings(const Report& report, const Seen& seen) {
   std::vector<Warning> warnings;
   add_execution_warnings(report, seen, warnings);
   const Summary& summary = report.summary;
-  if (summary.tflops_3x && summary.tflops_model) {
+  // FLOPs that are missing from one phase would set the two rates apart as well.
+  if (summary.tflops_3x && summary.tflops_model && !is_incomplete(summary)) {
     const double excess = (*summary.tflops_3x / *summary.tflops_model) - 1;
     if (std::abs(excess) > 0.05) {
       warnings.push_back({"rates_differ",

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "reports/figures.h"
+#include "reports/text/bounds.h"
 #include "reports/text/text_table.h"
 
 namespace flopwatch::detail {
@@ -72,6 +73,7 @@ class Inspector {
   void check_frozen_models() {
     if (summary_.backward_flops == 0) return;
     for (const ModuleRecord* model : models_) {
+      if (is_incomplete(*model)) continue;  // Its backward may be what is missing.
       const double ms = time_of(*model).value_or(0);
       if (model->forward_flops == 0 || model->backward_flops > 0 || !matters(ms)) continue;
       found_.push_back(
@@ -100,6 +102,7 @@ class Inspector {
   }
 
   void check_blocks(const BlockGroup& group) {
+    if (is_incomplete(*group.front())) return;  // They may differ in the FLOPs that are missing.
     const ModuleRecord& slowest =
         **std::ranges::max_element(group, {}, [](const auto* block) { return time_of(*block); });
     const double ms = time_of(slowest).value_or(0);
@@ -162,10 +165,14 @@ class Inspector {
     if (report_.uncounted.empty()) return;
     const UncountedOp& most = *std::ranges::max_element(report_.uncounted, {}, &UncountedOp::calls);
     const size_t others = report_.uncounted.size() - 1;
+    // The summary is not incomplete if only its warm-up ran the op, or if the file is an older one.
+    const std::string effect = is_incomplete(summary_)
+                                   ? absl::StrCat("are lower bounds (", kAtLeast, ")")
+                                   : "may be too low";
     found_.push_back(
         {0,
          {"uncounted",
-          absl::StrCat("The rates may be too low: ", most.op, " (", most.calls, " a step)",
+          absl::StrCat("The rates ", effect, ": ", most.op, " (", most.calls, " a step)",
                        others == 0 ? "" : absl::StrCat(" and ", others, " more"),
                        " went uncounted."),
           "Give what holds products a rule, with register_rule or add_flops."}});

@@ -1,5 +1,7 @@
 #include "reports/analysis/like_steps.h"
 
+#include "reports/figures.h"
+
 namespace flopwatch::detail {
 namespace {
 
@@ -28,11 +30,19 @@ absl::int128 parameters_at_work(const Report& report) {
   return parameters;
 }
 
+bool lack_the_same_flops(const Report& before, const Report& after) {
+  if (is_incomplete(before.summary) != is_incomplete(after.summary)) return false;
+  return !is_incomplete(before.summary) || std::ranges::equal(before.uncounted, after.uncounted, {},
+                                                              &UncountedOp::op, &UncountedOp::op);
+}
+
 }  // namespace
 
 std::vector<LikeSteps> like_steps_of(const Report& before, const Report& after) {
   // A larger model's small batches would pass for a smaller one's large batches.
   if (parameters_at_work(before) != parameters_at_work(after)) return {};
+  // With FLOPs missing on one side, its large batches would pass for the other's small ones.
+  if (!lack_the_same_flops(before, after)) return {};
   const double all =
       static_cast<double>(before.summary.steps) + static_cast<double>(after.summary.steps);
   for (int coarseness = 0; coarseness <= kOctaveBins; ++coarseness) {

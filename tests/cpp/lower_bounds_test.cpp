@@ -126,5 +126,55 @@ TEST(LowerBounds, AreMarkedInAComparison) {
   EXPECT_TRUE(has_text(comparison.to_markdown(), "| ≥1.00 | ≥2.0% | 3.00x |"));
 }
 
+TEST(LowerBounds, GiveNoChangeOfRateOrWorkInADiff) {
+  Report before = incomplete();
+  before.summary.flops_source = "observed";
+  before.summary.forward_flops *= 2;
+  before.summary.tflops_model = 24;
+  // Without its missing FLOPs, B's large group looks like A's small one.
+  before.groups[0].forward_flops = 3 * kGiga;
+  before.groups[1].forward_flops = 9 * kGiga;
+  const detail::Difference difference = detail::diff_of(before, incomplete());
+  EXPECT_TRUE(has_text(squeezed(difference.text), "TFLOPS model 24.0 ≥12.0 -\n"));
+  EXPECT_TRUE(has_text(difference.text, "Note: FLOPs may be missing in B,"));
+  EXPECT_FALSE(has_text(difference.text, "different work"));
+  EXPECT_EQ(difference.slowdown_percent, 0);
+
+  const std::string of_both = detail::diff_of(incomplete(), incomplete()).text;
+  EXPECT_TRUE(has_text(of_both, "Note: FLOPs may be missing in A and B,"));
+  EXPECT_TRUE(has_text(of_both, "compares like with like"));
+  Report lacks_more = incomplete();
+  lacks_more.uncounted = {{"a::b", 2}};
+  EXPECT_FALSE(has_text(detail::diff_of(incomplete(), lacks_more).text, "like with like"));
+}
+
+TEST(LowerBounds, GiveNoFindingThatMissingFlopsCouldCause) {
+  Report report = healthy();
+  report.modules[6].forward_ms = 8;
+  report.modules.back().forward_ms = 20.4;
+  EXPECT_EQ(detail::findings_of(report).size(), 2);
+  for (ModuleRecord& module : report.modules) module.flops_source = "incomplete";
+  EXPECT_TRUE(detail::findings_of(report).empty());
+}
+
+TEST(LowerBounds, GiveNoNoteThatMissingFlopsCouldCause) {
+  Report report = healthy();
+  std::tie(report.summary.tflops_3x, report.summary.tflops_model) = std::pair(3, 2);
+  report.modules.front().execution = Execution::eager;
+  report.modules.front().forward_flops = 12 * kGiga;
+  report.modules.back().execution = Execution::compiled;
+  EXPECT_EQ(detail::figure_warnings(report, {}).size(), 2);
+  report.summary.flops_source = "incomplete";
+  EXPECT_TRUE(detail::figure_warnings(report, {}).empty());
+}
+
+TEST(LowerBounds, AreExplainedByTheFindingOnUncountedOps) {
+  for (auto [report, text] : {std::pair(incomplete(), "are lower bounds (≥): a::b (2 a step)"),
+                              std::pair(healthy(), "may be too low: a::b (2 a step)")}) {
+    report.uncounted = {{"a::b", 2}};
+    EXPECT_TRUE(has_text(detail::findings_of(report).at(0).message, text));
+  }
+}
+
 }  // namespace
 }  // namespace flopwatch::test
