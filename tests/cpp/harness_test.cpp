@@ -41,7 +41,14 @@ TEST(Harness, GivesGoogleBenchmarkItsCounters) {
   EXPECT_EQ(counters.at("forward_flops").value, (300 + 400 + 500) / 3);
   EXPECT_GT(counters.at("tflops_model").value, 0);
   EXPECT_FALSE(counters.contains("tflops_3x"));
+  EXPECT_EQ(counters.at("incomplete").value, 0);
   EXPECT_NEAR(counters.at("tokens_per_s").value / counters.at("samples_per_s").value, 30, 1e-6);
+}
+
+TEST(Harness, SaysWhenFlopsAreMissing) {
+  const Tensor sparse = torch::eye(2).to_sparse();
+  const auto run = run_of([&](benchmark::State&, StepGuard&) { sparse.mm(torch::ones({2, 2})); });
+  EXPECT_EQ(run.counters.at("incomplete").value, 1);
 }
 
 TEST(Harness, LeavesOutPausesAndTheWarmUp) {

@@ -19,9 +19,10 @@
 namespace flopwatch {
 
 /// Runs the profiler's warm-up steps, then one step for each iteration of `state`. Gives `state`
-/// the report's FLOPs per step and its rates as counters. What `step` does between `PauseTiming`
-/// and `ResumeTiming` is in neither. Use a new profiler for each call, as the counters cover all
-/// its steps. A benchmark with several threads gets an error, and an empty report.
+/// the report's FLOPs per step and its rates as counters. They are lower bounds if the counter
+/// `incomplete` is 1. What `step` does between `PauseTiming` and `ResumeTiming` is in neither. Use
+/// a new profiler for each call, as the counters cover all its steps. A benchmark with several
+/// threads gets an error, and an empty report.
 inline Report run_benchmark(benchmark::State& state, Profiler& profiler,
                             const std::function<void(StepGuard&)>& step) {
   if (state.threads() > 1) {
@@ -59,6 +60,8 @@ inline Report run_benchmark(benchmark::State& state, Profiler& profiler,
   set("tflops_model", summary.tflops_model);
   set("tflops_hardware", summary.tflops_hardware);
   set("mfu", summary.mfu);
+  // Google Benchmark's CSV needs the same counters in every run, so this is also set when it is 0.
+  set("incomplete", summary.flops_source == "incomplete" ? 1 : 0);
   set("tokens_per_s", summary.tokens_per_s);
   set("samples_per_s", summary.samples_per_s);
   return report;
