@@ -9,6 +9,7 @@ import torch
 import transformers
 from flopwatch.integrations import lightning as for_lightning
 from flopwatch.integrations import transformers as for_trainer
+from flopwatch.integrations._loop import ProfiledLoop
 from processes import lines_of
 from support import phases, profile
 from torch.utils.data import DataLoader
@@ -119,6 +120,20 @@ def test_trainer_evaluates_between_steps(tmp_path, datasets):
     steps = lines_of(tmp_path)
     assert list(map(phases, steps)) == [TRAINED] * 3
     assert [step["eval_flops"] // (4 * datasets) for step in steps] == [TOWER, 0, TOWER]
+
+
+@pytest.mark.parametrize(("is_opaque", "logged"), [(False, 0), (True, 1)])
+def test_the_logs_say_whether_flops_are_missing(is_opaque, logged):
+    loop = ProfiledLoop(None, {"warmup_steps": 0})
+    loop.start(tower := Tower())
+    loop.begin_step()
+    tower(X)
+    if is_opaque:
+        torch.eye(2).to_sparse().mm(torch.ones(2, 2))
+    loop.end_step()
+    loop.close()
+    assert loop.figures()["flopwatch/incomplete"] == logged
+    assert loop.figures()["flopwatch/tflops_model"] > 0
 
 
 def test_a_second_trainer_follows_one_that_ran_out_of_memory(tmp_path):

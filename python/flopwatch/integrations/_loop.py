@@ -87,7 +87,9 @@ class ProfiledLoop:
         step = self.profiler.last_step() if self.profiler else None
         if not step or step["status"] != "ok":
             return {}
-        return {f"flopwatch/{key}": step[key] for key in _LOGGED if step[key] is not None}
+        figures = {f"flopwatch/{key}": step[key] for key in _LOGGED if step[key] is not None}
+        # Loggers take only numbers, so this one says that the rates beside it are lower bounds.
+        return figures | {"flopwatch/incomplete": float(step["flops_source"] == "incomplete")}
 
 
 class LoopCallback:
