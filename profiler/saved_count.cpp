@@ -59,7 +59,7 @@ SavedCount::SavedCount(const std::filesystem::path& path, std::optional<c10::Sca
   forward.postings = {{1, kForward, {kinds.matmul, Kind::matmul, type}},
                       {1, kForward, {kinds.convolution, Kind::convolution, type}},
                       {1, kForward, {kinds.attention, Kind::attention, type}}};
-  for (const auto& [op, calls] : report.uncounted) forward.uncounted[op] = calls;
+  for (const UncountedOp& entry : report.uncounted) forward.uncounted[entry.op] = entry.calls;
   if (summary.flops_source == "incomplete") {
     forward.is_incomplete = true;
     forward.notices = {{"incomplete", "FLOPs may be missing, since the count " + path.string() +

@@ -202,6 +202,7 @@ void visit_fields(Is<RunInfo> auto& run, auto&& visit) {
 void visit_fields(Is<UncountedOp> auto& entry, auto&& visit) {
   visit("op", entry.op);
   visit("calls", entry.calls);
+  visit("ms", entry.ms);
 }
 
 void visit_fields(Is<Warning> auto& warning, auto&& visit) {

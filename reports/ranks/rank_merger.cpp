@@ -84,7 +84,10 @@ void RankMerger::add_report(const Report& report) {
   const int64_t steps = rank.steps_of_job.get(job_.has_steady());
   if (report.summary.steps > 0 && steps > 0) modules_.join(report.modules, steps);
   compile_ms_ = std::max(compile_ms_, report.summary.compile_ms);
-  for (const auto& [op, calls] : report.uncounted) uncounted_[op] = std::max(uncounted_[op], calls);
+  for (const auto& [op, calls, ms] : report.uncounted) {
+    UncountedOp& most = uncounted_[op];
+    most = {op, std::max(most.calls, calls), std::max(most.ms, ms)};
+  }
   // Ranks say the same with other figures, so each kind of warning is taken from one of them.
   const auto known_end = std::ssize(warnings_);
   for (const Warning& warning : report.warnings) {
@@ -134,7 +137,7 @@ Run RankMerger::finish(const std::vector<Warning>& warnings, const std::vector<i
     summary.compile_ms = std::max(summary.compile_ms, compile_ms_);
     report.modules = modules_.get(summary.steps);
     report.uncounted.clear();
-    for (const auto& [op, calls] : uncounted_) report.uncounted.push_back({op, calls});
+    for (const auto& [op, most] : uncounted_) report.uncounted.push_back(most);
     report.warnings = warnings_;
     if (job_.has_steady())
       std::erase_if(report.warnings,

@@ -53,7 +53,7 @@ class RankMerger {
   std::optional<Report> first_;
   ModuleRows modules_;
   double compile_ms_ = 0;
-  std::map<std::string, int64_t> uncounted_;
+  std::map<std::string, UncountedOp> uncounted_;
   std::vector<Warning> warnings_;
 };
 

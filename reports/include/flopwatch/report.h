@@ -188,6 +188,8 @@ struct RunInfo {
 struct UncountedOp {
   std::string op;
   int64_t calls = 0;  ///< The most in one step.
+  /// Of a kernel that CUPTI has found: the most time that it took in one step.
+  std::optional<double> ms = std::nullopt;
 };
 
 struct Warning {
