@@ -11,6 +11,7 @@ bool is_open_scope(const ScopeToken& token, const Track& track) {
 
 ScopeToken enter(Pen& pen, ModuleId module, bool is_ruled) {
   pen.append(tape::Enter{module, is_ruled});
+  if (is_ruled) pen.track.segmenter.vouch(module);
   return {pen.track.step, pen.track.segmenter.enter(module, pen.at, is_ruled)};
 }
 
@@ -226,6 +227,11 @@ void note_copy(const Address& source, const c10::Storage& target, bool is_derive
 void note_uncounted(std::string_view op) noexcept {
   ++thread_state.accounted;
   append(tape::Uncounted{std::string(op)});
+  vouch();
+}
+
+void vouch() noexcept {
+  write([](Pen& pen) { pen.track.segmenter.vouch(); });
 }
 
 }  // namespace flopwatch::detail::recorder

@@ -125,5 +125,8 @@ void begin_timing() noexcept;
 void note_elementwise(int64_t flops) noexcept;
 void note_copy(const Address& source, const c10::Storage& target, bool is_derived = false) noexcept;
 void note_uncounted(std::string_view op) noexcept;
+/// Work that ran under no HideProducts has been counted or flagged, so the audit of kernels must
+/// not flag those that the owner of the open segment launches in this phase.
+void vouch() noexcept;
 
 }  // namespace flopwatch::detail::recorder

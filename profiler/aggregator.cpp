@@ -128,7 +128,10 @@ StepRecord Aggregator::add(const EndedStep& step) {
   const StepTimes& times = step.own.times;
   const ModuleTree& tree = *counts.tree;
   sum_up_the_tree(counts, times, totals_);
-  const Sums sums = sums_of_step(step);
+  Sums sums = sums_of_step(step);
+  // What a benchmark runs during a pause is not counted, and is no part of its step.
+  if (step.paused_ms == 0 && uncounted_kernels_.add(times.audit, counts))
+    sums.source = {FlopsSource::incomplete};
   if (!seen_.has_frozen_weights_in_backward) look_for_frozen_weights(tree);
   Group* group = groups_.add(step.status);
   add_modules(group ? *group : failed_, tree, times);
@@ -176,6 +179,7 @@ Report Aggregator::report(const RunInfo& run, const ModuleTree& tree) const {
     if (module.execution) module.execution = execution_in_run(id);
   }
   for (const auto& [op, calls] : uncounted_) report.uncounted.push_back({op, calls});
+  uncounted_kernels_.append_to(report.uncounted);
   report.groups = run_.step_groups();
   if (summary.steps == 0) return report;
 

@@ -6,6 +6,7 @@
 #include "profiler/ended_step.h"
 #include "profiler/module_row.h"
 #include "profiler/time_caveats.h"
+#include "profiler/timers/uncounted_kernels.h"
 #include "reports/analysis/figure_warnings.h"
 #include "reports/sums/run_sums.h"
 
@@ -44,6 +45,7 @@ class Aggregator {
   ByStatus<Group> groups_;
   Group failed_;
   std::map<std::string, int64_t> uncounted_;
+  UncountedKernels uncounted_kernels_;
   StepTotals totals_;  ///< Of the newest step.
 };
 

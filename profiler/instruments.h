@@ -28,6 +28,10 @@ class Instruments final : public SegmentListener {
     timer_->reassign(number, owner, doubt);
   }
   void note_graph(bool is_inside) override { timer_->note_graph(is_inside); }
+  void vouch_for_segment(std::optional<size_t> number) override {
+    timer_->vouch_for_segment(number);
+  }
+  void vouch_for_module(ModuleId module) override { timer_->vouch_for_module(module); }
   std::optional<MemoryPeak> end_step();
   /// Follows `end_step`, with the GPUs that ran the step's products.
   void note_gpus(GpuSet gpus);

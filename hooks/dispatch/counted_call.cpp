@@ -3,6 +3,8 @@
 #include <ATen/Parallel.h>
 #include <absl/strings/str_cat.h>
 
+#include "hooks/dispatch/hiding_watcher.h"
+
 namespace flopwatch {
 namespace detail {
 namespace {
@@ -118,11 +120,15 @@ Arithmetic arithmetic_of(const Work& work, const char* op) {
 }
 
 [[gnu::hot]] HideProducts::HideProducts(ThreadState& thread) : thread_(thread) {
-  if (thread_.hidden++ == 0) hidden_anywhere.fetch_add(1, std::memory_order_relaxed);
+  if (thread_.hidden++ > 0) return;
+  hidden_anywhere.fetch_add(1, std::memory_order_relaxed);
+  note_hiding(/*has_begun=*/true);
 }
 
 [[gnu::hot]] HideProducts::~HideProducts() {
-  if (--thread_.hidden == 0) hidden_anywhere.fetch_sub(1, std::memory_order_relaxed);
+  if (--thread_.hidden > 0) return;
+  hidden_anywhere.fetch_sub(1, std::memory_order_relaxed);
+  note_hiding(/*has_begun=*/false);
 }
 
 std::string current_error() noexcept {
@@ -253,9 +259,12 @@ void add_flops(const Work& work) noexcept {
     ++detail::thread_state.accounted;
     detail::recorder::note_elementwise(work.flops);
   } else {
+    // The product may begin a segment, and its kernel may be launched before this call or after.
+    detail::recorder::vouch();
     detail::recorder::RunningProduct(detail::this_thread(),
                                      detail::arithmetic_of(work, "add_flops"), {}, {})
         .finish();
+    detail::recorder::vouch();
   }
 }
 

@@ -20,6 +20,7 @@ std::unique_ptr<at::ObserverContext> on_user_scope(const at::RecordFunction& fun
   if ((name.ends_with("run") || name.starts_with("run_with")) && is_countable()) {
     recorder::append(tape::Unseen{
         "an AOTInductor package ran, which hides its ops; attach_count can supply them"});
+    recorder::vouch();
   }
   return nullptr;
 }

@@ -72,6 +72,17 @@ void SegmentLog::note_graph(const Lane& lane, bool is_inside) {
   if (find(lane)) listener_->note_graph(is_inside);
 }
 
+void SegmentLog::vouch(const Lane& lane, std::optional<ModuleId> ruled) {
+  const Lock lock(mutex_);
+  const Thread* thread = find(lane);
+  if (!thread) return;
+  if (ruled) {
+    listener_->vouch_for_module(*ruled);
+  } else if (thread->open || lane.home == opener_) {
+    listener_->vouch_for_segment(thread->open);
+  }
+}
+
 void SegmentLog::begin(const std::shared_ptr<Lane>& lane, const Segment& segment,
                        uint64_t first_node, std::optional<Doubt> tail) {
   const Lock lock(mutex_);

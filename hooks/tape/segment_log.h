@@ -51,6 +51,8 @@ class SegmentLog {
   /// Goes on with the same owner and phase, in a segment that has the lane's new activity.
   void split(const std::shared_ptr<Lane>& lane);
   void note_graph(const Lane& lane, bool is_inside);
+  /// For the kernels of a `ruled` module, or else for those of the lane's open segment.
+  void vouch(const Lane& lane, std::optional<ModuleId> ruled);
   /// The owner of the running node, and of those before it from `first_node` on.
   NodeOwners::Run find(const Position& at);
 

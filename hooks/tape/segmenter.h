@@ -39,6 +39,7 @@ class Segmenter {
   size_t enter(ModuleId module, const Position& at, bool is_ruled);
   void exit(size_t depth, const Position& at);
   void note_graph(bool is_inside) { log_.note_graph(*lane_, is_inside); }
+  void vouch(std::optional<ModuleId> ruled = std::nullopt) { log_.vouch(*lane_, ruled); }
   /// These two also serve other ops that read a weight.
   /// In backward, only a node that may hold the products of several modules passes a `weight`.
   /// Returns whether a segment has begun in forward or recompute.

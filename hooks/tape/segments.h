@@ -53,6 +53,11 @@ class SegmentListener {
   virtual void reassign(size_t number, ModuleId owner, Doubt doubt) = 0;
   /// The calling thread has entered or left a compiled graph, within its open segment.
   virtual void note_graph(bool /*is_inside*/) {}
+  /// Kernels outside any counted op are accounted for in this segment. Without a number, it is the
+  /// span before the first segment of the thread that opened the step.
+  virtual void vouch_for_segment(std::optional<size_t> /*number*/) {}
+  /// The user's rule stands for all kernels of this module, in every phase.
+  virtual void vouch_for_module(ModuleId /*module*/) {}
 };
 
 }  // namespace flopwatch::detail

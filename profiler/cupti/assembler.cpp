@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "profiler/cupti/audit.h"
+
 namespace flopwatch::detail::cupti {
 namespace {
 
@@ -124,6 +126,7 @@ StepTimes Assembler::finish(const Pending& pending, bool has_buffers, int64_t no
     times.missing_records = 0;
   }
   note_graphs(pending.step, batch.work, times);
+  times.audit = audit_kernels(pending.step, batch.work);
   times.late_records = joiner_.take_late();
   return times;
 }

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "profiler/cupti/kernel_names.h"
+
 namespace flopwatch::detail::cupti {
 namespace {
 
@@ -44,14 +46,16 @@ Call call_of(const uint8_t* record, const std::vector<Effect>& effects) {
           abi::kCallThread.of(record), effect};
 }
 
-Activity activity_of(const uint8_t* record, const abi::WorkLayout& layout, Activity::Type type) {
+Activity activity_of(const uint8_t* record, const abi::WorkLayout& layout, Activity::Type type,
+                     const std::string* product_name = nullptr) {
   return {.start = layout.start.of(record),
           .end = layout.end.of(record),
           .correlation = layout.correlation.of(record),
           .stream = layout.stream.of(record),
           .device = static_cast<uint16_t>(layout.device.of(record)),
           .type = type,
-          .is_from_graph = layout.graph.of(record) != 0};
+          .is_from_graph = layout.graph.of(record) != 0,
+          .product_name = product_name};
 }
 
 }  // namespace
@@ -73,16 +77,26 @@ std::vector<uint32_t> RecordReader::functions(uint32_t domain, bool are_read) co
   return functions;
 }
 
-Activity::Type RecordReader::type_of_kernel(const char* name) {
+const std::string* RecordReader::keep_product_name(std::string name) {
+  constexpr size_t kMaxProductNames = 4096;
+  if (product_names_.size() >= kMaxProductNames && !product_names_.contains(name))
+    name = "a product-like kernel";
+  return &*product_names_.insert(std::move(name)).first;
+}
+
+RecordReader::Kernel RecordReader::kernel_named(const char* name) {
   constexpr size_t kMaxNames = 65'536;
-  if (kernel_types_.size() > kMaxNames) kernel_types_.clear();
-  const auto [known, is_new] = kernel_types_.try_emplace(name, Activity::Type::compute);
+  if (kernels_.size() > kMaxNames) kernels_.clear();
+  const auto [known, is_new] = kernels_.try_emplace(name);
+  Kernel& kernel = known->second;
+  if (!is_new || !name) return kernel;
   // Names are mangled.
-  if (is_new &&
-      has_any(name, {"ncclDevKernel", "ncclSymDevKernel", "ncclSymkDevKernel", "ncclKernel"})) {
-    known->second = Activity::Type::communication;
+  if (has_any(name, {"ncclDevKernel", "ncclSymDevKernel", "ncclSymkDevKernel", "ncclKernel"})) {
+    kernel.type = Activity::Type::communication;
+  } else if (std::optional<std::string> product_name = product_name_of(name)) {
+    kernel.product_name = keep_product_name(*std::move(product_name));
   }
-  return known->second;
+  return kernel;
 }
 
 void RecordReader::read(std::span<uint8_t> buffer, Records& records) {
@@ -92,10 +106,12 @@ void RecordReader::read(std::span<uint8_t> buffer, Records& records) {
   while ((result = library_.get_next_record(buffer.data(), buffer.size(), &record)) ==
          abi::kSuccess) {
     switch (abi::kKind.of(record)) {
-      case abi::kConcurrentKernel:
+      case abi::kConcurrentKernel: {
+        const Kernel kernel = kernel_named(abi::kKernelName.of(record));
         records.activities.push_back(
-            activity_of(record, abi::kKernelLayout, type_of_kernel(abi::kKernelName.of(record))));
+            activity_of(record, abi::kKernelLayout, kernel.type, kernel.product_name));
         break;
+      }
       case abi::kMemcpy:
       case abi::kMemset:
         records.activities.push_back(

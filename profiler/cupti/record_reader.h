@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <set>
 #include <span>
 
 #include "profiler/cupti/library.h"
@@ -22,14 +23,21 @@ class RecordReader {
   void read(std::span<uint8_t> buffer, Records& records);
 
  private:
-  Activity::Type type_of_kernel(const char* name);
+  struct Kernel {
+    Activity::Type type = Activity::Type::compute;
+    const std::string* product_name = nullptr;
+  };
+
+  Kernel kernel_named(const char* name);
+  const std::string* keep_product_name(std::string name);
 
   const Library& library_;
   // By function.
   std::vector<Effect> driver_effects_;
   std::vector<Effect> runtime_effects_;
   /// Records of one kernel share the string of its name.
-  absl::flat_hash_map<const char*, Activity::Type> kernel_types_;
+  absl::flat_hash_map<const char*, Kernel> kernels_;
+  std::set<std::string> product_names_;  ///< Never erased, since activities point to them.
 };
 
 }  // namespace flopwatch::detail::cupti

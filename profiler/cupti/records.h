@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 namespace flopwatch::detail::cupti {
@@ -30,6 +31,10 @@ struct Tag {
 
 /// This bit of an id is set while the thread runs the forward of a graph whose work is known.
 inline constexpr uint64_t kInCompiledGraph = uint64_t{1} << 31U;
+/// This one is set while the thread is in a call that is counted, or flagged, as a whole.
+inline constexpr uint64_t kInCountedCall = uint64_t{1} << 30U;
+/// Takes the place of a segment's number in the id of a step's thread that has begun none yet.
+inline constexpr uint64_t kBeforeSegments = kInCountedCall - 1;
 
 /// What ran on a GPU.
 struct Activity {
@@ -42,6 +47,8 @@ struct Activity {
   uint16_t device;
   Type type;
   bool is_from_graph;
+  /// Null unless it is a kernel that is named like a product. It lasts as long as the RecordReader.
+  const std::string* product_name;
 };
 
 struct Records {

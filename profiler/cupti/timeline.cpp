@@ -69,18 +69,6 @@ class Streams {
   absl::flat_hash_map<uint64_t, Use> uses_;
 };
 
-std::optional<size_t> segment_of(const Launched& item, const HostStep& step) {
-  const uint64_t id = item.id & ~kInCompiledGraph;
-  size_t index = id & 0xFFFF'FFFF;
-  // Autograd's threads keep their last id when a step ends.
-  if (id != step.id_of(index) || index >= step.segments.size()) return std::nullopt;
-  while (true) {
-    const HostStep::Span& span = step.segments[index];
-    if (!span.successor || item.launched_at < span.close) return index;
-    index = *span.successor;
-  }
-}
-
 // A segment starts when the host has opened it and the work launched before has ended, or with its
 // first kernel if that runs beside such work. It ends when the host has closed it and its own work
 // has ended. On one stream that is what a pair of events measures.
@@ -186,6 +174,18 @@ void check_against_events(const Bounds& bounds, const HostStep& step, double eve
 }
 
 }  // namespace
+
+std::optional<size_t> segment_of(const Launched& item, const HostStep& step) {
+  const uint64_t id = item.id & ~(kInCompiledGraph | kInCountedCall);
+  size_t index = id & 0xFFFF'FFFF;
+  // Autograd's threads keep their last id when a step ends.
+  if (id != step.id_of(index) || index >= step.segments.size()) return std::nullopt;
+  while (true) {
+    const HostStep::Span& span = step.segments[index];
+    if (!span.successor || item.launched_at < span.close) return index;
+    index = *span.successor;
+  }
+}
 
 void note_graphs(const HostStep& step, std::span<const Launched> work, StepTimes& times) {
   for (const Launched& item : work) {

@@ -20,6 +20,7 @@ struct HostStep {
     /// Set if another thread ended it. Its own could not change its id then.
     std::optional<uint32_t> successor = std::nullopt;
     Segment segment = {};
+    bool is_vouched = false;  ///< Its kernels outside any counted op are accounted for.
   };
 
   /// What a launch in the segment is tagged with.
@@ -35,8 +36,13 @@ struct HostStep {
   /// By module: the nearest one above it that gets time. Null if there is no segment.
   std::shared_ptr<const std::vector<ModuleId>> timed_parents = nullptr;
   uint64_t last_buffer = 0;
-  bool ran_products = false;  ///< On a GPU.
+  bool ran_products = false;      ///< On a GPU.
+  bool is_start_vouched = false;  ///< As a span may be, but before its thread's first segment.
+  std::set<ModuleId> ruled_modules = {};
 };
+
+/// The number of the step's segment that launched `item`, if one did.
+std::optional<size_t> segment_of(const Launched& item, const HostStep& step);
 
 /// Notes in `times` the CUDA graphs that no compiled function accounts for.
 void note_graphs(const HostStep& step, std::span<const Launched> work, StepTimes& times);

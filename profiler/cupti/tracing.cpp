@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "hooks/dispatch/hiding_watcher.h"
 #include "hooks/open_step.h"
 #include "profiler/cupti/buffer_pool.h"
 
@@ -28,6 +29,10 @@ struct Process {
   std::atomic<bool> is_exiting = false;
   Tracing* running ABSL_GUARDED_BY(exit_mutex) = nullptr;
 
+  // Any thread may call these, even while the Tracing that they came from is destroyed.
+  std::atomic<decltype(Library::push_id)> push_id = nullptr;
+  std::atomic<decltype(Library::pop_id)> pop_id = nullptr;
+
   bool may_call_cupti() const { return !is_exiting && detail::forks() == forks; }
 };
 
@@ -38,6 +43,8 @@ std::atomic<int> open_captures = 0;
 std::atomic<bool> has_captured = false;
 
 thread_local uint64_t id_of_thread = 0;
+// The same id with `kInCountedCall` lies above it on the thread's stack.
+thread_local bool has_pushed_mark = false;
 
 // Never destroyed: CUPTI keeps the callbacks, and may call them at any time.
 Process& process() {
@@ -52,6 +59,20 @@ Process& process() {
     return new Process;
   }();
   return *instance;
+}
+
+// This runs twice for each product. CUPTI reports only the innermost id, so one call of it suffices
+// each time, and no record is added.
+void mark_counted_call(bool is_inside) noexcept {
+  if (id_of_thread == 0 || is_inside == has_pushed_mark) return;
+  const Process& shared = process();
+  if (!shared.may_call_cupti()) return;
+  if (uint64_t id = id_of_thread | kInCountedCall; is_inside) {
+    has_pushed_mark = shared.push_id.load()(abi::kCustom2, id) == abi::kSuccess;
+  } else {
+    shared.pop_id.load()(abi::kCustom2, &id);
+    has_pushed_mark = false;
+  }
 }
 
 void lend_buffer(uint8_t** buffer, size_t* size, size_t* max_records) noexcept {
@@ -163,6 +184,9 @@ void Tracing::start() {
   }
   // Enabling a kind erases its filter. Switching single functions on instead records nothing.
   switch_off(/*functions_are_read=*/false);
+  process().push_id = library_.push_id;
+  process().pop_id = library_.pop_id;
+  hiding_watcher = mark_counted_call;
 }
 
 // A function that cannot be switched off only costs records.
@@ -204,6 +228,7 @@ void Tracing::stop() noexcept {
 }
 
 void Tracing::stop_under_lock() noexcept {
+  hiding_watcher = nullptr;
   if (process().is_exiting) return;
   try {
     if (!enabled_kinds_.empty()) {
@@ -234,8 +259,10 @@ void Tracing::tag(uint64_t id) const {
 
 void Tracing::replace_id(uint64_t id) const {
   if (process().is_exiting) return;
+  mark_counted_call(/*is_inside=*/false);
   if (uint64_t last = 0; id_of_thread != 0) library_.pop_id(abi::kCustom2, &last);
   id_of_thread = id != 0 && library_.push_id(abi::kCustom2, id) == abi::kSuccess ? id : 0;
+  mark_counted_call(/*is_inside=*/thread_state.hidden > 0);
 }
 
 void Tracing::mark_graph(bool is_inside) const {

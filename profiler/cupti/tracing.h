@@ -40,7 +40,8 @@ class Tracing {
   /// From now on leaves CUPTI alone.
   void leave_to_another_client() { is_ours_ = false; }
 
-  /// Gives the calling thread's launches this id; none if it is 0.
+  /// Gives the calling thread's launches this id; none if it is 0. While the thread hides products,
+  /// they also get `kInCountedCall`.
   void tag(uint64_t id) const;
   /// Sets or clears `kInCompiledGraph` in that id.
   void mark_graph(bool is_inside) const;

@@ -100,6 +100,7 @@ void add_times(StepTimes& times, const StepTimes& more) {
   add_known(times.late_records, more.late_records);
   times.replayed_graph |= more.replayed_graph;
   times.replayed_graph_in_backward |= more.replayed_graph_in_backward;
+  times.audit.add(more.audit);
 }
 
 }  // namespace

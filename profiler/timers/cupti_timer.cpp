@@ -74,6 +74,7 @@ void CuptiTimer::begin_step(GpuSet gpus) {
   open_ = {.serial = next_serial()};
   trace_->collector.begin_step(open_);
   open_.event_slack = open_.begin - before;
+  trace_->tracing.tag(open_.id_of(cupti::kBeforeSegments));
 }
 
 void CuptiTimer::begin_segment(const Boundary& boundary) {
@@ -110,6 +111,18 @@ std::shared_ptr<const std::vector<ModuleId>> CuptiTimer::timed_parents(const Mod
 
 void CuptiTimer::note_graph(bool is_inside) {
   if (trace_) trace_->tracing.mark_graph(is_inside);
+}
+
+void CuptiTimer::vouch_for_segment(std::optional<size_t> number) {
+  if (!number) {
+    open_.is_start_vouched = true;
+  } else if (*number < open_.segments.size()) {
+    open_.segments[*number].is_vouched = true;
+  }
+}
+
+void CuptiTimer::vouch_for_module(ModuleId module) {
+  if (trace_) open_.ruled_modules.insert(module);
 }
 
 void CuptiTimer::end_step() {

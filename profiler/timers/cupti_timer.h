@@ -19,6 +19,8 @@ class CuptiTimer final : public Timer {
   void begin_segment(const Boundary& boundary) override;
   void reassign(size_t number, ModuleId owner, Doubt doubt) override;
   void note_graph(bool is_inside) override;
+  void vouch_for_segment(std::optional<size_t> number) override;
+  void vouch_for_module(ModuleId module) override;
   void end_step() override;
   void note_products(bool ran_on_gpu) override;
   std::optional<StepTimes> take(Patience patience) override;

@@ -10,6 +10,7 @@
 #include "hooks/attribution/step_counts.h"
 #include "hooks/tape/segments.h"
 #include "profiler/timers/collective_watch.h"
+#include "profiler/timers/kernel_audit.h"
 
 namespace flopwatch::detail {
 
@@ -42,6 +43,7 @@ struct StepTimes {
       disagreement;             ///< With the events, for which CUPTI's times were dropped.
   bool replayed_graph = false;  ///< A CUDA graph, in forward and outside any compiled graph.
   bool replayed_graph_in_backward = false;
+  KernelAudit audit;
 };
 
 /// What to do about a result that is not ready.

@@ -46,7 +46,7 @@ struct Launch {
 
   double ms = 0;
   Stream stream = {};
-  const char* name = "_Z4gemmPf";
+  const char* name = "_Z4workPf";
   Kind kind = Kind::kernel;
   Fault fault = Fault::none;
   int nodes = 1;  ///< Each takes `ms`.

@@ -145,7 +145,8 @@ void compute_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   for (const c10::IValue& value : torch::jit::last(*stack, op.schema().arguments().size())) {
     if (value.isTensor() && value.toTensor().is_cuda()) gpu = value.toTensor().device().index();
   }
-  if (ms > 0) launch({.ms = ms, .stream = current_stream(gpu)});
+  const char* kernel = is_product ? "nvjet_tst_128x256_64x4_1x2_h_bz_coopA_TNT" : "_Z4workPf";
+  if (ms > 0) launch({.ms = ms, .stream = current_stream(gpu), .name = kernel});
   is_computing = true;
   const auto finish = c10::make_scope_exit([] { is_computing = false; });
   at::native::cpu_fallback(op, stack);

@@ -1,0 +1,91 @@
+#include "profiler/cupti/kernel_names.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+
+#include <algorithm>
+#include <charconv>
+#include <vector>
+
+namespace flopwatch::detail::cupti {
+namespace {
+
+// "cutlass" and "flash" alone are not here, since casts, norms and copies to a cache have them too.
+constexpr std::string_view kProductWords[] = {
+    "gemm",      "gemv",      "matmul",     "nvjet",     "_xmma_",         "tensorop", "convolve",
+    "flash_fwd", "flash_bwd", "flash_attn", "flashattn", "flashattention", "fmha",     "sdpa"};
+
+// These kernels are named after the product that they serve. "rht" is the Hadamard transform in
+// TransformerEngine's cast to 4 bits.
+constexpr std::string_view kHelperWords[] = {"prepare",    "setup",       "_args",   "metadata",
+                                             "reorder",    "convert",     "combine", "dot_do_o",
+                                             "preprocess", "postprocess", "rht_gemm"};
+
+// A name, after those of the namespaces around it.
+using QualifiedName = std::vector<std::string>;
+
+bool consume(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  text.remove_prefix(prefix.size());
+  return true;
+}
+
+// Reads a mangled name up to its template arguments. The C++ library's demangler is of no use here,
+// as it refuses symbols as long as CUTLASS's.
+QualifiedName take_name(std::string_view& text) {
+  QualifiedName name;
+  const bool is_nested = consume(text, "N");
+  // An abbreviation such as "S1_" stands for a namespace that has been named before.
+  if (is_nested && text.starts_with('S') && text.find('_') <= 3)
+    text.remove_prefix(text.find('_') + 1);
+  while (is_nested || name.empty()) {
+    consume(text, "L");  // The function is static.
+    size_t length = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), length);
+    const auto digits = static_cast<size_t>(end - text.data());
+    if (error != std::errc() || length > text.size() - digits) break;
+    const std::string_view part = text.substr(digits, length);
+    text.remove_prefix(digits + length);
+    if (!part.starts_with("_GLOBAL__N")) name.emplace_back(part);  // That namespace is anonymous.
+  }
+  return name;
+}
+
+// CUTLASS launches everything through a few templates, whose first argument is the real kernel.
+bool is_wrapper(std::string_view name) {
+  return name == "Kernel" || name == "Kernel2" || name == "device_kernel" ||
+         name.starts_with("enable_");
+}
+
+QualifiedName name_in(std::string_view symbol) {
+  if (!consume(symbol, "_Z")) return {std::string(symbol)};
+  QualifiedName name = take_name(symbol);
+  while (!name.empty() && is_wrapper(name.back()) && consume(symbol, "I")) name = take_name(symbol);
+  return name;
+}
+
+bool sounds_like_product(const std::string& name) {
+  // Inductor names a kernel after all the ops near it, and multiplies only in its templates.
+  if (name.starts_with("triton_tem_")) return true;
+  if (name.starts_with("triton_") && absl::StrContains(name, "_fused")) return false;
+  const std::string text =
+      absl::AsciiStrToLower(absl::StrReplaceAll(name, {{"gemma", ""}, {"Gemma", ""}}));
+  const auto has = [&](std::string_view word) { return text.find(word) != std::string::npos; };
+  return std::ranges::any_of(kProductWords, has) && std::ranges::none_of(kHelperWords, has);
+}
+
+}  // namespace
+
+std::optional<std::string> product_name_of(std::string_view symbol) {
+  constexpr size_t kMaxLength = 200;
+  const QualifiedName name = name_in(symbol);
+  if (name.empty()) return std::nullopt;
+  // A library of products has other kernels too, so a namespace speaks only for a nameless kernel.
+  const bool is_nameless = name.size() > 1 && name.back() == "kernel";
+  if (!sounds_like_product(name[name.size() - (is_nameless ? 2 : 1)])) return std::nullopt;
+  return absl::StrJoin(name, "::").substr(0, kMaxLength);
+}
+
+}  // namespace flopwatch::detail::cupti

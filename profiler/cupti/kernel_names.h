@@ -1,0 +1,14 @@
+// What the name of a kernel says about its work.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace flopwatch::detail::cupti {
+
+/// If the kernel is named like a matrix product, a convolution or an attention, gives its name for
+/// people: without mangling, parameters and most template arguments. `symbol` is as CUPTI gives it.
+std::optional<std::string> product_name_of(std::string_view symbol);
+
+}  // namespace flopwatch::detail::cupti

@@ -1,0 +1,63 @@
+#include "profiler/timers/uncounted_kernels.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+
+namespace flopwatch::detail {
+namespace {
+
+constexpr size_t kMaxKernelEntries = 64;
+constexpr const char* kOtherKernels = "other product-like kernels";
+
+// A kernel is known only by the timed module that launched it. That lies in `module`, or around it
+// if it is not timed itself.
+bool may_have_launched(ModuleId module, const KernelAudit::Suspect& kernel,
+                       const ModuleTree& tree) {
+  return tree[module].timed == kernel.owner || tree.contains(module, kernel.owner);
+}
+
+bool is_accounted_for(const KernelAudit::Suspect& kernel, const KernelAudit& audit,
+                      const StepCounts& counts) {
+  const auto is_launcher = [&](ModuleId id) { return may_have_launched(id, kernel, *counts.tree); };
+  if (std::ranges::any_of(audit.ruled_modules, is_launcher)) return true;
+  // Nothing marks where a compiled backward ends, so any kernel in its modules may be its own.
+  return kernel.phase != kForward && std::ranges::any_of(counts.tallies, [&](const auto& each) {
+           return each.second.graphs.has_run && is_launcher(each.first);
+         });
+}
+
+// All blocks launch the same kernels, so they share an entry.
+std::string path_without_indices(const ModuleTree& tree, ModuleId module) {
+  if (module == kOutside) return "(other)";
+  std::vector<std::string> parts = absl::StrSplit(tree.path(module), '.');
+  for (std::string& part : parts) {
+    if (!part.empty() && std::ranges::all_of(part, absl::ascii_isdigit)) part = "*";
+  }
+  return absl::StrJoin(parts, ".");
+}
+
+}  // namespace
+
+bool UncountedKernels::add(const KernelAudit& audit, const StepCounts& counts) {
+  std::map<std::string, KernelUse> in_step;
+  for (const auto& [kernel, use] : audit.suspects) {
+    if (is_accounted_for(kernel, audit, counts)) continue;
+    std::string entry =
+        absl::StrCat(kernel.name, " in ", path_without_indices(*counts.tree, kernel.owner));
+    if (most_in_a_step_.size() >= kMaxKernelEntries && !most_in_a_step_.contains(entry))
+      entry = kOtherKernels;
+    KernelUse& sum = in_step[entry];
+    sum.add(use);
+    KernelUse& most = most_in_a_step_[entry];
+    most = {std::max(most.calls, sum.calls), std::max(most.ms, sum.ms)};
+  }
+  return !in_step.empty();
+}
+
+void UncountedKernels::append_to(std::vector<UncountedOp>& uncounted) const {
+  for (const auto& [entry, use] : most_in_a_step_) uncounted.push_back({entry, use.calls, use.ms});
+}
+
+}  // namespace flopwatch::detail
