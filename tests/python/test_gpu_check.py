@@ -18,7 +18,7 @@ def test_the_rehearsal_passes(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
     figures = json.loads(output.read_text())
-    assert len(figures) == 11
+    assert len(figures) == 14
     assert figures["Python: checkpointing"]["flops"][2] > 0
     assert figures["Python: compiled"]["flops_source"] == "replayed"
 

@@ -27,6 +27,8 @@ UNTIMED = (
     "beside-torch-profiler",
 )
 TIMED = ("cupti-against-clock", "events-against-clock", "overhead-real", "overhead-launch-bound")
+KERNELS = ("varlen-attention", "grouped-product", "triton")
+KERNELS_ON_GPU_ONLY = ("captured-graph", "audit")
 TIMED_IN_CPP = ("overhead", "clock", "completeness")
 
 
@@ -85,10 +87,13 @@ def main() -> int:
         print("gpu-check did not run: torch finds no GPU, or no driver for one", file=sys.stderr)
         return 2
 
-    python = [sys.executable, str(Path(__file__).with_name("python_checks.py")), given.device]
-    untimed, timed = (
-        {f"Python: {name}": [*python, name] for name in names} for names in (UNTIMED, TIMED)
-    )
+    def commands(script: str, names: tuple[str, ...]) -> dict[str, list[str]]:
+        python = [sys.executable, str(Path(__file__).with_name(script)), given.device]
+        return {f"Python: {name}": [*python, name] for name in names}
+
+    kernels = KERNELS + (KERNELS_ON_GPU_ONLY if given.device == "cuda" else ())
+    untimed = commands("python_checks.py", UNTIMED) | commands("kernel_checks.py", kernels)
+    timed = commands("python_checks.py", TIMED)
     if given.program:
         # The shell turns a program that could not be built into a failed check like any other.
         program = ["sh", "-c", '"$@"', "sh", given.program]
