@@ -1,6 +1,6 @@
 #include "profiler/instruments.h"
 
-#include "profiler/gpu/device.h"
+#include "hooks/device.h"
 #include "profiler/gpu/nvtx_ranges.h"
 #include "profiler/run_setup.h"
 #include "profiler/timers/cupti_timer.h"

@@ -3,8 +3,8 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include "hooks/device.h"
 #include "hooks/rules/rule.h"
-#include "profiler/gpu/device.h"
 
 namespace flopwatch::detail {
 

@@ -11,8 +11,8 @@
 #include <cstdlib>
 #include <map>
 
+#include "hooks/device.h"
 #include "hooks/mutex.h"
-#include "profiler/gpu/device.h"
 
 namespace flopwatch::detail {
 namespace {

@@ -4,9 +4,9 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
+#include "hooks/device.h"
 #include "hooks/dispatch/interception.h"
 #include "hooks/graphs/packages.h"
-#include "profiler/gpu/device.h"
 #include "profiler/run_setup.h"
 #include "profiler/saved_count.h"
 

@@ -5,7 +5,7 @@
 
 #include <cstdlib>
 
-#include "profiler/gpu/device.h"
+#include "hooks/device.h"
 
 namespace flopwatch::detail::cupti {
 namespace {

@@ -3,7 +3,7 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <torch/version.h>
 
-#include "profiler/gpu/device.h"
+#include "hooks/device.h"
 
 namespace flopwatch::detail {
 namespace {

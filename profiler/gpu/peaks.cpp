@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "profiler/gpu/device.h"
+#include "hooks/device.h"
 
 namespace flopwatch::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "hooks/device.h"
 #include "hooks/dispatch/counted_call.h"
-#include "profiler/gpu/device.h"
 
 namespace flopwatch::detail {
 namespace {

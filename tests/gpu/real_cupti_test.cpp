@@ -1,7 +1,7 @@
 // Against the libcupti that torch brings, with the simulated GPUs and no double of the driver.
 #include <sys/wait.h>
 
-#include "profiler/gpu/device.h"
+#include "hooks/device.h"
 #include "tests/gpu/double/record_bytes.h"
 #include "tests/gpu/support.h"
 

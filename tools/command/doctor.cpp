@@ -5,9 +5,9 @@
 #include <torch/types.h>
 
 #include "flopwatch/flopwatch.h"
+#include "hooks/device.h"
 #include "hooks/dispatch/counted_call.h"
 #include "profiler/cupti/library.h"
-#include "profiler/gpu/device.h"
 #include "profiler/gpu/nvtx_ranges.h"
 #include "profiler/gpu/peaks.h"
 #include "reports/text/text_table.h"

@@ -4,7 +4,7 @@
 #include <torch/types.h>
 
 #include "flopwatch/flopwatch.h"
-#include "profiler/gpu/device.h"
+#include "hooks/device.h"
 #include "profiler/gpu/peaks.h"
 #include "tools/gpu_check/checks.h"
 

@@ -5,7 +5,7 @@
 
 #include <iostream>
 
-#include "profiler/gpu/device.h"
+#include "hooks/device.h"
 #include "tools/gpu_check/checks.h"
 
 namespace {

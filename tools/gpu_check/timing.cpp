@@ -3,8 +3,8 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "flopwatch/flopwatch.h"
+#include "hooks/device.h"
 #include "profiler/cupti/tracing.h"
-#include "profiler/gpu/device.h"
 #include "profiler/waiting.h"
 #include "tools/gpu_check/checks.h"
 

@@ -1,4 +1,4 @@
-#include "profiler/gpu/device.h"
+#include "hooks/device.h"
 
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
