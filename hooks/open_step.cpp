@@ -33,12 +33,6 @@ Process& process() {
   return *instance;
 }
 
-std::shared_ptr<Recording> open_recording() {
-  Process& shared = process();
-  const Lock lock(shared.mutex);
-  return shared.open ? shared.open : shared.giving_way;
-}
-
 // The destructors of other thread-local variables may still run ops.
 constinit thread_local bool is_thread_ending = false;
 
@@ -76,6 +70,12 @@ bool is_disabled() {
 }
 
 uint64_t forks() noexcept { return process().forks; }
+
+std::shared_ptr<Recording> open_recording() {
+  Process& shared = process();
+  const Lock lock(shared.mutex);
+  return shared.open ? shared.open : shared.giving_way;
+}
 
 void check_no_open_step() {
   Process& shared = process();

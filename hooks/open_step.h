@@ -17,6 +17,9 @@ void open_step(const std::shared_ptr<Recording>& recording, const StepPlan& plan
 /// As Recording::close. A step must be open in it.
 void close_step(Recording& recording);
 
+/// That of the open step, or null.
+std::shared_ptr<Recording> open_recording();
+
 /// While one exists, the calling thread records into `recording` and not into the process's step.
 class [[nodiscard]] PrivateRecording {
  public:
@@ -25,6 +28,9 @@ class [[nodiscard]] PrivateRecording {
   PrivateRecording& operator=(const PrivateRecording&) = delete;
   ~PrivateRecording();
 };
+
+/// Whether a thread runs the forward of a compiled graph, and how that is counted.
+enum class InGraph : uint8_t { none, observed, replayed };
 
 /// All that the path of an op needs of its thread, in one place, since each thread-local variable
 /// of a shared library takes a call to find.
@@ -35,6 +41,9 @@ struct ThreadState {
   int hidden = 0;                  ///< While it is above 0, the thread's ops are not counted.
   const bool* is_timed = nullptr;  ///< Nor are they while this is set, and points to false.
   uint64_t accounted = 0;  ///< Rises with each product, and each op that is listed as uncounted.
+  /// Rises whenever the user's word, a rule for a function or a flag stands for unseen work.
+  uint64_t vouched = 0;
+  InGraph graph = InGraph::none;
 };
 extern constinit thread_local ThreadState thread_state;
 

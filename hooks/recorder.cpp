@@ -35,6 +35,15 @@ uint64_t identity_of(const Address& address) {
   return reinterpret_cast<uint64_t>(address.storage) + (address.byte * kOddFactor);
 }
 
+void describe_factors(Tensors operands, tape::Product& product) {
+  for (size_t i = 0; i < std::min<size_t>(operands.size(), 2); ++i) {
+    if (!address_of(*operands[i]).storage) continue;
+    const c10::IntArrayRef strides = operands[i]->unsafeGetTensorImpl()->strides_default();
+    if (!strides.empty() && strides.back() != 1) product.transposed |= 1U << i;
+    if (operands[i]->requires_grad()) product.trained |= 1U << i;
+  }
+}
+
 }  // namespace
 
 void begin_pass(ThreadState& thread, const Position& at) {
@@ -119,9 +128,10 @@ void replace_work(const ScopeToken& token, const Arithmetic& forward, int64_t ba
     if (!is_open_scope(token, pen.track)) return;
     pen.append(tape::Ruling{token.depth, forward});
     ++thread_state.accounted;
-    const tape::RuledBackward entry{pen.track.segmenter.scopes()[token.depth].module,
-                                    {backward, forward.kind, forward.dtype},
-                                    std::make_shared<int>(kNoPass)};
+    ++thread_state.vouched;
+    tape::RuledBackward entry{pen.track.segmenter.scopes()[token.depth].module, forward,
+                              std::make_shared<int>(kNoPass)};
+    entry.work.flops = backward;
     const auto charge = [entry, recording = pen.track.recording] {
       write([&](Pen& later) {
         if (later.track.recording == recording) later.append(entry);
@@ -137,16 +147,17 @@ void abandon_rule(const ScopeToken& token) noexcept {
   });
 }
 
-[[gnu::hot]] RunningProduct::RunningProduct(ThreadState& thread, const Arithmetic& work,
-                                            Tensors operands, Tensors inputs,
-                                            const Address& packed) noexcept
-    : product_{work} {
+[[gnu::hot]] RunningProduct::RunningProduct(ThreadState& thread, Arithmetic work, Tensors operands,
+                                            Tensors inputs, const Address& packed) noexcept
+    : product_{std::move(work)} {
   ++thread.accounted;
   if (!inputs.empty() && inputs.front()->defined()) {
     const at::Tensor& first = *inputs.front();
-    if (work.dtype == kNoDtype) product_.work.dtype = dtype_of(first.scalar_type());
+    if (product_.work.dtype == kNoDtype) product_.work.dtype = dtype_of(first.scalar_type());
     if (first.key_set().has_backend(c10::BackendComponent::CUDABit))
       product_.gpu = first.get_device();
+    product_.is_trial = first.key_set().has_backend(c10::BackendComponent::MetaBit) &&
+                        thread.track && thread.track->settings.doubts_meta;
   }
   write(
       [&](Pen& pen) {
@@ -160,6 +171,7 @@ void abandon_rule(const ScopeToken& token) noexcept {
           for (size_t i = 0; i < std::min(addresses_.size(), product_.operands.size()); ++i)
             product_.operands[i] = identity_of(addresses_[i]);
           product_.weight = pen.track.weights.find(addresses_);
+          if (!at_.grad_mode) describe_factors(operands, product_);
         }
         // An optimizer's closure runs the model, which shows in gradients and in the use of
         // weights.
@@ -183,7 +195,7 @@ void abandon_rule(const ScopeToken& token) noexcept {
   // The weight may have been of a map that the thread has let go of since.
   if (thread.epoch != epoch_) product_.weight = thread.track->weights.find(addresses_);
   try {
-    Pen::append_to(thread, at_, product_);
+    Pen::append_to(thread, at_, std::move(product_));
     thread.track->segmenter.after_product(at_);
   } catch (const std::exception& error) {
     warn("internal_error", error.what());
@@ -224,13 +236,14 @@ void note_copy(const Address& source, const c10::Storage& target, bool is_derive
   if (Track* track = this_thread().track) track->weights.note_copy(source, target, is_derived);
 }
 
-void note_uncounted(std::string_view op) noexcept {
+void note_uncounted(std::string_view op, bool is_surveyed) noexcept {
   ++thread_state.accounted;
-  append(tape::Uncounted{std::string(op)});
+  append(tape::Uncounted{std::string(op), is_surveyed});
   vouch();
 }
 
 void vouch() noexcept {
+  ++thread_state.vouched;
   write([](Pen& pen) { pen.track.segmenter.vouch(); });
 }
 

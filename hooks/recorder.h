@@ -100,7 +100,7 @@ class RunningProduct {
  public:
   /// `operands` may be weights, the likeliest first, after any that is `packed`. `inputs` are all
   /// the op's tensors.
-  RunningProduct(ThreadState& thread, const Arithmetic& work, Tensors operands, Tensors inputs,
+  RunningProduct(ThreadState& thread, Arithmetic work, Tensors operands, Tensors inputs,
                  const Address& packed = {}) noexcept;
 
   /// It may be changed until `finish`.
@@ -124,7 +124,7 @@ void begin_timing() noexcept;
 
 void note_elementwise(int64_t flops) noexcept;
 void note_copy(const Address& source, const c10::Storage& target, bool is_derived = false) noexcept;
-void note_uncounted(std::string_view op) noexcept;
+void note_uncounted(std::string_view op, bool is_surveyed = false) noexcept;
 /// Work that ran under no HideProducts has been counted or flagged, so the audit of kernels must
 /// not flag those that the owner of the open segment launches in this phase.
 void vouch() noexcept;

@@ -71,8 +71,24 @@ void Recording::keep_postings() {
   attributor_.keep_postings();
 }
 
+void Recording::divert_to(std::shared_ptr<Capture> capture) {
+  const Lock lock(mutex_);
+  for (const auto& [thread, track] : tracks_) read(*track);
+  if (capture) capture->recording = serial_;
+  attributor_.divert_to(std::move(capture));
+}
+
+uint64_t Recording::step() {
+  const Lock lock(mutex_);
+  return step_;
+}
+
 void Recording::open(const StepPlan& plan) {
   const Lock lock(mutex_);
+  if (step_ != 0) {
+    for (const auto& [thread, track] : tracks_) read(*track);
+    attributor_.end_step();
+  }
   step_ = ++serials;
   settings_ = plan.settings;
   on_join_ = plan.on_join;

@@ -12,11 +12,14 @@
 namespace flopwatch::detail {
 
 struct Settings {
-  bool skip_masked = false;  ///< Attention counts only what a causal or window flag leaves.
+  Masking masking = Masking::dense;
   bool elementwise = false;
   bool count_fake = false;       ///< Fake tensors are the caller's own and not a compiler's.
   bool skip_meta = false;        ///< Meta tensors only try out shapes.
+  bool doubts_meta = false;      ///< They do in any step that has real products too.
   bool follows_weights = false;  ///< Some module has no boundaries, so every read of one matters.
+  bool samples_masks = false;    ///< What `Masking::mask` would leave out is added up too.
+  bool is_replay = false;        ///< Of a compiled graph, on fake tensors.
 
   bool operator==(const Settings&) const = default;
 };
@@ -77,7 +80,12 @@ class Recording {
   std::optional<NamedCount> count_named(std::string_view name);
 
   void keep_postings();
+  /// What the threads do from now on belongs to `capture`, and to no step. Null ends that.
+  void divert_to(std::shared_ptr<Capture> capture);
+  /// It ends any step that a capture has opened for itself.
   void open(const StepPlan& plan);
+  /// 0 while none is open.
+  uint64_t step();
   /// From now on the listener is left alone. It waits for no thread.
   void close() { segments_->close(); }
   /// After `close`: reads the tapes as far as they are written.

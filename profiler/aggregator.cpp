@@ -1,5 +1,11 @@
 #include "profiler/aggregator.h"
 
+#include <absl/strings/str_cat.h>
+
+#include <numeric>
+
+#include "reports/text/text_table.h"
+
 namespace flopwatch::detail {
 namespace {
 
@@ -105,7 +111,7 @@ void Aggregator::list_modules(StepRecord& record, const ModuleTree& tree,
   for (const auto& [id, total] : totals_.modules.items()) {
     if (tree[id].depth == 1 && tree[id].is_retired) record.roots.push_back(record_of(id));
   }
-  if (totals_.other.flops_by_kind != std::array<int64_t, kKinds>{})
+  if (totals_.other.is_incomplete || totals_.other.flops_by_kind != std::array<int64_t, kKinds>{})
     record.roots.push_back(record_of(kOutside));
   if (blocks_every_ == 0 || record.step % blocks_every_ != 0) return;
   record.blocks.reserve(tree.blocks().size());
@@ -136,6 +142,11 @@ StepRecord Aggregator::add(const EndedStep& step) {
   Group* group = groups_.add(step.status);
   add_modules(group ? *group : failed_, tree, times);
   if (group) group->caveats.add(step);
+  if (counts.masked_out_flops > 0) {
+    const auto& flops = totals_.modules.find(kOutside)->flops;
+    masked_share_ = static_cast<double>(counts.masked_out_flops) /
+                    static_cast<double>(std::reduce(flops.begin(), flops.end()));
+  }
   for (const auto& [op, calls] : counts.uncounted) uncounted_[op] = std::max(uncounted_[op], calls);
 
   StepRecord record;
@@ -186,6 +197,13 @@ Report Aggregator::report(const RunInfo& run, const ModuleTree& tree) const {
   if (!run_.has_steady()) {
     report.warnings.push_back(
         {"warmup_only", "every step was warm-up or compiled, so the figures are theirs"});
+  }
+  if (masked_share_ >= 0.2) {
+    report.warnings.push_back(
+        {"masked_attention",
+         absl::StrCat(
+             percent(masked_share_), " of the FLOPs in the first steps were attention that ",
+             R"(a mask leaves out, and the rates include them; causal="mask" counts only what is kept)")});
   }
   std::ranges::move(figure_warnings(report, seen_), std::back_inserter(report.warnings));
   std::ranges::move(group.caveats.warnings(summary, tree), std::back_inserter(report.warnings));

@@ -46,7 +46,8 @@ class Aggregator {
   Group failed_;
   std::map<std::string, int64_t> uncounted_;
   UncountedKernels uncounted_kernels_;
-  StepTotals totals_;  ///< Of the newest step.
+  double masked_share_ = 0;  ///< Of the FLOPs in the newest step that has sampled a mask.
+  StepTotals totals_;        ///< Of the newest step.
 };
 
 }  // namespace flopwatch::detail

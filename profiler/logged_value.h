@@ -1,10 +1,9 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-#include <c10/core/Event.h>
-
 #include <limits>
 #include <optional>
+
+#include "hooks/lengths/host_copy.h"
 
 namespace flopwatch::detail {
 
@@ -22,8 +21,7 @@ class LoggedValue {
 
  private:
   double value_ = std::numeric_limits<double>::quiet_NaN();
-  at::Tensor on_host_;
-  std::optional<c10::Event> copied_;
+  std::optional<HostCopy> copy_;
 };
 
 }  // namespace flopwatch::detail

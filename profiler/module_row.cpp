@@ -41,7 +41,8 @@ Sums sums_of(const ModuleTotal& total, bool is_timed) {
   sums.elementwise = of_kind(Kind::elementwise);
   sums.hides_recompute = {total.graphs.hides_recompute};
   sums.hides_time = {total.graphs.hides_time};
-  if (total.graphs.is_unreplayed) sums.source = {FlopsSource::incomplete};
+  if (total.graphs.has_run || total.graphs.is_captured) sums.source = {FlopsSource::replayed};
+  if (total.is_incomplete || total.graphs.is_unreplayed) sums.source = {FlopsSource::incomplete};
   if (total.has_time) {
     sums.forward_ms = Mean::of(total.ms[kForward]);
     sums.backward_ms = Mean::of(total.ms[kBackward]);
@@ -68,14 +69,15 @@ void ModuleRow::add(const ModuleTotal& total, bool is_timed) {
   sums_.add(step);
   has_run_ |= total.has_run;
   has_run_in_graph_ |= total.graphs.has_run;
+  is_unreplayed_ |= total.graphs.is_unreplayed;
   has_scope_ |= total.calls > 0;
   forward_flops_in_graphs_ += total.graphs.forward_flops;
 }
 
 std::optional<Execution> ModuleRow::execution() const {
   if (!has_run_) return std::nullopt;
-  const bool is_mostly_in_graphs = sums_.source.value == FlopsSource::incomplete ||
-                                   2 * forward_flops_in_graphs_ >= sums_.forward.all;
+  const bool is_mostly_in_graphs =
+      is_unreplayed_ || 2 * forward_flops_in_graphs_ >= sums_.forward.all;
   return has_run_in_graph_ && is_mostly_in_graphs ? Execution::compiled : Execution::eager;
 }
 

@@ -29,6 +29,7 @@ class ModuleRow {
  private:
   bool has_run_ = false;
   bool has_run_in_graph_ = false;
+  bool is_unreplayed_ = false;
   bool has_scope_ = false;
   absl::int128 forward_flops_in_graphs_ = 0;
   Sums sums_;

@@ -12,8 +12,9 @@ void take_own(ModuleTotal& total, const Tally& tally) {
   total.calls = tally.calls;
   total.ends = {tally.reads.first, tally.reads.count, tally.reads.last, tally.reads.count};
   total.graphs = tally.graphs;
+  total.is_incomplete = tally.is_incomplete;
   total.has_run = tally.calls > 0 || tally.reads.count > 0 || tally.graphs.has_run ||
-                  tally.flops_by_kind != std::array<int64_t, kKinds>{};
+                  tally.is_incomplete || tally.flops_by_kind != std::array<int64_t, kKinds>{};
 }
 
 // A module without boundaries was called as often as the first weight in it was read. A layer that
@@ -38,8 +39,10 @@ void add_child(ModuleTotal& parent, const ModuleTotal& child, const ModuleNode& 
   for (size_t kind = 0; kind < kKinds; ++kind)
     parent.flops_by_kind[kind] += child.flops_by_kind[kind];
   parent.has_run |= child.has_run;
+  parent.is_incomplete |= child.is_incomplete;
   parent.graphs.forward_flops += child.graphs.forward_flops;
   parent.graphs.has_run |= child.graphs.has_run;
+  parent.graphs.is_captured |= child.graphs.is_captured;
   parent.graphs.is_unreplayed |= child.graphs.is_unreplayed;
   parent.graphs.hides_recompute |= child.graphs.hides_recompute;
 

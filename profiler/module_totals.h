@@ -24,6 +24,7 @@ struct ModuleTotal {
   int64_t inferred_calls = 0;
   Ends ends;
   InGraphs graphs;
+  bool is_incomplete = false;
   bool has_run = false;
   bool has_time = false;
 };

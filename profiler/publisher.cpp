@@ -35,7 +35,8 @@ void Publisher::publish(const EndedStep& step) {
     warnings_.add(
         "cuda_graph",
         "a CUDA graph was replayed: its time goes to the module that launched it and not to "
-        "the blocks inside it, and its FLOPs are not seen");
+        "the blocks inside it, and its FLOPs are not seen; in C++, flopwatch::CountedGraph counts "
+        "them");
   }
   StepRecord record = aggregator_.add(step);
   record.rank = run_.rank;

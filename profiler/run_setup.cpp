@@ -81,6 +81,11 @@ bool asks_for_gpu_timer(const Options& options) {
   return options.timer == "cupti" || options.timer == "events";
 }
 
+Masking masking_of(const Options& options) {
+  if (options.causal == "mask") return Masking::mask;
+  return options.causal == "half" ? Masking::half : Masking::dense;
+}
+
 void check_options(const Options& options) {
   check_not_negative("warmup_steps", options.warmup_steps);
   check_not_negative("log_every", options.log_every);
@@ -91,8 +96,9 @@ void check_options(const Options& options) {
   if (const auto reason = asks_for_gpu_timer(options) ? why_no_gpu() : std::nullopt) {
     TORCH_CHECK(false, "flopwatch: timer \"", options.timer, "\" cannot work here: ", *reason);
   }
-  TORCH_CHECK_VALUE(options.causal == "dense" || options.causal == "half",
-                    R"(flopwatch: causal must be "dense" or "half", not ")", options.causal, '"');
+  TORCH_CHECK_VALUE(options.causal == "dense" || masking_of(options) != Masking::dense,
+                    R"(flopwatch: causal must be "dense", "half" or "mask", not ")", options.causal,
+                    '"');
   TORCH_CHECK_VALUE(
       (!options.rank && !options.world_size) ||
           (options.rank >= 0 && options.rank < options.world_size),

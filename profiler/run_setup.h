@@ -3,6 +3,7 @@
 
 #include "flopwatch/options.h"
 #include "flopwatch/report.h"
+#include "hooks/tape/entries.h"
 
 namespace flopwatch::detail {
 
@@ -11,6 +12,7 @@ namespace flopwatch::detail {
 void check_options(const Options& options);
 
 bool asks_for_gpu_timer(const Options& options);
+Masking masking_of(const Options& options);
 
 /// All but the device and the timer.
 /// `group_id` is one that the ranks have agreed on, or empty. A run that `may_be_alone`, as other

@@ -6,6 +6,7 @@
 
 #include "hooks/device.h"
 #include "hooks/dispatch/interception.h"
+#include "hooks/graphs/captures.h"
 #include "hooks/graphs/packages.h"
 #include "profiler/run_setup.h"
 #include "profiler/saved_count.h"
@@ -45,6 +46,11 @@ Session::Session(const Options& options, Mode mode, const std::string& group_id)
   if (mode_ == Mode::compare) publisher_.ignore_recompiles();
   if (options_.elementwise) intercept_elementwise_ops();
   watch_for_packages();
+  expect_captures();
+}
+
+void Session::expect_captures() {
+  if (mode_ != Mode::count) record_captures_in(hooks_.recording(), settings());
 }
 
 void Session::attach(const ModuleSpec& model) {
@@ -74,6 +80,7 @@ void Session::begin_to_follow(const ModuleSpec& model) {
   refresh(/*thorough=*/true);
   if (has_all_boundaries(model)) return;
   follows_weights_ = true;
+  expect_captures();
   warnings_.guard([&] {
     intercept_weight_readers();
     stretches_.watch_scripts_in(model);
@@ -104,11 +111,11 @@ void Session::on_step(std::function<void(const StepRecord&)> callback) {
 }
 
 Settings Session::settings() const {
-  return {.skip_masked = options_.causal == "half",
+  return {.masking = masking_of(options_),
           .elementwise = options_.elementwise,
           .count_fake = mode_ == Mode::count,
-          .skip_meta =
-              mode_ != Mode::count && (is_following() || hooks_.weights().has_real_parameters()),
+          .skip_meta = is_following(),
+          .doubts_meta = mode_ != Mode::count && hooks_.weights().has_real_parameters(),
           .follows_weights = follows_weights_};
 }
 
@@ -129,7 +136,9 @@ void Session::prepare() {
 
 void Session::begin_stretch(Role role, ModuleId entry) {
   const bool is_early = steps_ < std::max<int64_t>(options_.warmup_steps, 1);
-  stretches_.begin({role, entry, open_ ? std::optional(steps_ + 1) : std::nullopt, settings(),
+  Settings of_stretch = settings();
+  of_stretch.samples_masks = is_early && of_stretch.masking != Masking::mask;
+  stretches_.begin({role, entry, open_ ? std::optional(steps_ + 1) : std::nullopt, of_stretch,
                     /*surveys=*/is_early && mode_ != Mode::compare});
 }
 

@@ -85,6 +85,7 @@ class Session {
     return mode_ == Mode::follow_training || mode_ == Mode::follow_inference;
   }
   Settings settings() const;
+  void expect_captures();
   void begin_to_follow(const ModuleSpec& model);
   void refresh(bool thorough);
   void prepare();

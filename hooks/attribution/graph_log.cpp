@@ -14,21 +14,54 @@ auto particulars_of(const GraphRun& run) {
 // It does not lock the pointers: the last owner of a call may need Python's lock to destroy it.
 bool are_alike(const GraphRun& a, const GraphRun& b) {
   return !a.call.owner_before(b.call) && !b.call.owner_before(a.call) &&
-         particulars_of(a) == particulars_of(b);
+         particulars_of(a) == particulars_of(b) && a.masks.size() == b.masks.size();
+}
+
+bool are_alike(const std::vector<LiveOp>& a, const std::vector<LiveOp>& b) {
+  return std::ranges::equal(a, b, [](const LiveOp& left, const LiveOp& right) {
+    return left.op == right.op && left.uncounted == right.uncounted;
+  });
 }
 
 }  // namespace
 
-void GraphLog::count(const GraphRun& run, const Gradients& gradients) {
+void LiveOp::add(const Arithmetic& more) {
+  const auto alike = std::ranges::find_if(work, [&](const Arithmetic& each) {
+    return !more.open && !each.open && each.kind == more.kind && each.dtype == more.dtype;
+  });
+  if (alike == work.end()) {
+    work.push_back(more);
+  } else if (__builtin_add_overflow(alike->flops, more.flops, &alike->flops)) {
+    alike->flops = INT64_MAX;  // The ledger refuses it, with a warning.
+  }
+}
+
+GraphUse& GraphLog::count(const GraphRun& run, const Gradients& gradients,
+                          std::vector<LiveOp> live) {
   auto& candidates = by_hash_[absl::Hash<std::vector<ModuleId>>()(run.modules)];
   for (const size_t index : candidates) {
     GraphUse& use = uses_[index];
-    if (!are_alike(use.run, run) || use.gradients != gradients) continue;
+    if (!are_alike(use.run, run) || use.gradients != gradients || !are_alike(use.live, live))
+      continue;
     ++use.times;
-    return;
+    for (size_t i = 0; i < live.size(); ++i) {
+      for (const Arithmetic& work : live[i].work) use.live[i].add(work);
+    }
+    use.masks.insert(use.masks.end(), run.masks.begin(), run.masks.end());
+    return use;
   }
   candidates.push_back(uses_.size());
-  uses_.push_back({run, gradients, 1});
+  return uses_.emplace_back(GraphUse{run, gradients, 1, std::move(live), run.masks});
+}
+
+void GraphLog::note_again(const GraphUse& use) {
+  count(use.run, use.gradients, use.live).times += use.times - 1;
+}
+
+void GraphLog::note_live(LiveOp op, int pass) {
+  const auto found =
+      std::ranges::find(backwards_.rbegin(), backwards_.rend(), pass, &Backward::pass);
+  if (found != backwards_.rend()) found->live.push_back(std::move(op));
 }
 
 void GraphLog::note_gradient(const tape::GraphGradient& entry, int pass) {
@@ -45,7 +78,8 @@ void GraphLog::note_gradient(const tape::GraphGradient& entry, int pass) {
 }
 
 void GraphLog::count_oldest_backward() {
-  count(*backwards_.front().run, backwards_.front().gradients);
+  Backward& oldest = backwards_.front();
+  count(*oldest.run, oldest.gradients, std::move(oldest.live));
   backwards_.pop_front();
 }
 

@@ -10,6 +10,10 @@ namespace flopwatch::detail {
 class HeldWork {
  public:
   void add(ModuleId owner, Phase phase, const Arithmetic& work) {
+    if (work.open) {
+      open_.push_back({owner, phase, work});
+      return;
+    }
     int64_t& flops = flops_[{owner, phase, work.kind, work.dtype}];
     // The ledger refuses such a sum, with a warning.
     if (__builtin_add_overflow(flops, work.flops, &flops)) flops = INT64_MAX;
@@ -22,10 +26,12 @@ class HeldWork {
       const auto [owner, phase, kind, dtype] = key;
       visit(owner, phase, Arithmetic{flops, kind, dtype});
     }
+    for (const auto& [owner, phase, work] : std::exchange(open_, {})) visit(owner, phase, work);
   }
 
  private:
   absl::btree_map<std::tuple<ModuleId, Phase, Kind, Dtype>, int64_t> flops_;
+  std::vector<Posting> open_;
 };
 
 /// One thread's way to the ledger. What is done inside a module that has a rule is held back until
@@ -40,6 +46,12 @@ class Bookkeeper {
     } else {
       ruled_.back().work.add(owner, phase, work);
     }
+  }
+
+  /// For work that has been booked in this step, and turns out to be of another phase.
+  void move(ModuleId owner, Phase from, Phase to, const Arithmetic& work) {
+    book(owner, from, {-work.flops, work.kind, work.dtype});
+    book(owner, to, work);
   }
 
   bool is_holding() const { return !ruled_.empty(); }
@@ -59,7 +71,7 @@ class Bookkeeper {
     while (!ruled_.empty() && ruled_.back().depth >= depth) {
       HeldWork held = std::move(ruled_.back().work);
       ruled_.pop_back();
-      held.release([this](auto... posting) { book(posting...); });
+      held.release([this](const auto&... posting) { book(posting...); });
     }
   }
 

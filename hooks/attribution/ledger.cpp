@@ -21,6 +21,10 @@ StepCounts Ledger::close() {
 }
 
 bool Ledger::charge(ModuleId owner, Phase phase, const Arithmetic& work, int64_t times) {
+  if (work.open) [[unlikely]] {
+    leave_open({owner, phase, work});
+    return true;
+  }
   int64_t flops = 0;
   int64_t total = 0;
   if (__builtin_mul_overflow(work.flops, times, &flops) ||
@@ -28,8 +32,12 @@ bool Ledger::charge(ModuleId owner, Phase phase, const Arithmetic& work, int64_t
     warn("overflow", "a step has more FLOPs than 64 bits hold, and the rest is left out");
     return false;
   }
-  total_flops_ = total;
   if (keeps_postings_) counts_.postings.push_back({owner, phase, work});
+  if (work.is_masked_out) [[unlikely]] {
+    counts_.masked_out_flops += flops;
+    return true;
+  }
+  total_flops_ = total;
   Tally& own = tallies_[owner];
   own.flops_by_kind[static_cast<size_t>(work.kind)] += flops;
   if (work.kind == Kind::elementwise || flops == 0) return true;
@@ -37,6 +45,23 @@ bool Ledger::charge(ModuleId owner, Phase phase, const Arithmetic& work, int64_t
   const Dtype dtype = work.dtype == kNoDtype ? tree()[owner].dtype : work.dtype;
   own.ms_at_peak[phase] += static_cast<double>(flops) * costs_->of(work.kind, dtype);
   return true;
+}
+
+void Ledger::leave_open(const Posting& posting) {
+  constexpr size_t kMaxOpen = 65'536;
+  if (keeps_postings_) {
+    counts_.postings.push_back(posting);
+  } else if (counts_.open.size() < kMaxOpen) {
+    counts_.open.push_back(posting);
+  } else if (!posting.work.is_masked_out) {
+    note_uncounted(posting.owner, posting.work.op);
+    warn("uncounted", "one step has too many counts that wait for lengths from the device");
+  }
+}
+
+void Ledger::note_uncounted(ModuleId owner, std::string_view op, int64_t calls) {
+  counts_.uncounted[std::string(op)] += calls;
+  counts_.is_incomplete = tallies_[owner].is_incomplete = true;
 }
 
 void Ledger::note_read(ModuleId module, const Weight* weight) {

@@ -10,19 +10,26 @@ class Ledger {
   /// `costs` must last until `close`. `counts` may be those of an earlier `close`, to add to them.
   void open(const PeakCosts& costs, StepCounts counts);
   StepCounts close();
-  void keep_postings() { keeps_postings_ = true; }
+  void keep_postings(bool keeps = true) { keeps_postings_ = keeps; }
+  const PeakCosts& costs() const { return *costs_; }
 
   /// All but the tallies.
   StepCounts& counts() { return counts_; }
   const ModuleTree& tree() const { return *counts_.tree; }
+  bool has_work() const {
+    return total_flops_ > 0 || !counts_.open.empty() || !counts_.graphs.empty();
+  }
   Tally& tally(ModuleId module) { return tallies_[module]; }
 
   /// Returns false, and warns, if the step's total would overflow.
   bool charge(ModuleId owner, Phase phase, const Arithmetic& work, int64_t times = 1);
+  void note_uncounted(ModuleId owner, std::string_view op, int64_t calls = 1);
   void note_read(ModuleId module, const Weight* weight);
   void warn(std::string code, std::string message);
 
  private:
+  void leave_open(const Posting& posting);
+
   StepCounts counts_;
   ByModule<Tally> tallies_;
   const PeakCosts* costs_ = nullptr;

@@ -35,7 +35,7 @@ size_t NodeClaims::claim(const tape::Product& product, ModuleId owner, const Pos
   return run;
 }
 
-void NodeClaims::settle(size_t run, ModuleId owner, const tape::Product* product,
+void NodeClaims::settle(size_t run, ModuleId owner, const tape::Product* product, Phase phase,
                         const ModuleTree& tree) {
   NodeOwners::Run& nodes = owners_[run];
   if (nodes.is_shared && settled_run_ == run) {
@@ -51,17 +51,19 @@ void NodeClaims::settle(size_t run, ModuleId owner, const tape::Product* product
   if (size >= kMaxProductsPerNode && shared_[size - kMaxProductsPerNode].node == nodes.first_node)
     return;
   if (size == kMaxSharedProducts) shared_.pop_front();
-  shared_.push_back({nodes.first_node, product->operands, product->work.flops, owner});
+  shared_.push_back({nodes.first_node, *product, owner, phase, steps_});
 }
 
 std::optional<ModuleId> NodeClaims::match_gradient(const tape::Product& gradient,
                                                    const Position& at) {
-  const auto [first, end] = std::ranges::equal_range(shared_, at.node, {}, &Shared::node);
+  const auto [first, end] = std::ranges::equal_range(shared_, at.node, {}, &SharedProduct::node);
   // Backward meets the newest first.
   for (auto saved = end; saved != first;) {
     --saved;
-    for (size_t i = 0; i < saved->operands.size() && saved->flops == gradient.work.flops; ++i) {
-      const uint64_t operand = saved->operands[i];
+    const tape::Product& product = saved->product;
+    for (size_t i = 0; i < product.operands.size() && product.work.flops == gradient.work.flops;
+         ++i) {
+      const uint64_t operand = product.operands[i];
       if (operand == 0 || std::ranges::count(gradient.operands, operand) == 0) continue;
       if (std::exchange(saved->matched_in[i], at.pass) != at.pass) return saved->owner;
     }
@@ -69,7 +71,15 @@ std::optional<ModuleId> NodeClaims::match_gradient(const tape::Product& gradient
   return std::nullopt;
 }
 
+std::vector<SharedProduct*> NodeClaims::forward_of_node(const Position& at) {
+  std::vector<SharedProduct*> products;
+  for (SharedProduct& each : std::ranges::equal_range(shared_, at.node, {}, &SharedProduct::node))
+    products.push_back(&each);
+  return products;
+}
+
 void NodeClaims::end_step() {
+  ++steps_;
   // Nodes made between steps have no owner.
   if (std::exchange(has_new_runs_, false)) owners_.begin({unclaimed_node_, kOutside});
   shared_run_ = settled_run_ = std::nullopt;

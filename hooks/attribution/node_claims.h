@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "hooks/attribution/fused_phases.h"
 #include "hooks/tape/node_owners.h"
 
 namespace flopwatch::detail {
@@ -17,33 +18,30 @@ class NodeClaims {
   /// Returns the run that starts with the product's node. It is `owner`'s until it is settled.
   size_t claim(const tape::Product& product, ModuleId owner, const Position& at);
   /// `product` is null if it is no longer known.
-  void settle(size_t run, ModuleId owner, const tape::Product* product, const ModuleTree& tree);
+  void settle(size_t run, ModuleId owner, const tape::Product* product, Phase phase,
+              const ModuleTree& tree);
 
   /// For a node that holds several modules' products. The gradient of one operand costs as much as
   /// the product, and reads the other operand. Gives the owner of such a product, once in each
   /// pass.
   std::optional<ModuleId> match_gradient(const tape::Product& gradient, const Position& at);
 
+  /// The products of the running node's forward. They are valid until the next `settle`.
+  std::vector<SharedProduct*> forward_of_node(const Position& at);
+  bool is_of_this_step(const SharedProduct& product) const { return product.step == steps_; }
+
   void end_step();
   /// Forgets the nodes that were there at its last call.
   void forget_old();
 
  private:
-  /// A forward product of a shared node.
-  struct Shared {
-    uint64_t node;
-    tape::Operands operands;
-    int64_t flops;
-    ModuleId owner;
-    std::array<int, 3> matched_in = {kNoPass, kNoPass, kNoPass};  ///< By operand.
-  };
-
   NodeOwners owners_;
   bool has_new_runs_ = false;
   uint64_t unclaimed_node_ = 0;        ///< Lower numbers have their owner.
   std::optional<size_t> shared_run_;   ///< Set while products may share one node.
   std::optional<size_t> settled_run_;  ///< The last run that was given an owner.
-  std::deque<Shared> shared_;
+  std::deque<SharedProduct> shared_;
+  uint64_t steps_ = 0;
   uint64_t first_node_of_step_ = 0;
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bitset>
 #include <limits>
+#include <set>
 
 #include "hooks/modules/by_module.h"
 #include "hooks/tape/entries.h"
@@ -36,7 +37,8 @@ struct InGraphs {
   int64_t forward_flops = 0;
   bool has_run = false;
   bool is_unreplayed = false;
-  bool hides_time = false;  ///< It ran inside a graph that is timed as a whole.
+  bool is_captured = false;  ///< In a CUDA graph of the user's, which need not be compiled.
+  bool hides_time = false;   ///< It ran inside a graph that is timed as a whole.
   bool hides_recompute = false;
 };
 
@@ -56,6 +58,7 @@ struct Tally {
   int64_t calls = 0;                         ///< Seen at real boundaries.
   WeightReads reads;
   InGraphs graphs;
+  bool is_incomplete = false;  ///< Something in it is uncounted.
 };
 
 struct Posting {
@@ -72,11 +75,23 @@ struct Gradients {
   bool operator==(const Gradients&) const = default;
 };
 
+/// What has been counted in one op of a compiled graph, as it really ran.
+struct LiveOp {
+  /// Adds it to any work of the same kind and type.
+  void add(const Arithmetic& more);
+
+  std::string_view op;
+  std::vector<Arithmetic> work = {};
+  std::vector<std::string> uncounted = {};
+};
+
 /// Runs of a graph, or of its backward, that were alike.
 struct GraphUse {
   GraphRun run;
   Gradients gradients;
   int64_t times = 0;
+  std::vector<LiveOp> live = {};  ///< In the order of one run, with the work of all runs.
+  std::vector<std::shared_ptr<const Reading>> masks = {};  ///< Of one run after the other.
 };
 
 struct StepCounts {
@@ -84,16 +99,28 @@ struct StepCounts {
   ByModule<Tally>::Items tallies;  ///< Of the modules that did anything.
   absl::flat_hash_map<std::string, int64_t> uncounted;
   std::vector<tape::Notice> notices;
-  GpuSet gpus;                    ///< Those that ran a product.
-  bool used_weights = false;      ///< Whether a weight told the owner of a product.
-  bool is_incomplete = false;     ///< FLOPs may be missing, and a notice says why.
-  std::vector<Posting> postings;  ///< Only in a replay.
+  GpuSet gpus;                 ///< Those that ran a product.
+  bool used_weights = false;   ///< Whether a weight told the owner of a product.
+  bool is_incomplete = false;  ///< FLOPs may be missing. `uncounted` or a notice says why.
+  /// The owners of uncounted ops that will not be seen in later steps.
+  std::set<ModuleId> with_surveyed_ops;
+  std::vector<Posting> postings;  ///< Only in a replay or a capture.
+  /// Their work is not in the tallies until `settle_open_counts` has put it there.
+  std::vector<Posting> open;
+  int64_t masked_out_flops = 0;  ///< Only in a step that samples its masks.
   std::optional<double> compile_ms;
   bool has_tuned_script = false;  ///< TorchScript's executor has profiled or optimised a graph.
 
   /// Their work is not in the tallies until `add_graph_counts` has put it there.
   std::vector<GraphUse> graphs;
   std::optional<double> replay_ms;
+};
+
+/// What was recorded while a CUDA graph was captured. It is one piece unless a step ended
+/// meanwhile.
+struct Capture {
+  uint64_t recording = 0;  ///< Its serial number.
+  std::vector<StepCounts> pieces;
 };
 
 /// Unless it is there already, or there are too many.

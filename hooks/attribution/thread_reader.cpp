@@ -4,7 +4,16 @@
 
 #include <algorithm>
 
+#include "hooks/attribution/captured_work.h"
+
 namespace flopwatch::detail {
+namespace {
+
+bool is_same_node(const Position& a, const Position& b) {
+  return a.pass == b.pass && a.node == b.node && a.node_thread == b.node_thread;
+}
+
+}  // namespace
 
 ThreadReader& Books::reader_of(uint64_t thread) {
   std::unique_ptr<ThreadReader>& reader = readers[thread];
@@ -16,8 +25,15 @@ void ThreadReader::read(const tape::Entry& entry) {
   std::visit([&](const auto& what) { read(what, entry.at); }, entry.what);
 }
 
-void ThreadReader::end_step() {
+void ThreadReader::flush() {
   settle(anchor_);
+  end_node();
+}
+
+void ThreadReader::end_step() {
+  flush();
+  live_.clear();
+  live_depth_ = 0;
   bookkeeper_.release(1);
   scopes_.clear();
   phase_ = kForward;
@@ -50,6 +66,12 @@ bool ThreadReader::is_ruled(const Position& at) {
   if (scopes_.phase_at(at) != kBackward) return false;
   const NodeOwners::Run& node = running_node(at);
   return node.ruled_by != kOutside || node.is_replayed;
+}
+
+ModuleId ThreadReader::owner_at(const Position& at) {
+  const Phase phase = scopes_.phase_at(at);
+  if (phase == kBackward) return running_node(at).owner;
+  return phase == phase_ ? previous_ : scopes_.innermost(at.pass);
 }
 
 // ---- Phases and scopes
@@ -125,6 +147,7 @@ void ThreadReader::read(const tape::RuledBackward& entry, const Position& at) {
 void ThreadReader::read(const tape::GraphBegan& entry, const Position& at) {
   GraphRun& run = *entry.run;
   run.is_ruled = is_ruled(at);
+  if (live_depth_ == 0) live_.clear();
   if (run.caller == kOutside && at.pass != kNoPass) {
     run.caller = running_node(at).owner;
     const auto is_outside = [](ModuleId id) { return id == kOutside; };
@@ -138,7 +161,9 @@ void ThreadReader::read(const tape::GraphBegan& entry, const Position& at) {
 
 void ThreadReader::read(const tape::GraphEnded& entry, const Position& /*at*/) {
   if (entry.is_optimizers) entry.run->phase = kOptimizer;
-  if (!entry.run->is_ruled) books_.graphs.note_forward(*entry.run);
+  if (!entry.run->is_ruled)
+    books_.graphs.note_forward(*entry.run,
+                               live_depth_ == 0 ? std::move(live_) : std::vector<LiveOp>());
   if (entry.gpu >= 0) books_.ledger.counts().gpus.set(entry.gpu);
 }
 
@@ -158,12 +183,39 @@ void ThreadReader::read(const tape::GraphGradient& entry, const Position& at) {
   books_.graphs.note_gradient(gradient, at.pass);
 }
 
+void ThreadReader::read(const tape::LiveBegan& entry, const Position& at) {
+  if (live_depth_ == 0) {
+    const bool is_in_backward = scopes_.phase_at(at) == kBackward && running_node(at).is_replayed;
+    if (!entry.is_in_forward && !is_in_backward) return;
+    is_live_in_forward_ = entry.is_in_forward;
+    live_.push_back({entry.op});
+  }
+  ++live_depth_;
+}
+
+void ThreadReader::read(const tape::LiveEnded& /*entry*/, const Position& at) {
+  if (live_depth_ == 0 || --live_depth_ > 0 || is_live_in_forward_) return;
+  books_.graphs.note_live(std::move(live_.back()), at.pass);
+  live_.pop_back();
+}
+
+void ThreadReader::read(const tape::Replayed& entry, const Position& at) {
+  if (is_ruled(at)) return;
+  const Phase phase = scopes_.phase_at(at);
+  charge_capture(entry, phase == kBackward ? running_node(at).owner : scopes_.innermost(at.pass),
+                 phase, books_.ledger, books_.graphs);
+}
+
 // ---- Work
 
 void ThreadReader::read(const tape::Product& product, const Position& at) {
   enter_phase(scopes_.phase_at(at), at);
   if (product.gpu >= 0) books_.ledger.counts().gpus.set(product.gpu);
-  if (product.is_optimizers) {
+  if (live_depth_ > 0) {
+    live_.back().add(product.work);
+  } else if (product.is_trial) {
+    books_.trials.add(owner_at(at), phase_, product.work);
+  } else if (product.is_optimizers) {
     bookkeeper_.book(scope(), kOptimizer, product.work);
   } else if (phase_ == kBackward) {
     read_backward(product, at);
@@ -186,7 +238,7 @@ void ThreadReader::read_forward(const tape::Product& product, const Position& at
     return;
   }
   bookkeeper_.book(previous_, phase_, product.work);
-  nodes_.settle(run, previous_, &product, tree());
+  nodes_.settle(run, previous_, &product, phase_, tree());
   if (phase_ == kForward && previous_ != scope())
     books_.ledger.note_read(previous_, product.weight);
 }
@@ -203,11 +255,49 @@ void ThreadReader::read_backward(const tape::Product& product, const Position& a
   if (node.ruled_by == kOutside && !node.is_replayed) {
     Arithmetic work = product.work;
     if (node.is_attention && work.kind == Kind::matmul) work.kind = Kind::attention;
-    bookkeeper_.book(node.owner, kBackward, work);
+    if (node.is_shared) {
+      book_backward(node.owner, product, work, at);
+    } else {
+      bookkeeper_.book(node.owner, kBackward, work);
+    }
   }
   if (at.grad_mode) {  // It has made a node of its own, for a second backward.
     NodeOwners::Run& made = nodes_.owners()[nodes_.claim(product, node.owner, at)];
     made = {made.first_node, node.owner, node.ruled_by, node.is_attention};
+  }
+}
+
+// For a node that may be a custom Function's.
+void ThreadReader::book_backward(ModuleId owner, const tape::Product& product,
+                                 const Arithmetic& work, const Position& at) {
+  if (running_ && !is_same_node(running_->at, at)) end_node();
+  if (!running_) running_ = {at};
+  if (repeats_forward(product, creator_of_node(at).forward_of_node(at))) {
+    running_->repeats.push_back({owner, kRecompute, work});
+  } else {
+    running_->has_others = true;
+    bookkeeper_.book(owner, kBackward, work);
+  }
+}
+
+// With a symmetric weight, the only gradient looks like its forward.
+void ThreadReader::end_node() {
+  if (!running_) return;
+  for (const auto& [owner, phase, work] : running_->repeats)
+    bookkeeper_.book(owner, running_->has_others ? phase : kBackward, work);
+  running_.reset();
+}
+
+void ThreadReader::read(const tape::FunctionEnded& entry, const Position& at) {
+  const bool has_multiplied = running_ && is_same_node(running_->at, at);
+  end_node();
+  if (has_multiplied || at.pass == kNoPass || is_ruled(at)) return;
+  NodeClaims& creator = creator_of_node(at);
+  for (SharedProduct* early :
+       gradients_among(creator.forward_of_node(at), entry.largest_gradient)) {
+    if (creator.is_of_this_step(*early) && early->phase != kBackward)
+      bookkeeper_.move(early->owner, std::exchange(early->phase, kBackward), kBackward,
+                       early->product.work);
   }
 }
 
@@ -221,23 +311,34 @@ void ThreadReader::read(const tape::LayerRan& entry, const Position& at) {
 void ThreadReader::read(const tape::Unseen& entry, const Position& at) {
   if (is_ruled(at)) return;
   books_.ledger.counts().is_incomplete = true;
+  books_.ledger.tally(scopes_.innermost(at.pass)).is_incomplete = true;
   books_.ledger.warn("incomplete", absl::StrCat("FLOPs are missing, since ", entry.reason));
 }
 
 void ThreadReader::read(const tape::Elementwise& entry, const Position& at) {
   const Phase phase = scopes_.phase_at(at);
-  ModuleId owner = phase == phase_ ? previous_ : scopes_.innermost(at.pass);
-  if (phase == kBackward) {
-    const NodeOwners::Run& node = running_node(at);
-    if (node.is_replayed) return;
-    owner = node.owner;
-  }
+  if (phase == kBackward && running_node(at).is_replayed) return;
+  ModuleId owner = owner_at(at);
   while (tree()[owner].depth > 1 && tree()[owner].is_container) owner = tree()[owner].parent;
   books_.ledger.charge(owner, phase, {entry.flops, Kind::elementwise});
 }
 
 void ThreadReader::read(const tape::Uncounted& entry, const Position& at) {
-  if (!is_ruled(at)) ++books_.ledger.counts().uncounted[entry.op];
+  if (live_depth_ > 0) {
+    live_.back().uncounted.push_back(entry.op);
+    return;
+  }
+  if (is_ruled(at)) return;
+  ModuleId owner = owner_at(at);
+  // A layer that is known by its weight has ended with its product.
+  if (scopes_.phase_at(at) != kBackward && owner != scopes_.innermost(at.pass))
+    owner = tree().within(scopes_.innermost(at.pass), tree()[owner].parent);
+  books_.ledger.note_uncounted(owner, entry.op);
+  if (entry.is_surveyed) books_.ledger.counts().with_surveyed_ops.insert(owner);
+}
+
+void ThreadReader::read(const tape::MaskedOut& entry, const Position& at) {
+  if (live_depth_ == 0 && !is_ruled(at)) books_.ledger.charge(kOutside, kForward, entry.work);
 }
 
 void ThreadReader::read(const tape::Compiled& entry, const Position& /*at*/) {
@@ -297,11 +398,11 @@ void ThreadReader::settle(ModuleId next) {
       bookkeeper_.book(owner, phase, work);
     });
     for (size_t run = *first; run < waiting_.front().run; ++run)
-      nodes_.settle(run, owner, nullptr, tree());
+      nodes_.settle(run, owner, nullptr, phase_, tree());
   }
   for (const auto& [product, run] : waiting_) {
     bookkeeper_.book(owner, phase_, product.work);
-    nodes_.settle(run, owner, &product, tree());
+    nodes_.settle(run, owner, &product, phase_, tree());
   }
   waiting_.clear();
   warn_if_in_doubt(previous_, owner);

@@ -20,6 +20,7 @@ struct Books {
 
   Ledger ledger;
   GraphLog graphs;
+  HeldWork trials;
   absl::flat_hash_map<uint64_t, std::unique_ptr<ThreadReader>> readers;  ///< By thread.
 };
 
@@ -28,6 +29,8 @@ class ThreadReader {
   ThreadReader(Books& books, uint64_t thread) : books_(books), thread_(thread) {}
 
   void read(const tape::Entry& entry);
+  /// Books what waits for later entries.
+  void flush();
   void end_step();
   /// Returns whether the reader still holds anything for later steps.
   bool forget_old_nodes();
@@ -55,6 +58,11 @@ class ThreadReader {
   void read(const tape::GraphGradient& entry, const Position& at);
   void read(const tape::Compiled& entry, const Position& at);
   void read(const tape::Notice& entry, const Position& at);
+  void read(const tape::MaskedOut& entry, const Position& at);
+  void read(const tape::FunctionEnded& entry, const Position& at);
+  void read(const tape::LiveBegan& entry, const Position& at);
+  void read(const tape::LiveEnded& entry, const Position& at);
+  void read(const tape::Replayed& entry, const Position& at);
 
   const ModuleTree& tree() const { return books_.ledger.tree(); }
   ModuleId scope() const { return scopes_.innermost(pass_); }
@@ -62,6 +70,8 @@ class ThreadReader {
   NodeOwners::Run& running_node(const Position& at);
   /// Whether a module's rule, or a replay, stands for whatever runs now.
   bool is_ruled(const Position& at);
+  /// Of work that reads no weight and cannot wait for the next owner.
+  ModuleId owner_at(const Position& at);
 
   void enter_phase(Phase phase, const Position& at);
   void restart_inference(ModuleId anchor);
@@ -69,6 +79,9 @@ class ThreadReader {
 
   void read_forward(const tape::Product& product, const Position& at);
   void read_backward(const tape::Product& product, const Position& at);
+  void book_backward(ModuleId owner, const tape::Product& product, const Arithmetic& work,
+                     const Position& at);
+  void end_node();
   ModuleId reader_of(const Weight& weight);
   void wait(const tape::Product& product, size_t run);
   void mark_as_attention(Waiting& waiting);
@@ -92,6 +105,19 @@ class ThreadReader {
   /// If there were very many, the earlier ones are added up here, and their runs begin at this one.
   HeldWork folded_;
   std::optional<size_t> first_folded_run_;
+
+  /// The backward of a node that has products in its forward, as far as it has been read.
+  struct RunningNode {
+    Position at;
+    std::vector<Posting> repeats = {};  ///< They are recompute if the node has other products too.
+    bool has_others = false;
+  };
+  std::optional<RunningNode> running_;
+
+  // The ops that are counted as they run, though a replay stands for their graph.
+  std::vector<LiveOp> live_;  ///< Of the open graph. In backward there is one at most.
+  int live_depth_ = 0;
+  bool is_live_in_forward_ = false;
 };
 
 }  // namespace flopwatch::detail

@@ -63,6 +63,10 @@ bool is_generated(const Node& node) {
   return std::strncmp(typeid(node).name(), kPrefix.data(), kPrefix.size()) == 0;
 }
 
+bool is_compiled(const Node* node) {
+  return node && !is_generated(*node) && node->name() == "CompiledFunctionBackward";
+}
+
 template <typename Callback>
 class PreHook final : public torch::autograd::FunctionPreHook {
  public:
@@ -104,6 +108,14 @@ class PreHook final : public torch::autograd::FunctionPreHook {
 [[gnu::hot]] bool is_aten_node_running() {
   const auto node = torch::autograd::get_current_node();
   return node && is_generated(*node);
+}
+
+bool is_compiled_node_running() { return is_compiled(torch::autograd::get_current_node().get()); }
+
+std::optional<int64_t> gradients_of_custom_node() {
+  const auto node = torch::autograd::get_current_node();
+  if (!node || is_generated(*node)) return std::nullopt;
+  return std::ranges::count_if(node->next_edges(), &torch::autograd::Edge::is_valid);
 }
 
 bool is_device_node_running() {
@@ -149,10 +161,7 @@ bool is_made_since(const at::Tensor& tensor, uint64_t first_node) {
          node->thread_id() == at::RecordFunction::currentThreadId();
 }
 
-bool is_made_by_compiled_node(const at::Tensor& tensor) {
-  const Node* node = node_of(tensor);
-  return node && !is_generated(*node) && node->name() == "CompiledFunctionBackward";
-}
+bool is_made_by_compiled_node(const at::Tensor& tensor) { return is_compiled(node_of(tensor)); }
 
 bool has_tangent(const at::Tensor& tensor) {
   const auto* meta = tensor.defined() ? torch::autograd::impl::get_autograd_meta(tensor) : nullptr;

@@ -17,6 +17,10 @@ Position current_position();
 bool is_in_plain_backward();
 /// Whether this thread runs a node that was generated for one of ATen's ops.
 bool is_aten_node_running();
+/// Whether it runs the backward of a compiled graph.
+bool is_compiled_node_running();
+/// If it runs a custom Function's node: how many of that Function's inputs need a gradient.
+std::optional<int64_t> gradients_of_custom_node();
 /// Whether this thread runs a node of a GPU, or of another accelerator.
 bool is_device_node_running();
 

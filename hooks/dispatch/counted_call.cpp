@@ -4,6 +4,8 @@
 #include <absl/strings/str_cat.h>
 
 #include "hooks/dispatch/hiding_watcher.h"
+#include "hooks/graphs/live_op.h"
+#include "hooks/lengths/open_count.h"
 
 namespace flopwatch {
 namespace detail {
@@ -23,17 +25,6 @@ bool is_traced(const c10::IValue& value, const Settings& settings) {
                                [&](const c10::IValue& item) { return is_traced(item, settings); });
   }
   return value.isSymInt() || value.isSymFloat();
-}
-
-// The last three axes, after the product of any others.
-Shape shape_of(recorder::Tensors inputs) {
-  Shape shape = kNoShape;
-  if (inputs.empty() || bytes_of(*inputs.front()) == 0 || inputs.front()->is_nested()) return shape;
-  const c10::IntArrayRef sizes = inputs.front()->unsafeGetTensorImpl()->sizes_default();
-  const size_t folded = sizes.size() - std::min(sizes.size(), shape.size());
-  std::ranges::copy(sizes.slice(folded), shape.begin());
-  for (const int64_t size : sizes.slice(0, folded)) shape[0] *= size;
-  return shape;
 }
 
 // An output that is written in place has been counted among the inputs.
@@ -73,6 +64,31 @@ void run_several(const char* op, const Products& products, recorder::Tensors inp
   }
 }
 
+void run_one(const char* op, const c10::FunctionSchema& schema, const Product& product,
+             Values inputs, absl::FunctionRef<Values()> run) {
+  Arithmetic work = arithmetic_of(product.work, op);
+  std::optional<LiveScope> live;
+  if (product.factor) [[unlikely]] {
+    live.emplace(op);
+    try {
+      apply_factor(*product.factor, open_settings(), work);
+    } catch (...) {
+      run_hidden(run);
+      note_unknown_count(op);
+      return;
+    }
+  }
+  const TensorList tensors = tensors_of(inputs);
+  work.shape = product.shape == kNoShape ? shape_of(tensors) : product.shape;
+  work.bytes = bytes_of(inputs);
+  recorder::RunningProduct running(this_thread(), std::move(work), product.operands, tensors);
+  {
+    const HideProducts inside;
+    running.work().bytes += new_bytes(schema, run());
+  }
+  running.finish();
+}
+
 }  // namespace
 
 TensorList tensors_of(Values inputs) {
@@ -88,6 +104,16 @@ Address packed_address_in(Values inputs) {
     if (const Address address = packed_address_of(input); address.storage) return address;
   }
   return {};
+}
+
+Shape shape_of(recorder::Tensors inputs) {
+  Shape shape = kNoShape;
+  if (inputs.empty() || bytes_of(*inputs.front()) == 0 || inputs.front()->is_nested()) return shape;
+  const c10::IntArrayRef sizes = inputs.front()->unsafeGetTensorImpl()->sizes_default();
+  const size_t folded = sizes.size() - std::min(sizes.size(), shape.size());
+  std::ranges::copy(sizes.slice(folded), shape.begin());
+  for (const int64_t size : sizes.slice(0, folded)) shape[0] *= size;
+  return shape;
 }
 
 Arithmetic arithmetic_of(const Work& work, const char* op) {
@@ -165,12 +191,28 @@ void note_unknown_count(const char* op) noexcept {
   recorder::warn("uncounted", absl::StrCat(op, " is not counted: ", current_error()));
 }
 
-[[gnu::hot]] void run_counted(const c10::FunctionSchema& schema, const Rule& rule, Values inputs,
-                              absl::FunctionRef<Values()> run) {
-  const char* op = rule.op.data();
+void sample_mask(const c10::FunctionSchema& schema, const Rule& rule, Values inputs,
+                 const Product& counted) noexcept {
+  const Settings settings = open_settings();
+  if (!settings.samples_masks || counted.work.kind != Kind::attention) return;
+  try {
+    const Product left_out =
+        difference_of(counted, rule.count(OpCall(schema, inputs, Masking::mask)).front());
+    Arithmetic work = arithmetic_of(left_out.work);
+    work.is_masked_out = true;
+    if (left_out.factor) apply_factor(*left_out.factor, settings, work);
+    if (work.flops > 0) recorder::append(tape::MaskedOut{std::move(work)});
+  } catch (const std::exception&) {
+    return;  // The mask cannot be read, and no figure depends on it.
+  }
+}
+
+[[gnu::hot]] void run_counted(const char* op, const c10::FunctionSchema& schema, const Rule& rule,
+                              Values inputs, absl::FunctionRef<Values()> run) {
+  const Masking masking = open_settings().masking;
   Products products;
   try {
-    products = rule.count(OpCall(schema, inputs, open_settings().skip_masked));
+    products = rule.count(OpCall(schema, inputs, masking));
   } catch (...) {
     run_hidden(run);
     note_unknown_count(op);
@@ -183,58 +225,17 @@ void note_unknown_count(const char* op) noexcept {
     recorder::note_elementwise(products.front().work.flops);
   } else if (products.size() > 1) {
     const c10::SmallVector<c10::IValue, 8> kept(inputs.begin(), inputs.end());
-    run_several(op, rule.count(OpCall(schema, kept, open_settings().skip_masked)), tensors_of(kept),
-                bytes_of(kept), run);
+    run_several(op, rule.count(OpCall(schema, kept, masking)), tensors_of(kept), bytes_of(kept),
+                run);
   } else {
-    const Product& product = products.front();
-    const TensorList tensors = tensors_of(inputs);
-    Arithmetic work = arithmetic_of(product.work, op);
-    work.shape = product.shape == kNoShape ? shape_of(tensors) : product.shape;
-    work.bytes = bytes_of(inputs);
-    recorder::RunningProduct running(this_thread(), work, product.operands, tensors);
-    {
-      const HideProducts inside;
-      running.work().bytes += new_bytes(schema, run());
-    }
-    running.finish();
+    sample_mask(schema, rule, inputs, products.front());
+    run_one(op, schema, products.front(), inputs, run);
   }
 }
 
-void run_counted(const char* op, const CustomRule& rule, Values inputs,
-                 absl::FunctionRef<Values()> run) {
-  const c10::SmallVector<c10::IValue, 8> kept(inputs.begin(), inputs.end());
-  const TensorList tensors = tensors_of(kept);
-  // A weight usually follows the activation that it is applied to.
-  TensorList operands = tensors;
-  if (operands.size() > 1) std::swap(operands[0], operands[1]);
-  recorder::RunningProduct running(this_thread(), {.op = op, .shape = shape_of(tensors)}, operands,
-                                   tensors, packed_address_in(kept));
-
-  const HideProducts inside;  // Also whatever the rule runs.
-  const Values outputs = run();
-  const uint64_t ended = c10::getApproximateTime();
-  Arithmetic& work = running.work();
-  try {
-    const Work counted = rule(kept, outputs);
-    TORCH_CHECK(counted.flops >= 0, "it returned a negative count");
-    std::tie(work.flops, work.kind) = std::pair(counted.flops, counted.kind);
-    if (counted.dtype) work.dtype = dtype_of(*counted.dtype);
-  } catch (...) {
-    note_failed_rule(op);
-    return;
-  }
-  work.bytes = bytes_of(kept) + bytes_of(outputs);
-  if (work.kind == Kind::elementwise) {
-    recorder::note_elementwise(work.flops);
-  } else {
-    running.finish(ended);
-  }
-}
-
-void run_watched(const char* op, absl::FunctionRef<Values()> run) {
-  const uint64_t before = thread_state.accounted;
-  run();
-  if (thread_state.accounted == before) recorder::note_uncounted(op);
+void run_flagged(const char* op, absl::FunctionRef<Values()> run) {
+  run_hidden(run);
+  recorder::note_uncounted(op);
 }
 
 void note_failed_rule(const std::string& name) noexcept {
@@ -243,6 +244,8 @@ void note_failed_rule(const std::string& name) noexcept {
     throw;
   } catch (const Interrupted&) {
     return;  // The script is about to hear of it.
+  } catch (const NoCount&) {
+    return;
   } catch (...) {
     recorder::warn("rule_failed",
                    absl::StrCat("the rule for ", name, " failed: ", current_error()));
@@ -255,7 +258,10 @@ void add_flops(const Work& work) noexcept {
   if (!detail::is_countable()) return;
   if (work.flops < 0) {
     detail::recorder::warn("rule_failed", "add_flops was given a negative count, and ignored it");
-  } else if (work.kind == Kind::elementwise) {
+    return;
+  }
+  ++detail::thread_state.vouched;
+  if (work.kind == Kind::elementwise) {
     ++detail::thread_state.accounted;
     detail::recorder::note_elementwise(work.flops);
   } else {

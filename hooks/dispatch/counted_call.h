@@ -11,11 +11,13 @@
 
 namespace flopwatch::detail {
 
-using CustomRule = std::function<Work(Values, Values)>;
-
 /// Thrown by the user's code when it has met Ctrl-C or an exit, which is no fault of its own.
 struct Interrupted : std::exception {};
+/// Thrown by a rule that has no count for a call, which is no fault either.
+struct NoCount : std::exception {};
 
+/// The last three axes of the first, after the product of any others.
+Shape shape_of(recorder::Tensors inputs);
 Arithmetic arithmetic_of(const Work& work, const char* op = "");
 /// Of its elements; 0 if it is undefined or its shape is symbolic.
 int64_t bytes_of(const at::Tensor& tensor);
@@ -33,12 +35,14 @@ bool is_countable(recorder::Tensors inputs = {},
                   const ThreadState& thread = this_thread()) noexcept;
 
 /// `run` may consume `inputs`, and returns the op's outputs.
-void run_counted(const c10::FunctionSchema& schema, const Rule& rule, Values inputs,
+void run_counted(const char* op, const c10::FunctionSchema& schema, const Rule& rule, Values inputs,
                  absl::FunctionRef<Values()> run);
-void run_counted(const char* op, const CustomRule& rule, Values inputs,
-                 absl::FunctionRef<Values()> run);
-/// Reports the op as uncounted if nothing is counted inside it.
-void run_watched(const char* op, absl::FunctionRef<Values()> run);
+/// For an op that is never counted.
+void run_flagged(const char* op, absl::FunctionRef<Values()> run);
+/// In a step that samples its masks, notes how much of `counted`, the rule's product, they leave
+/// out.
+void sample_mask(const c10::FunctionSchema& schema, const Rule& rule, Values inputs,
+                 const Product& counted) noexcept;
 /// For an op whose built-in rule has thrown the exception that is being handled.
 void note_unknown_count(const char* op) noexcept;
 

@@ -104,6 +104,12 @@ class Interceptor {
     return true;
   }
 
+  void set_last_resort(const std::string& name, CustomRule rule) {
+    const Lock lock(mutex_);
+    treatment_of(name).set_last_resort(custom_rules_.emplace_back(std::move(rule)));
+    ++rules_registered;
+  }
+
   void add(bool OptionalOps::* family) {
     const Lock lock(mutex_);
     if (std::exchange(optional_.*family, true)) return;
@@ -186,6 +192,12 @@ class Interceptor {
 void intercept_new_ops() { Interceptor::instance().update(/*only_aten=*/false); }
 
 uint64_t rules_version() { return rules_registered; }
+
+void register_last_resort(const std::string& op, CustomRule rule) {
+  Interceptor::instance().set_last_resort(op, std::move(rule));
+}
+
+void note_new_rule() { ++rules_registered; }
 
 const Treatment* find_treatment(const std::string& op) {
   return Interceptor::instance().find_treatment(op);

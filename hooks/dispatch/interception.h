@@ -20,6 +20,11 @@ void intercept_new_ops();
 
 /// Rises whenever the user registers a rule.
 uint64_t rules_version();
+/// For a rule that a front end keeps by itself.
+void note_new_rule();
+
+/// Counts the op with `rule` where it has no other and nothing is counted inside it.
+void register_last_resort(const std::string& op, CustomRule rule);
 
 /// From now on, elementwise ops are intercepted too.
 void intercept_elementwise_ops();

@@ -1,5 +1,6 @@
 #include "hooks/dispatch/treatment.h"
 
+#include "hooks/graphs/live_op.h"
 #include "hooks/rules/table.h"
 
 namespace flopwatch::detail {
@@ -13,43 +14,22 @@ constexpr std::string_view kAttentionSoftmax = "aten::_safe_softmax";
 // Every collective passes through one of these: DDP's, FSDP's and DTensor's too.
 constexpr std::string_view kCollectives = "c10d::";
 
-constexpr std::string_view kPackedLinearOps[] = {
-    "quantized::linear",
-    "quantized::linear_relu",
-    "quantized::linear_dynamic",
-    "quantized::linear_relu_dynamic",
-    "quantized::linear_dynamic_fp16",
-    "quantized::linear_relu_dynamic_fp16",
-    "onednn::qlinear_pointwise",
-    "mkl::_mkl_linear",
-    "mkldnn::_linear_pointwise",
-};
-
-// Quantised linear layers keep their weights packed, so only the output tells their width.
-Work packed_linear(Values inputs, Values outputs) {
-  return {multiply_add_flops({inputs.at(0).toTensor().numel(), outputs.at(0).toTensor().size(-1)})};
-}
-
-const CustomRule* find_rule_on_outputs(std::string_view op) {
-  static const auto* const rule = new CustomRule(packed_linear);
-  return std::ranges::count(kPackedLinearOps, op) > 0 ? rule : nullptr;
-}
-
 }  // namespace
 
 void set_collective_runner(CollectiveRunner runner) { collective_runner = runner; }
 
 Treatment::Treatment(std::string_view op)
-    : custom_(find_rule_on_outputs(op)),
+    : custom_(find_packed_rule(op)),
       elementwise_(find_elementwise_rule(op)),
       rule_(elementwise_ ? elementwise_ : find_rule(op)),
       weight_use_(weight_use_of(op)),
       is_attention_softmax_(op == kAttentionSoftmax),
       is_collective_(op.starts_with(kCollectives)),
+      is_never_counted_(is_never_counted(op)),
       op_(op) {}
 
 bool Treatment::is_built_in(std::string_view op, OptionalOps wanted) {
-  return find_rule(op) || find_rule_on_outputs(op) || may_hide_products(op) ||
+  return find_rule(op) || find_packed_rule(op) || is_never_counted(op) || may_hide_products(op) ||
          op == kAttentionSoftmax || op.starts_with(kCollectives) ||
          (wanted.elementwise && find_elementwise_rule(op)) ||
          (wanted.weight_readers && weight_use_of(op) != WeightUse::none);
@@ -69,27 +49,46 @@ bool Treatment::is_built_in(std::string_view op, OptionalOps wanted) {
   read.finish(has_result ? &outputs[0].toTensor() : nullptr);
 }
 
+bool Treatment::has_count(const c10::FunctionSchema& schema) const {
+  return rule_ && rule_->count && fits(*rule_, schema);
+}
+
+bool Treatment::is_live(const c10::FunctionSchema& schema, Values inputs) const noexcept {
+  if (custom_rule() || is_collective_) return false;
+  if (!has_count(schema)) return !op_.starts_with("aten::");
+  try {
+    const Products products = rule_->count(OpCall(schema, inputs, open_settings().masking));
+    return !products.empty() && products.front().factor;
+  } catch (const std::exception&) {
+    return false;  // The replay lists it.
+  }
+}
+
 [[gnu::hot]] void Treatment::count(const c10::FunctionSchema& schema, Values inputs,
                                    absl::FunctionRef<Values()> run) const {
   const CustomRule* custom = custom_rule();
   const bool is_wanted =
       custom || (elementwise_ ? open_settings().elementwise : weight_use_ == WeightUse::none);
+  std::optional<LiveScope> live;
+  if (is_wanted && is_hidden_by_graph(thread_state) && is_live(schema, inputs))
+    live.emplace(op_.c_str());
   if (!is_wanted || !is_countable(inputs)) {
     run();
   } else if (custom) {
     run_counted(op_.c_str(), *custom, inputs, run);
-  } else if (rule_ && rule_->count) {
-    run_counted(schema, *rule_, inputs, run);
+  } else if (has_count(schema)) {
+    run_counted(op_.c_str(), schema, *rule_, inputs, run);
   } else if (is_collective_) {
-    ++thread_state.accounted;  // A Function around it is there to communicate.
     recorder::append(tape::Collective{op_.c_str(), bytes_of(inputs), c10::getApproximateTime()});
     const CollectiveRunner runner = collective_runner;
     runner ? runner(inputs, run) : static_cast<void>(run());
   } else if (is_attention_softmax_) {
     recorder::append(tape::AttentionSoftmax{});
     run();
+  } else if (is_never_counted_) {
+    run_flagged(op_.c_str(), run);
   } else {
-    run_watched(op_.c_str(), run);
+    run_watched(op_.c_str(), last_resort_, inputs, run);
   }
 }
 

@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "hooks/dispatch/counted_call.h"
+#include "hooks/dispatch/ruled_call.h"
 #include "hooks/dispatch/weight_reads.h"
 
 namespace flopwatch::detail {
@@ -30,6 +30,9 @@ class Treatment {
   void set_rule(const CustomRule& rule) { custom_ = &rule; }
   const CustomRule* custom_rule() const { return custom_.load(std::memory_order_acquire); }
 
+  /// For a watched op in which nothing is counted. It is never freed.
+  void set_last_resort(const CustomRule& rule) { last_resort_ = &rule; }
+
   bool is_collective() const { return is_collective_; }
 
   /// `run` may consume `inputs`, and returns the outputs.
@@ -39,13 +42,18 @@ class Treatment {
  private:
   void count(const c10::FunctionSchema& schema, Values inputs,
              absl::FunctionRef<Values()> run) const;
+  /// Whether no replay can tell the work of this call.
+  bool is_live(const c10::FunctionSchema& schema, Values inputs) const noexcept;
+  bool has_count(const c10::FunctionSchema& schema) const;
 
   std::atomic<const CustomRule*> custom_;
+  std::atomic<const CustomRule*> last_resort_ = nullptr;
   const Rule* const elementwise_;
   const Rule* const rule_;
   const WeightUse weight_use_;
   const bool is_attention_softmax_;
   const bool is_collective_;
+  const bool is_never_counted_;
   const std::string op_;
 };
 

@@ -41,7 +41,7 @@ template <typename Op, typename... Arguments>
     Arithmetic work = arithmetic_of(product.work, op);
     work.shape = product.shape;
     work.bytes = bytes_of(a) + bytes_of(b) + (bias ? bytes_of(*bias) : 0);
-    running.emplace(this_thread(), work, product.operands, inputs);
+    running.emplace(this_thread(), std::move(work), product.operands, inputs);
   } catch (...) {
     note_unknown_count(op);
   }

@@ -9,10 +9,14 @@
 namespace flopwatch::detail {
 namespace {
 
-class NoTimer final : public SegmentListener {
-  void begin_segment(const Boundary& /*boundary*/) override {}
-  void reassign(size_t /*number*/, ModuleId /*owner*/, Doubt /*doubt*/) override {}
-};
+// A replay always samples its masks, so that one serves every step.
+Settings for_replay(const Settings& settings) {
+  return {.masking = settings.masking,
+          .elementwise = settings.elementwise,
+          .count_fake = true,
+          .samples_masks = settings.masking != Masking::mask,
+          .is_replay = true};
+}
 
 }  // namespace
 
@@ -26,7 +30,7 @@ Replay count_replay(const ModuleSpec& places, const Settings& settings,
   NoTimer timer;
   const PeakCosts costs;
   const auto count = [&](absl::FunctionRef<void()> run) {
-    recording.open({timer, costs, {settings.skip_masked, settings.elementwise, true}});
+    recording.open({timer, costs, for_replay(settings)});
     const PrivateRecording on_this_thread(hooks.recording());
     {
       const absl::Cleanup close = [&] { recording.close(); };
@@ -36,6 +40,8 @@ Replay count_replay(const ModuleSpec& places, const Settings& settings,
     StepCounts kept;
     kept.postings = std::move(all.postings);
     kept.uncounted = std::move(all.uncounted);
+    kept.tallies = std::move(all.tallies);
+    std::erase_if(kept.tallies, [](const auto& tally) { return !tally.second.is_incomplete; });
     kept.notices = std::move(all.notices);
     return kept;
   };
@@ -44,7 +50,7 @@ Replay count_replay(const ModuleSpec& places, const Settings& settings,
 
 const Replay* GraphCall::find(const Settings& settings, const Gradients& gradients) const {
   const auto found = std::ranges::find_if(known_, [&](const Known& known) {
-    return known.settings == settings && known.rules_version == rules_version() &&
+    return known.settings == for_replay(settings) && known.rules_version == rules_version() &&
            (gradients.reached_outputs.empty() || known.gradients == gradients);
   });
   return found == known_.end() ? nullptr : &found->replay;
@@ -56,7 +62,8 @@ const Replay* GraphCall::replay(const Settings& settings, const Gradients& gradi
   if (known_.size() == kMaxKnown) give_up("gradients reach other outputs in step after step");
   if (obstacle_) return nullptr;
   try {
-    known_.push_back({settings, rules_version(), gradients, replayer_(settings, gradients)});
+    known_.push_back(
+        {for_replay(settings), rules_version(), gradients, replayer_(settings, gradients)});
     return &known_.back().replay;
   } catch (const Interrupted&) {
     throw;

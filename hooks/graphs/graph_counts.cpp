@@ -3,9 +3,11 @@
 #include <absl/strings/str_cat.h>
 
 #include <chrono>
+#include <deque>
 
 #include "hooks/dispatch/counted_call.h"
 #include "hooks/graphs/graph_call.h"
+#include "hooks/lengths/open_count.h"
 
 namespace flopwatch::detail {
 namespace {
@@ -87,20 +89,76 @@ class GraphCounter {
     }
   }
 
-  // A graph may hold a backward pass of its own, whose phase stays.
-  void post(const StepCounts& part, const GraphUse& use, Phase phase_of_forward) {
-    for (const auto& [place, phase, work] : part.postings) {
-      const ModuleId module = use.run.modules.at(std::max(place - 1, 0));
-      const Phase real_phase = phase == kForward ? phase_of_forward : phase;
-      if (ledger_.charge(module, real_phase, work, use.times) && real_phase == kForward &&
-          work.kind != Kind::elementwise) {
-        ledger_.tally(module).graphs.forward_flops += work.flops * use.times;
+  void charge(const Posting& posting, int64_t times) {
+    const auto& [module, phase, work] = posting;
+    const bool is_product = work.kind != Kind::elementwise && !work.is_masked_out && !work.open;
+    if (ledger_.charge(module, phase, work, times) && phase == kForward && is_product)
+      ledger_.tally(module).graphs.forward_flops += work.flops * times;
+  }
+
+  void charge_live(const LiveOp& live, const Posting& posting, int64_t times) {
+    for (const Arithmetic& work : live.work) charge({posting.owner, posting.phase, work}, 1);
+    for (const std::string& op : live.uncounted) ledger_.note_uncounted(posting.owner, op, times);
+  }
+
+  // The op has not reached the dispatcher: the compiler has made a kernel of its own for it.
+  void charge_unseen(Posting posting, const GraphUse& use) {
+    const auto open = std::exchange(posting.work.open, nullptr);
+    const size_t masks = use.run.masks.size();
+    if (open->mask_of_graph && *open->mask_of_graph < masks) {
+      for (size_t i = *open->mask_of_graph; i < use.masks.size(); i += masks) {
+        posting.work.open = std::make_shared<OpenCount>(OpenCount{open->evaluate, {use.masks[i]}});
+        charge(posting, 1);
+      }
+    } else if (open->by_shapes) {
+      posting.work.flops = times({posting.work.flops, *open->by_shapes});
+      charge(posting, use.times);
+    } else if (!posting.work.is_masked_out) {
+      ledger_.note_uncounted(posting.owner, posting.work.op, use.times);
+    }
+  }
+
+  // The nth call of an op in the replay is its nth in the run, provided that both have as many.
+  void post_open(std::span<const Posting> postings, const GraphUse& use) {
+    absl::flat_hash_map<std::string_view, std::pair<size_t, std::deque<const LiveOp*>>> by_op;
+    for (const Posting& posting : postings) ++by_op[posting.work.op].first;
+    for (const LiveOp& live : use.live) by_op[live.op].second.push_back(&live);
+    for (auto& [op, calls] : by_op) {
+      if (calls.first != calls.second.size()) calls.second.clear();
+    }
+    for (const Posting& posting : postings) {
+      std::deque<const LiveOp*>& seen = by_op[posting.work.op].second;
+      if (seen.empty()) {
+        charge_unseen(posting, use);
+      } else {
+        charge_live(*seen.front(), posting, use.times);
+        seen.pop_front();
       }
     }
+  }
+
+  // A graph may hold a backward pass of its own, whose phase stays.
+  void post(const StepCounts& part, const GraphUse& use, Phase phase_of_forward) {
+    const auto module_at = [&](ModuleId place) {
+      return use.run.modules.at(std::max(place - 1, 0));
+    };
+    std::vector<Posting> open;
+    for (const auto& [place, phase, work] : part.postings) {
+      if (work.is_masked_out && !settings_.samples_masks) continue;
+      Posting posting{module_at(place), phase == kForward ? phase_of_forward : phase, work};
+      if (work.open) {
+        open.push_back(std::move(posting));
+      } else {
+        charge(posting, use.times);
+      }
+    }
+    if (!open.empty()) post_open(open, use);
     if (part.is_incomplete)
       ledger_.counts().is_incomplete = ledger_.tally(use.run.owner).graphs.is_unreplayed = true;
     for (const auto& [op, calls] : part.uncounted)
-      ledger_.counts().uncounted[op] += calls * use.times;
+      ledger_.note_uncounted(use.run.owner, op, calls * use.times);
+    for (const auto& [place, tally] : part.tallies)
+      ledger_.tally(module_at(place)).is_incomplete |= tally.is_incomplete;
     for (const auto& [code, message] : part.notices) {
       if (code != "owner_in_doubt") ledger_.warn(code, message);
     }

@@ -67,8 +67,8 @@ bool is_under_transform(recorder::Tensors inputs) {
          });
 }
 
-GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call,
-                       std::span<const void* const> modules) noexcept {
+GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call, std::span<const void* const> modules,
+                       std::vector<std::shared_ptr<const Reading>> masks) noexcept {
   if (!is_countable()) return;
   const bool is_replayed = !call->obstacle();
   recorder::write([&](recorder::Pen& pen) {
@@ -77,12 +77,12 @@ GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call,
     phase_ = segmenter.scopes().phase_at(pen.at);
     recording_ = pen.track.recording;
     first_node_ = pen.at.next_node;
-    run_ =
-        std::make_shared<GraphRun>(GraphRun{.call = call,
-                                            .is_replayed = is_replayed,
-                                            .is_forward_only = call->is_forward_only(),
-                                            .phase = phase_,
-                                            .caller = segmenter.scopes().innermost(pen.at.pass)});
+    run_ = std::make_shared<GraphRun>(GraphRun{.call = call,
+                                               .is_replayed = is_replayed,
+                                               .is_forward_only = call->is_forward_only(),
+                                               .phase = phase_,
+                                               .caller = segmenter.scopes().innermost(pen.at.pass),
+                                               .masks = std::move(masks)});
     bind_places(*run_, *call, modules, pen.track);
     ModuleId owner = run_->owner;
     is_optimizers_ = segmenter.is_in_optimizer(pen.at) && owner == run_->caller;
@@ -93,9 +93,12 @@ GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call,
     segmenter.note_graph(/*is_inside=*/true);
   });
   if (run_ && is_replayed) hidden_.emplace();
+  // A saved count stands for all that is in its scope, so no op in there is live.
+  thread_state.graph = hidden_ && !call->is_forward_only() ? InGraph::replayed : InGraph::observed;
 }
 
 GraphScope::~GraphScope() {
+  thread_state.graph = outer_;
   if (run_) {
     recorder::write([&](recorder::Pen& pen) {
       pen.track.segmenter.note_graph(/*is_inside=*/false);

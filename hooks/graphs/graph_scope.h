@@ -15,7 +15,8 @@ bool is_under_transform(recorder::Tensors inputs);
 class [[nodiscard]] GraphScope {
  public:
   /// `modules` has the key of the module at each of the graph's places, or null.
-  GraphScope(const std::shared_ptr<GraphCall>& call, std::span<const void* const> modules) noexcept;
+  GraphScope(const std::shared_ptr<GraphCall>& call, std::span<const void* const> modules,
+             std::vector<std::shared_ptr<const Reading>> masks = {}) noexcept;
   GraphScope(const GraphScope&) = delete;
   GraphScope& operator=(const GraphScope&) = delete;
   ~GraphScope();
@@ -35,6 +36,7 @@ class [[nodiscard]] GraphScope {
   bool has_finished_ = false;
   bool is_optimizers_ = false;
   std::optional<HideProducts> hidden_;
+  const InGraph outer_ = thread_state.graph;
 };
 
 /// While one exists a compiler works on this thread. What it runs, to tune kernels, is not counted.

@@ -34,6 +34,10 @@ class ModuleHandle {
   virtual ~ModuleHandle() = default;
   /// Visits the module's own parameters and buffers, as they are now; none if it has died.
   virtual void visit_weights(WeightVisitor visit) const = 0;
+  /// How many values one of its parameters stands for, if that is packed or kept elsewhere.
+  virtual std::optional<int64_t> true_size_of(const c10::TensorImpl& /*parameter*/) const {
+    return std::nullopt;
+  }
   /// The objects in which it keeps quantised weights.
   virtual std::vector<const void*> packed_weights() const { return {}; }
   /// The number of those that are in no tensor which can be visited.

@@ -82,9 +82,11 @@ WeightSurvey WeightIndex::survey(const ModuleTree& tree) {
         note_device(weight, is_parameter);
       }
       survey.modules[module.id].has_frozen_weights |= is_parameter && !sighting.is_trained;
+      const auto true_size = is_parameter ? module.handle->true_size_of(weight) : std::nullopt;
       for (ModuleId id = module.id; is_parameter && id != kOutside; id = tree[id].parent) {
         WeightSurvey::Module& above = survey.modules[id];
-        if (counted.emplace(id, &weight).second) above.parameters += sighting.elements;
+        if (counted.emplace(id, &weight).second)
+          above.parameters += true_size.value_or(sighting.elements);
         if (above.dtype == kNoDtype) above.dtype = dtype_of(weight.dtype().toScalarType());
         if (above.gpu < 0) above.gpu = gpu_of(weight);
       }

@@ -17,7 +17,22 @@ Products attention(const OpCall& call) {
   return {
       {{multiply_add_flops({shape.pairs, shape.key_width + shape.value_width}), Kind::attention},
        {},
-       shape.sizes}};
+       shape.sizes,
+       shape.factor}};
+}
+
+// SageAttention computes the scores in int8, and the output in float8 or half precision.
+Products quantised_attention(const OpCall& call) {
+  const AttentionShape shape =
+      attention_shape(call, {.heads_first = call.integer({"tensor_layout"}, 1) == 1,
+                             .aligns_last = false,
+                             .is_padded = false,
+                             .has_one_width = true});
+  const auto half_in = [&](const at::Tensor& operand) {
+    const int64_t flops = multiply_add_flops({shape.pairs, shape.key_width});
+    return Product{{flops, Kind::attention, operand.scalar_type()}, {}, shape.sizes};
+  };
+  return {half_in(call.tensor({"query", "q"})), half_in(call.tensor({"value", "v"}))};
 }
 
 // Which of query, key, value and bias need a gradient. Most kernels compute all and take no mask.
@@ -27,9 +42,13 @@ std::array<bool, 4> needed_gradients(const OpCall& call) {
   const bool key = call.tensor({"key", "k"}).requires_grad();
   const bool value = call.tensor({"value", "v"}).requires_grad();
   const at::Tensor* bias = call.find_tensor({"attn_bias", "bias"});
-  // Compiled graphs and padding wrappers pass tensors that have lost that flag.
-  if (!query && !key && !value) return {true, true, true, false};
-  return {query, key, value, bias && bias->requires_grad()};
+  const std::array flags = {query, key, value, bias && bias->requires_grad()};
+  // Compiled graphs and padding wrappers pass tensors that have lost that flag. So do Functions
+  // that unpack their keys or get them from a peer, which shows in flags that their node lacks.
+  const std::optional<int64_t> edges = gradients_of_custom_node();
+  if ((!query && !key && !value) || (edges && edges != std::ranges::count(flags, true)))
+    return {true, true, true, false};
+  return flags;
 }
 
 // Only the products that autograd needs: not the scores that a fused kernel computes again.
@@ -40,7 +59,8 @@ Products attention_backward(const OpCall& call) {
   const bool scores = query || key || bias;
   const int64_t width = ((int64_t{query} + int64_t{key}) * shape.key_width) +
                         ((int64_t{scores} + int64_t{value}) * shape.value_width);
-  return {{{multiply_add_flops({shape.pairs, width}), Kind::attention}, {}, shape.sizes}};
+  return {
+      {{multiply_add_flops({shape.pairs, width}), Kind::attention}, {}, shape.sizes, shape.factor}};
 }
 
 Product projection(const at::Tensor& tokens, const at::Tensor& weight) {
@@ -71,6 +91,12 @@ Products encoder_layer(const OpCall& call) {
   return products;
 }
 
+// Libraries build their ops into namespaces that vary, even with each build.
+constexpr Rule in_any_namespace(std::string_view op, Products (*count)(const OpCall&),
+                                std::string_view telltale = "causal") {
+  return {.op = op, .count = count, .telltale = telltale};
+}
+
 constexpr Rule kAttentionRules[] = {
     {"aten::_scaled_dot_product_flash_attention_for_cpu", attention<kSdpa>},
     {"aten::_scaled_dot_product_flash_attention_for_cpu_backward", attention_backward<kSdpa>},
@@ -96,22 +122,31 @@ constexpr Rule kAttentionRules[] = {
     {"aten::_triton_multi_head_attention", self_attention_layer},
     {"aten::_transformer_encoder_layer_fwd", encoder_layer},
 
-    {"flash_attn::_flash_attn_forward", attention<kFlash>},
-    {"flash_attn::_flash_attn_backward", attention_backward<kFlash>},
-    {"flash_attn::_flash_attn_varlen_forward", attention<kFlash>},
-    {"flash_attn::_flash_attn_varlen_backward", attention_backward<kFlash>},
-    {"flash_attn_3::_flash_attn_forward", attention<kFlash>},
-    {"flash_attn_3::_flash_attn_backward", attention_backward<kFlash>},
-    {"flash_attn_3::fwd", attention<kFlash>},
-    {"flash_attn_3::bwd", attention_backward<kFlash>},
-    {"xformers_flash::flash_fwd", attention<kFlash>},
-    {"xformers_flash::flash_bwd", attention_backward<kFlash>},
-    {"xformers_flash3::flash_fwd", attention<kFlash>},
-    {"xformers_flash3::flash_bwd", attention_backward<kFlash>},
-    {"xformers::efficient_attention_forward_cutlass", attention<kEfficient>},
-    {"xformers::efficient_attention_backward_cutlass", attention_backward<kEfficient>},
-    {"xformers::efficient_attention_forward_ck", attention<kEfficient>},
-    {"xformers::efficient_attention_backward_ck", attention_backward<kEfficient>},
+    // flash-attn 2 and 3, their copies on the Hugging Face hub and in xformers, and torch's varlen.
+    in_any_namespace("_flash_attn_forward", attention<kFlash>),
+    in_any_namespace("_flash_attn_varlen_forward", attention<kFlash>),
+    in_any_namespace("fwd", attention<kFlash>, "window_size_left"),
+    in_any_namespace("varlen_fwd", attention<kFlash>, "window_size_left"),
+    in_any_namespace("flash_fwd", attention<kFlash>),
+    in_any_namespace("fmha_fwd", attention<kFlash>),
+    in_any_namespace("cutlass_blackwell_fmha_fwd", attention<kFlash>),
+    in_any_namespace("_varlen_attn", attention<kFlash>),
+    in_any_namespace("_varlen_attn_out", attention<kFlash>),
+    in_any_namespace("_flash_attn_backward", attention_backward<kFlash>),
+    in_any_namespace("_flash_attn_varlen_backward", attention_backward<kFlash>),
+    in_any_namespace("bwd", attention_backward<kFlash>, "window_size_left"),
+    in_any_namespace("varlen_bwd", attention_backward<kFlash>, "window_size_left"),
+    in_any_namespace("flash_bwd", attention_backward<kFlash>),
+    in_any_namespace("fmha_bwd", attention_backward<kFlash>),
+    in_any_namespace("cutlass_blackwell_fmha_bwd", attention_backward<kFlash>),
+    in_any_namespace("_varlen_attn_backward", attention_backward<kFlash>),
+    in_any_namespace("efficient_attention_forward_cutlass", attention<kEfficient>, "mask_type"),
+    in_any_namespace("efficient_attention_backward_cutlass", attention_backward<kEfficient>,
+                     "mask_type"),
+    in_any_namespace("efficient_attention_forward_ck", attention<kEfficient>, "mask_type"),
+    in_any_namespace("efficient_attention_backward_ck", attention_backward<kEfficient>,
+                     "mask_type"),
+    in_any_namespace("qk_int8_sv_", quantised_attention, "tensor_layout"),
 
     // Flex attention is no dispatcher op. The Python package reports its calls under these names.
     {"higher_order::flex_attention", attention<kSdpa>},

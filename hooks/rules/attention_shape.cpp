@@ -4,109 +4,116 @@
 #include <cmath>
 #include <numeric>
 
+#include "hooks/rules/masks.h"
+
 namespace flopwatch::detail {
 namespace {
 
-// The keys that a query sees, as distances from its own position. Negative means no limit.
-struct Window {
-  int64_t left = -1;
-  int64_t right = -1;
-  bool aligns_last = false;
-
-  bool is_dense() const { return left < 0 && right < 0; }
-
-  int64_t pairs(int64_t queries, int64_t keys) const {
-    if (is_dense()) return times({queries, keys});
-    int64_t total = 0;
-    for (int64_t query = 0; query < queries; ++query) {
-      const int64_t centre = aligns_last ? query + keys - queries : query;
-      const int64_t first = left < 0 ? 0 : std::max<int64_t>(0, centre - left);
-      const int64_t last =
-          right < 0 ? keys - 1 : std::min(keys - 1, centre + std::min(right, keys + queries));
-      total += std::max<int64_t>(0, last - first + 1);
-    }
-    return total;
-  }
-};
-
 Window window_of(const OpCall& call, const AttentionKernel& kernel) {
-  if (!call.skip_masked()) return {};
+  if (call.masking() == Masking::dense) return {};
   Window window{call.integer({"window_size_left", "window_left"}, -1),
                 call.integer({"window_size_right", "window_right"}, -1), kernel.aligns_last};
+  if (const c10::IValue* sides = call.find({"window_size"}); sides && sides->isList()) {
+    window.left = sides->toListRef().at(0).toInt();
+    window.right = sides->toListRef().at(1).toInt();
+  }
   if (call.integer({"is_causal", "causal"}, 0) != 0) window.right = 0;
   // The memory-efficient kernels: 1 is causal from the top left and 2 from the bottom right.
   if (const int64_t type = call.integer({"custom_mask_type"}, 0); type != 0) {
     window = {call.integer({"window_size"}, 0) - 1, 0, type == 2};
   }
+  TORCH_CHECK(call.masking() != Masking::mask || call.integer({"attention_chunk"}, 0) == 0,
+              "it attends in chunks");
   return window;
 }
 
 // The sequence lengths on one side of a batch.
 struct Lengths {
-  std::vector<int64_t> each;
-  /// If false, only the sum of `each` is right.
-  bool exact = true;
-
+  /// One length stands for the whole batch.
+  int64_t at(size_t index) const { return each.at(each.size() == 1 ? 0 : index); }
   bool is_uniform() const {
     return exact && std::ranges::adjacent_find(each, std::not_equal_to{}) == each.end();
   }
+
+  Integers each;
+  bool exact = true;  ///< If false, only the sum of `each` is right.
 };
 
-// Sequences lie end to end, `tokens` in all. Where `starts` is on a device, shapes must do.
-Lengths packed_lengths(const at::Tensor& starts, int64_t tokens, int64_t longest) {
-  const int64_t count = starts.numel() - 1;
-  TORCH_CHECK(count > 0, "it has no sequences");
-  if (auto values = host_values(starts)) {
-    std::adjacent_difference(values->begin(), values->end(), values->begin());
-    return {{values->begin() + 1, values->end()}};
+// The queries or the keys of a call.
+struct Side {
+  Lengths lengths_from(std::span<const Integers> values) const {
+    if (!source) return by_shapes.value();
+    Integers each = values[*source];
+    if (is_packed && !is_listed) {
+      std::adjacent_difference(each.begin(), each.end(), each.begin());
+      each.erase(each.begin());
+    }
+    TORCH_CHECK(std::ranges::none_of(each, [](int64_t length) { return length < 0; }),
+                "a sequence has a negative length");
+    return {std::move(each)};
   }
-  if (tokens == count * longest) return {std::vector(count, longest)};
-  Lengths lengths{std::vector<int64_t>(count), count == 1};
+
+  bool is_packed = false;  ///< The sequences lie end to end, and a tensor has their starts.
+  bool is_listed = false;  ///< A tensor says how much of each sequence is in use.
+  std::optional<size_t> source = std::nullopt;
+  std::optional<Lengths> by_shapes = std::nullopt;
+};
+
+Lengths packed_by_shapes(int64_t sequences, int64_t tokens, int64_t longest) {
+  TORCH_CHECK(sequences > 0, "it has no sequences");
+  if (tokens == sequences * longest) return {Integers(sequences, longest)};
+  Lengths lengths{Integers(sequences), sequences == 1};
   lengths.each.front() = tokens;
   return lengths;
 }
 
-struct Side {
-  const at::Tensor& tensor;
-  const at::Tensor* starts;  ///< Set if sequences are packed end to end.
-  const at::Tensor* used;    ///< Set if only a part of each sequence is in use.
-  int64_t longest;
-};
-
-Lengths lengths_of(const Side& side, const AttentionKernel& kernel) {
-  if (side.used) {
-    auto values = host_values(*side.used);
-    TORCH_CHECK(values, "its sequence lengths are on the device");
-    return {*std::move(values)};
+// Adds the tensor that has the side's lengths, if there is one, to `sources`.
+Side side_of(const at::Tensor& tensor, const AttentionKernel& kernel, const at::Tensor* starts,
+             const at::Tensor* used, int64_t longest, std::vector<Source>& sources) {
+  Side side{.is_packed = starts && starts->numel() > 0 && !tensor.is_nested(),
+            .is_listed = used != nullptr};
+  if (side.is_listed || side.is_packed) {
+    side.source = sources.size();
+    sources.push_back({used ? *used : *starts});
+    if (!used) side.by_shapes = packed_by_shapes(starts->numel() - 1, tensor.size(-3), longest);
+  } else if (tensor.is_nested()) {
+    side.by_shapes.emplace();
+    for (const auto sizes : component_sizes(tensor)) side.by_shapes->each.push_back(sizes.at(1));
+  } else {
+    side.by_shapes = Lengths{{tensor.size(kernel.heads_first ? -2 : 1)}};
   }
-  const at::Tensor& tensor = side.tensor;
-  if (tensor.is_nested()) {
-    Lengths lengths;
-    for (const auto sizes : component_sizes(tensor)) lengths.each.push_back(sizes.at(1));
-    return lengths;
-  }
-  if (side.starts) return packed_lengths(*side.starts, tensor.size(-3), side.longest);
-  return {{tensor.size(kernel.heads_first ? -2 : 1)}};
+  return side;
 }
 
 int64_t pairs_per_head(const Lengths& queries, const Lengths& keys, const Window& window) {
-  const bool sum_suffices = window.is_dense() && (queries.is_uniform() || keys.is_uniform());
-  TORCH_CHECK((queries.exact && keys.exact) || sum_suffices,
-              "its sequence lengths are on the device");
-  // One length stands for the whole batch.
-  const auto length = [](const Lengths& lengths, size_t i) {
-    return lengths.each.at(lengths.each.size() == 1 ? 0 : i);
-  };
   int64_t total = 0;
-  for (size_t i = 0; i < std::max(queries.each.size(), keys.each.size()); ++i) {
-    total += window.pairs(length(queries, i), length(keys, i));
-  }
+  for (size_t i = 0; i < std::max(queries.each.size(), keys.each.size()); ++i)
+    total += window.pairs(queries.at(i), keys.at(i));
   return total;
+}
+
+std::optional<int64_t> pairs_by_shapes(const Side& queries, const Side& keys,
+                                       const Window& window) {
+  if (!queries.by_shapes || !keys.by_shapes) return std::nullopt;
+  const Lengths &left = *queries.by_shapes, &right = *keys.by_shapes;
+  const bool sum_suffices = window.is_dense() && (left.is_uniform() || right.is_uniform());
+  if (!(left.exact && right.exact) && !sum_suffices) return std::nullopt;
+  return pairs_per_head(left, right, window);
+}
+
+// Times the batch, unless the lengths list every sequence.
+int64_t heads_of(const at::Tensor& query, const AttentionKernel& kernel, const Side& queries,
+                 const Side& keys) {
+  if (query.is_nested()) return query.size(1);
+  if (queries.is_packed) return query.size(-2);
+  if (kernel.heads_first) return volume(query.sizes().slice(0, query.dim() - 2));
+  return times({queries.source || keys.source ? 1 : query.size(0),
+                volume(query.sizes().slice(2, query.dim() - 3))});
 }
 
 // Padding is no work of the model's. The default scale, 1 / sqrt(width), tells the true width.
 int64_t unpadded_width(const OpCall& call, int64_t width) {
-  const c10::IValue* scale = call.find({"scale", "softmax_scale"});
+  const c10::IValue* scale = call.find({"scale", "softmax_scale", "sm_scale"});
   if (!scale || width % 8 != 0) return width;
   const double implied = 1 / (scale->toDouble() * scale->toDouble());
   const double whole = std::round(implied);
@@ -115,38 +122,50 @@ int64_t unpadded_width(const OpCall& call, int64_t width) {
   return was_padded && whole > 1 ? static_cast<int64_t>(whole) : width;
 }
 
-int64_t pairs_of_any_layout(const OpCall& call, const AttentionKernel& kernel,
-                            const at::Tensor& query, const at::Tensor& key) {
-  const auto starts = [&](OpCall::Names names) -> const at::Tensor* {
-    const at::Tensor* offsets = call.find_tensor(names);
-    return offsets && offsets->numel() > 0 ? offsets : nullptr;
-  };
-  const Side queries{query, starts({"cu_seqlens_q", "cum_seq_q", "seqstart_q"}),
-                     call.find_tensor({"seqused_q", "sequed_q"}),
-                     call.integer({"max_seqlen_q", "max_q"}, 0)};
-  const Side keys{key, starts({"cu_seqlens_k", "cum_seq_k", "seqstart_k"}),
-                  call.find_tensor({"seqused_k", "sequed_k", "seqlen_k"}),
-                  call.integer({"max_seqlen_k", "max_k"}, 0)};
-  TORCH_CHECK(!call.find({"k_new"}) && !call.find({"leftpad_k"}), "it uses a key-value cache");
-  TORCH_CHECK(!call.find({"block_table", "block_tables", "page_table"}) || keys.used ||
-                  (keys.starts && host_values(*keys.starts)),
-              "the lengths of its paged keys are unknown");
-
-  const Lengths query_lengths = lengths_of(queries, kernel);
-  const Lengths key_lengths = lengths_of(keys, kernel);
-  int64_t heads = 0;  // Times the batch, unless the lengths list every sequence.
-  if (query.is_nested()) {
-    heads = query.size(1);
-  } else if (queries.starts) {
-    heads = query.size(-2);
-  } else if (kernel.heads_first) {
-    heads = volume(query.sizes().slice(0, query.dim() - 2));
-  } else {
-    const bool listed = queries.used || keys.used || keys.starts;
-    heads = times({listed ? 1 : query.size(0), volume(query.sizes().slice(2, query.dim() - 3))});
+void count_pairs_of_any_layout(const OpCall& call, const AttentionKernel& kernel,
+                               const at::Tensor& query, const at::Tensor& key,
+                               AttentionShape& shape) {
+  std::vector<Source> sources;
+  const Side queries = side_of(
+      query, kernel, call.find_tensor({"cu_seqlens_q", "cum_seq_q", "cu_seq_q", "seqstart_q"}),
+      call.find_tensor({"seqused_q", "sequed_q"}),
+      call.integer({"max_seqlen_q", "max_seq_len_q", "max_q"}, 0), sources);
+  Side keys = side_of(
+      key, kernel, call.find_tensor({"cu_seqlens_k", "cum_seq_k", "cu_seq_k", "seqstart_k"}),
+      call.find_tensor({"seqused_k", "seqused_k_", "sequed_k", "seqlen_k", "seqlen_kv"}),
+      call.integer({"max_seqlen_k", "max_seq_len_k", "max_k"}, 0), sources);
+  TORCH_CHECK(!call.find({"k_new"}) && !call.find({"leftpad_k", "leftpad_k_"}),
+              "it uses a key-value cache");
+  if (call.find({"block_table", "block_table_", "block_tables", "page_table"})) {
+    TORCH_CHECK(keys.source, "the lengths of its paged keys are unknown");
+    keys.by_shapes.reset();
   }
 
-  return times({heads, pairs_per_head(query_lengths, key_lengths, window_of(call, kernel))});
+  const Window window = window_of(call, kernel);
+  const std::optional<int64_t> by_shapes = pairs_by_shapes(queries, keys, window);
+  shape.pairs = heads_of(query, kernel, queries, keys);
+  if (sources.empty()) {
+    shape.pairs = times({shape.pairs, by_shapes.value()});
+    return;
+  }
+  const auto evaluate = [=](std::span<const Integers> values) {
+    return pairs_per_head(queries.lengths_from(values), keys.lengths_from(values), window);
+  };
+  shape.factor = std::make_shared<Formula>(Formula{std::move(sources), evaluate, by_shapes});
+}
+
+void leave_out_masked_pairs(const OpCall& call, const AttentionKernel& kernel,
+                            const at::Tensor& query, const at::Tensor& key, AttentionShape& shape) {
+  const at::Tensor* mask = call.find_tensor({"attn_mask", "attn_bias", "bias"});
+  if (!mask && !call.find({"kv_num_blocks"})) return;
+  TORCH_CHECK(!shape.factor && !query.is_nested(), "it has both lengths and a mask");
+  const int64_t axis = kernel.heads_first ? -2 : 1;
+  KeptPairs kept =
+      mask ? kept_by_tensor(*mask, query.size(axis), key.size(axis), window_of(call, kernel))
+           : kept_by_tiles(call);
+  shape.pairs = heads_of(query, kernel, {}, {}) / std::max<int64_t>(kept.heads, 1);
+  const auto evaluate = [](std::span<const Integers> values) { return values[0].at(0); };
+  shape.factor = std::make_shared<Formula>(Formula{{std::move(kept.source)}, evaluate});
 }
 
 }  // namespace
@@ -154,15 +173,17 @@ int64_t pairs_of_any_layout(const OpCall& call, const AttentionKernel& kernel,
 AttentionShape attention_shape(const OpCall& call, const AttentionKernel& kernel) {
   const at::Tensor& query = call.tensor({"query", "q"});
   const at::Tensor& key = call.tensor({"key", "k"});
-  AttentionShape shape{0, query.size(-1), call.tensor({"value", "v"}).size(-1)};
+  const at::Tensor& value = kernel.has_one_width ? query : call.tensor({"value", "v"});
+  AttentionShape shape{0, query.size(-1), value.size(-1)};
   // The usual call, which need not search for a dozen arguments that it does not have.
   if (kernel.heads_first && query.dim() == 4 && !query.is_nested()) {
     shape.pairs = times(
         {query.size(0), query.size(1), window_of(call, kernel).pairs(query.size(2), key.size(2))});
     shape.sizes = {query.size(0) * query.size(1), query.size(2), key.size(2), shape.key_width};
   } else {
-    shape.pairs = pairs_of_any_layout(call, kernel, query, key);
+    count_pairs_of_any_layout(call, kernel, query, key, shape);
   }
+  if (call.masking() == Masking::mask) leave_out_masked_pairs(call, kernel, query, key, shape);
   if (kernel.is_padded && shape.key_width == shape.value_width) {
     shape.key_width = shape.value_width = unpadded_width(call, shape.key_width);
   }

@@ -14,13 +14,16 @@ struct AttentionKernel {
   bool aligns_last;
   /// The caller pads the width to a multiple of 8.
   bool is_padded;
+  /// The values are as wide as the queries, and may have a layout of their own.
+  bool has_one_width = false;
 };
 
 struct AttentionShape {
-  int64_t pairs;  ///< Pairs of a query and a key, over all heads and sequences.
+  int64_t pairs;  ///< Of a query and a key, over all heads and sequences, times any `factor`.
   int64_t key_width;
   int64_t value_width;
   Shape sizes = kNoShape;  ///< Heads in the batch, queries, keys and width, if all are alike.
+  std::shared_ptr<const Formula> factor = nullptr;
 };
 
 AttentionShape attention_shape(const OpCall& call, const AttentionKernel& kernel);

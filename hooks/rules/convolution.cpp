@@ -74,6 +74,20 @@ Products time_first(const OpCall& call) {
   return applied(call, times({steps, input.size(1)}));
 }
 
+// The offsets have an entry for each position of the output. Sampling the input there is free.
+Products deformable(const OpCall& call) {
+  return applied(call, positions(call.tensor({"offset"}), call.tensor({"weight"})));
+}
+
+// One product serves the gradients of input, offsets and mask, and another that of the weight.
+Products deformable_backward(const OpCall& call) {
+  const auto trains = [&](std::string_view name) { return call.tensor({name}).requires_grad(); };
+  const bool samples = trains("input") || trains("offset") || trains("mask");
+  // A compiled graph passes tensors that have lost that flag.
+  const int64_t count = samples == trains("weight") ? 2 : 1;
+  return applied(call, times({count, positions(call.tensor({"offset"}), call.tensor({"weight"}))}));
+}
+
 constexpr Rule kConvolutionRules[] = {
     {"aten::convolution", convolution},
     {"aten::_convolution", convolution},
@@ -105,6 +119,8 @@ constexpr Rule kConvolutionRules[] = {
     {"aten::_slow_conv2d_backward", convolution_backward},
     {"aten::mps_convolution_backward", convolution_backward},
     {"aten::mps_convolution_transpose_backward", transposed_backward},
+    {.op = "deform_conv2d", .count = deformable, .telltale = "offset"},
+    {.op = "_deform_conv2d_backward", .count = deformable_backward, .telltale = "offset"},
 };
 
 }  // namespace

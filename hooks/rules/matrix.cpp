@@ -1,5 +1,8 @@
 // Matrix and vector products. Adding a bias is free.
+#include <ATen/ExpandUtils.h>
+
 #include <algorithm>
+#include <numeric>
 
 #include "hooks/rules/rule.h"
 
@@ -13,6 +16,15 @@ int64_t dense_numel(const at::Tensor& tensor) {
 
 int64_t values_per_element(const at::Tensor& tensor) {
   return tensor.scalar_type() == at::kFloat4_e2m1fn_x2 ? 2 : 1;
+}
+
+// A complex multiply-add is four real ones.
+int64_t real_products_in(const at::Tensor& operand) { return operand.is_complex() ? 4 : 1; }
+
+// In the type of the operands, which a bias or an accumulator need not have.
+Work work_on(const at::Tensor& operand, int64_t flops) {
+  return {times({flops, real_products_in(operand)}), Kind::matmul,
+          c10::toRealValueType(operand.scalar_type())};
 }
 
 [[gnu::cold, gnu::noinline]] int64_t nested_flops(const at::Tensor& a, const at::Tensor& b) {
@@ -55,7 +67,7 @@ Products product_with_bias(const OpCall& call) {
 
 Products outer_product(const OpCall& call) {
   const at::Tensor &a = call.tensor(1), &b = call.tensor(2);
-  return {{{multiply_add_flops({a.numel(), b.numel()})}, {&b, &a}}};
+  return {{work_on(a, multiply_add_flops({a.numel(), b.numel()})), {&b, &a}}};
 }
 
 // Only nested tensors stop here: their kernel pads them, which is no work of the model's.
@@ -69,25 +81,36 @@ Products product_list(const OpCall& call) {
   Products products;
   for (size_t i = 0; i < left.size(); ++i) {
     const at::Tensor &a = left[i].toTensor(), &b = right.at(i).toTensor();
-    products.push_back({{product_flops(a, b)}, {&b, &a}, product_shape(a, b)});
+    products.push_back(matrix_product(a, b, nullptr));
   }
   return products;
 }
 
-// `offs` cuts one axis into groups, and its last value says how much of that axis is in use. On a
-// device it cannot be read, and the whole axis counts.
+// `offs` cuts one axis into groups, and its last value says how much of that axis is in use.
 Products grouped_product(const OpCall& call) {
   const at::Tensor &a = call.tensor(0), &b = call.tensor(1);
   const at::Tensor* offsets = call.find_tensor({"offs"});
   if (!offsets) return product(call);
-  int64_t rows = a.size(-2), inner = a.size(-1) * values_per_element(a), columns = b.size(-1);
-  int64_t* cut = &inner;
-  if (b.dim() == 3) cut = &rows;
-  if (a.dim() == 3) cut = &columns;
-  if (const auto ends = host_values(*offsets); ends && !ends->empty()) {
-    *cut = std::clamp<int64_t>(ends->back(), 0, *cut);
-  }
-  return {{{multiply_add_flops({rows, inner, columns})}, {&b, &a}, {rows, inner, columns, -1}}};
+  Shape shape = {a.size(-2), a.size(-1) * values_per_element(a), b.size(-1), -1};
+  size_t cut = 1;
+  if (b.dim() == 3) cut = 0;
+  if (a.dim() == 3) cut = 2;
+  const int64_t whole = shape[cut];
+  const auto in_use = [whole](std::span<const Integers> ends) {
+    return ends[0].empty() ? 0 : std::clamp<int64_t>(ends[0].back(), 0, whole);
+  };
+  return {{{multiply_add_flops({shape[(cut + 1) % 3], shape[(cut + 2) % 3]})},
+           {&b, &a},
+           shape,
+           std::make_shared<Formula>(Formula{{{*offsets}}, in_use, std::nullopt, whole})}};
+}
+
+Products listed_rows(const OpCall& call) {
+  const auto sum = [](std::span<const Integers> rows) {
+    return std::reduce(rows[0].begin(), rows[0].end());
+  };
+  return {{.work = work_on(call.tensor({"like"}), call.integer({"flops_per_row"}, 0)),
+           .factor = std::make_shared<Formula>(Formula{{{call.tensor({"rows"})}}, sum})}};
 }
 
 // Packed weights have a layout of their own, so the output width comes from elsewhere.
@@ -100,6 +123,27 @@ Products linear(const OpCall& call) { return packed_product(call, call.tensor(1)
 
 // The scales have the shape (groups, out, ...).
 Products int4_linear(const OpCall& call) { return packed_product(call, call.tensor(3).size(1)); }
+
+Products four_bit_linear(const OpCall& call) {
+  return packed_product(call, call[2].toDimVector().front());
+}
+
+// The columns with outliers are multiplied in floating point, but they replace columns of zeros.
+Products mixed_int8_linear(const OpCall& call) {
+  const at::Tensor &rows = call.tensor({"CA"}), &weight = call.tensor({"CB"});
+  return {{work_on(rows, multiply_add_flops({rows.numel(), weight.size(0)})), {&weight}}};
+}
+
+// Substitution takes n * n operations for each right-hand side.
+Products substitution(const at::Tensor& triangle, const at::Tensor& sides) {
+  const auto batch_of = [](const at::Tensor& tensor) {
+    return tensor.sizes().slice(0, tensor.dim() - 2);
+  };
+  TORCH_CHECK(triangle.layout() == at::kStrided, "an operand is sparse");
+  const int64_t batch = volume(at::infer_size_dimvector(batch_of(triangle), batch_of(sides)));
+  const int64_t flops = times({batch, triangle.size(-1), sides.size(-2), sides.size(-1)});
+  return {{work_on(triangle, flops), {&triangle, &sides}}};
+}
 
 // Three tensors, each lacking the axes in its `expand` list. The first two are contracted over the
 // summed axes that the third lacks, and the result with the third over the rest.
@@ -157,6 +201,10 @@ constexpr Rule kMatrixRules[] = {
     {"aten::_scaled_grouped_mm", grouped_product},
     {"aten::_scaled_grouped_mm_v2", grouped_product},
     {"aten::_trilinear", trilinear},
+    {"aten::linalg_solve_triangular",
+     [](const OpCall& call) { return substitution(call.tensor(0), call.tensor(1)); }},
+    {"aten::triangular_solve",
+     [](const OpCall& call) { return substitution(call.tensor(1), call.tensor(0)); }},
     {"aten::mkldnn_linear", linear},
     {"aten::_weight_int8pack_mm", linear},
     {"aten::_weight_int4pack_mm", int4_linear},
@@ -166,13 +214,23 @@ constexpr Rule kMatrixRules[] = {
      [](const OpCall& call) { return packed_product(call, call.tensor(2).numel()); }},
     {"aten::_dyn_quant_matmul_4bit",
      [](const OpCall& call) { return packed_product(call, call[4].toInt()); }},
+
+    // bitsandbytes.
+    {.op = "gemm_4bit", .count = four_bit_linear, .telltale = "shapeB"},
+    {.op = "gemv_4bit", .count = four_bit_linear, .telltale = "shapeB"},
+    {.op = "int8_linear_matmul", .count = linear, .telltale = "B"},
+    {.op = "int8_scaled_mm", .count = linear, .telltale = "row_stats"},
+    {.op = "int8_mixed_scaled_mm", .count = mixed_int8_linear, .telltale = "CB"},
+
+    // No dispatcher op: the Python package reports calls of grouped libraries under this name.
+    {"flopwatch::rows", listed_rows},
 };
 
 }  // namespace
 
 [[gnu::hot]] Product matrix_product(const at::Tensor& a, const at::Tensor& b,
                                     const at::Tensor* bias) {
-  Product product{{product_flops(a, b)}, {&b, &a}, product_shape(a, b)};
+  Product product{work_on(a, product_flops(a, b)), {&b, &a}, product_shape(a, b)};
   // A bias vector tells the owner of a computed weight. A mask does not.
   if (bias && bias->dim() == 1) product.operands.push_back(bias);
   return product;

@@ -47,20 +47,6 @@ std::vector<c10::IntArrayRef> component_sizes(const at::Tensor& nested) {
   return sizes;
 }
 
-std::optional<std::vector<int64_t>> host_values(const at::Tensor& tensor) {
-  if (tensor.key_set().has(c10::DispatchKey::Python) || is_fake(tensor) || !tensor.is_cpu()) {
-    return std::nullopt;
-  }
-  TORCH_CHECK(tensor.dim() == 1, "its lengths are not a vector");
-  std::vector<int64_t> values(tensor.size(0));
-  for (int64_t i = 0; i < tensor.size(0); ++i) {
-    const int64_t at = i * tensor.stride(0);
-    values[i] = tensor.scalar_type() == at::kInt ? tensor.const_data_ptr<int32_t>()[at]
-                                                 : tensor.const_data_ptr<int64_t>()[at];
-  }
-  return values;
-}
-
 bool is_fake(const at::Tensor& tensor) {
   const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
   if (impl->has_symbolic_sizes_strides()) return true;

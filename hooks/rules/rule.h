@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "flopwatch/work.h"
+#include "hooks/rules/formula.h"
 #include "hooks/tape/entries.h"
 
 namespace flopwatch::detail {
@@ -20,8 +21,8 @@ class OpCall {
  public:
   using Names = std::initializer_list<std::string_view>;
 
-  OpCall(const c10::FunctionSchema& schema, Values inputs, bool skip_masked)
-      : schema_(schema), inputs_(inputs), skip_masked_(skip_masked) {}
+  OpCall(const c10::FunctionSchema& schema, Values inputs, Masking masking)
+      : schema_(schema), inputs_(inputs), masking_(masking) {}
 
   const c10::IValue& operator[](size_t index) const { return inputs_.at(index); }
   const at::Tensor& tensor(size_t index) const { return (*this)[index].toTensor(); }
@@ -32,13 +33,12 @@ class OpCall {
   const at::Tensor& tensor(Names names) const;
   int64_t integer(Names names, int64_t otherwise) const;
 
-  /// Whether attention counts only what a causal or window flag leaves.
-  bool skip_masked() const { return skip_masked_; }
+  Masking masking() const { return masking_; }
 
  private:
   const c10::FunctionSchema& schema_;
   Values inputs_;
-  bool skip_masked_;
+  Masking masking_;
 };
 
 struct Product {
@@ -47,18 +47,26 @@ struct Product {
   c10::SmallVector<const at::Tensor*, 3> operands = {};
   /// Unless it is set, that of the op's first tensor stands for it.
   Shape shape = kNoShape;
+  /// If set, `work.flops` is to be multiplied by its result. Such a product is its op's only one.
+  std::shared_ptr<const Formula> factor = nullptr;
 };
 using Products = c10::SmallVector<Product, 1>;
 
 struct Rule {
-  /// A literal. It covers all overloads.
+  /// A literal. It covers all overloads. Without a namespace, it covers every library's op of that
+  /// name that also has the `telltale` argument.
   std::string_view op;
   /// Throws if the count cannot be known. Returns nothing to leave the call to the ops inside it.
   /// Null for an op that is only watched: it is reported if nothing is counted inside it.
   Products (*count)(const OpCall&) = nullptr;
   /// Set for a composite op that has real kernels for nested tensors.
   bool has_nested_kernel = false;
+  /// The end of an argument's name.
+  std::string_view telltale = {};
 };
+
+/// A rule that needs the op's results too.
+using CustomRule = std::function<Work(Values, Values)>;
 
 std::span<const Rule> matrix_rules();
 std::span<const Rule> convolution_rules();
@@ -66,6 +74,10 @@ std::span<const Rule> attention_rules();
 std::span<const Rule> recurrent_rules();
 std::span<const Rule> elementwise_rules();
 std::span<const Rule> watched_ops();
+/// Transforms and factorisations are always reported, whatever is counted inside them.
+bool is_never_counted(std::string_view op);
+/// For a quantised layer, whose packed weight hides its shape. Null for any other op.
+const CustomRule* find_packed_rule(std::string_view op);
 
 /// `bias` + `a` times `b`, for vectors, matrices and batches of them. `bias` may be null.
 Product matrix_product(const at::Tensor& a, const at::Tensor& b, const at::Tensor* bias);
@@ -88,9 +100,6 @@ inline int64_t multiply_add_flops(std::initializer_list<int64_t> factors) {
 
 /// The shape of each component of a strided nested tensor.
 std::vector<c10::IntArrayRef> component_sizes(const at::Tensor& nested);
-
-/// The values of an integer tensor, or nothing if reading them would wait for a device.
-std::optional<std::vector<int64_t>> host_values(const at::Tensor& tensor);
 
 /// Whether `tensor` belongs to a tracer or compiler and stands for no real work.
 bool is_fake(const at::Tensor& tensor);

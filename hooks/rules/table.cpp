@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "hooks/rules/harmless.h"
+
 namespace flopwatch::detail {
 namespace {
 
@@ -20,6 +22,14 @@ const Index& index_of(std::initializer_list<std::span<const Rule>> families) {
 const Rule* find_in(const Index& index, std::string_view op) {
   const auto found = index.find(op);
   return found == index.end() ? nullptr : found->second;
+}
+
+std::string_view base_name_of(std::string_view op) { return op.substr(op.rfind(':') + 1); }
+
+// SageAttention has an op for each accumulator and each fusion, and one rule serves them all.
+std::string_view family_of(std::string_view name) {
+  constexpr std::string_view kSage = "qk_int8_sv_";
+  return name.starts_with(kSage) ? kSage : name;
 }
 
 // PyTorch's own ops for communication, tracing and bookkeeping, and ATen, which is listed in full.
@@ -67,7 +77,15 @@ constexpr std::string_view kPreparationWords[] = {"prepack", "reorder", "unpack"
 const Rule* find_rule(std::string_view op) {
   static const Index& index = index_of(
       {matrix_rules(), convolution_rules(), attention_rules(), recurrent_rules(), watched_ops()});
-  return find_in(index, op);
+  const Rule* rule = find_in(index, op);
+  return rule || op.starts_with("aten::") ? rule : find_in(index, family_of(base_name_of(op)));
+}
+
+bool fits(const Rule& rule, const c10::FunctionSchema& schema) {
+  return rule.telltale.empty() ||
+         std::ranges::any_of(schema.arguments(), [&](const c10::Argument& argument) {
+           return argument.name().ends_with(rule.telltale);
+         });
 }
 
 const Rule* find_elementwise_rule(std::string_view op) {
@@ -83,7 +101,7 @@ bool may_hide_products(std::string_view op) {
     return op.find(word, separator) != std::string_view::npos;
   };
   if (std::ranges::any_of(kHarmlessNamespaces, is_space)) return false;
-  if (std::ranges::none_of(kBackEndNamespaces, is_space)) return true;
+  if (std::ranges::none_of(kBackEndNamespaces, is_space)) return !is_harmless(base_name_of(op));
   return std::ranges::any_of(kProductWords, is_in_name) &&
          std::ranges::none_of(kPreparationWords, is_in_name);
 }

@@ -7,6 +7,8 @@ namespace flopwatch::detail {
 
 /// The rule for a product, or the entry of a watched op; null if there is neither.
 const Rule* find_rule(std::string_view op);
+/// Whether an overload has the arguments that `find_rule`'s answer expects.
+bool fits(const Rule& rule, const c10::FunctionSchema& schema);
 const Rule* find_elementwise_rule(std::string_view op);
 
 /// Whether an op without a rule might run products that flopwatch cannot see.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <optional>
 #include <variant>
 
@@ -14,6 +15,13 @@ namespace flopwatch::detail {
 enum Phase : uint8_t { kForward, kBackward, kRecompute, kOptimizer };
 inline constexpr size_t kPhases = 4;
 inline constexpr size_t kKinds = 4;
+
+/// Which pairs of a query and a key count, as the option `causal` says.
+enum class Masking : uint8_t {
+  dense,
+  half,  ///< Those that a causal or window flag leaves.
+  mask,  ///< Those that flags and masks leave.
+};
 
 inline constexpr int kNoPass = -1;
 /// The number of every node that accumulates a leaf's gradient.
@@ -34,6 +42,8 @@ struct Position {
 using Shape = std::array<int64_t, 4>;
 inline constexpr Shape kNoShape = {-1, -1, -1, -1};
 
+struct OpenCount;
+
 /// An amount of arithmetic, and what is known of the op that did it.
 struct Arithmetic {
   int64_t flops = 0;
@@ -44,9 +54,15 @@ struct Arithmetic {
   int64_t bytes = 0;   ///< Of each operand and result once.
   uint64_t began = 0;  ///< In the ticks of c10::getApproximateTime, like the next.
   uint64_t ended = 0;
+  /// If set, `flops` is to be multiplied by a number that is not known yet.
+  std::shared_ptr<const OpenCount> open = nullptr;
+  /// It is no further work, but the part of some attention that a mask leaves out.
+  bool is_masked_out = false;
 };
 
+struct Capture;
 class GraphCall;
+class Reading;
 
 /// One run of a compiled graph. Once it is on a tape, only the tape's reader may change it.
 struct GraphRun {
@@ -60,6 +76,8 @@ struct GraphRun {
   ModuleId caller = kOutside;
   ModuleId owner = kOutside;           ///< Of its time.
   std::vector<ModuleId> modules = {};  ///< By place.
+  /// The pairs that each block mask among its inputs keeps. Empty if they have not been read.
+  std::vector<std::shared_ptr<const Reading>> masks = {};
 };
 
 namespace tape {
@@ -75,6 +93,36 @@ struct Product {
   bool needs_gradient = false;  ///< Grad mode is on, and one of the op's inputs does.
   int8_t gpu = -1;
   bool is_optimizers = false;
+  bool is_trial =
+      false;  ///< It is on meta tensors, and counts only in a step without real products.
+  // These have a bit for each operand, and are set only where grad mode is off.
+  uint8_t transposed = 0;
+  uint8_t trained = 0;  ///< It needs a gradient, so it is an input of the custom Function around.
+};
+
+/// See Arithmetic::is_masked_out.
+struct MaskedOut {
+  Arithmetic work;
+};
+
+/// A custom Function's backward has returned.
+struct FunctionEnded {
+  int64_t largest_gradient;  ///< The elements in the largest that it was given.
+};
+
+/// An op begins whose work no replay can tell. It is written only where a replay may stand for the
+/// work around the op.
+struct LiveBegan {
+  const char* op;
+  bool is_in_forward;  ///< Of a replayed graph. Otherwise it is in some backward node.
+};
+
+struct LiveEnded {};
+
+/// A CUDA graph has been replayed.
+struct Replayed {
+  std::shared_ptr<const Capture> capture;
+  bool is_own;  ///< This profiler saw the capture, so its modules are known.
 };
 
 /// A layer that has no product, such as a norm or an embedding, has read its weight.
@@ -96,6 +144,7 @@ struct AttentionSoftmax {};
 
 struct Uncounted {
   std::string op;
+  bool is_surveyed = false;  ///< It can be seen in the first steps only.
 };
 
 struct Collective {
@@ -168,7 +217,7 @@ struct Entry {
   Position at;
   std::variant<Product, LayerRan, Unseen, Elementwise, AttentionSoftmax, Uncounted, Collective,
                Enter, Exit, Ruling, RuledBackward, PassBegan, GraphBegan, GraphEnded, GraphGradient,
-               Compiled, Notice>
+               Compiled, Notice, MaskedOut, FunctionEnded, LiveBegan, LiveEnded, Replayed>
       what;
 };
 

@@ -60,4 +60,10 @@ class SegmentListener {
   virtual void vouch_for_module(ModuleId /*module*/) {}
 };
 
+/// For work that is counted and not timed.
+class NoTimer final : public SegmentListener {
+  void begin_segment(const Boundary& /*boundary*/) override {}
+  void reassign(size_t /*number*/, ModuleId /*owner*/, Doubt /*doubt*/) override {}
+};
+
 }  // namespace flopwatch::detail

@@ -1,11 +1,12 @@
 #include "profiler/steps/step_queue.h"
 
+#include "hooks/lengths/open_count.h"
 #include "profiler/waiting.h"
 
 namespace flopwatch::detail {
 
 bool StepQueue::collect_oldest(Patience patience) {
-  bool has_values = true;
+  bool has_values = have_lengths_arrived(pending_.front().stretch.measured.counts);
   if (std::optional<StepEnd>& end = pending_.front().end) {
     for (auto& [name, value] : end->logged) has_values &= value.read();
   }
@@ -16,6 +17,11 @@ bool StepQueue::collect_oldest(Patience patience) {
   pending_.pop_front();
 
   Measured& measured = item.stretch.measured;
+  if (!measured.counts.open.empty()) {
+    ledger_.open(instruments_.costs(), std::move(measured.counts));
+    settle_open_counts(ledger_);
+    measured.counts = ledger_.close();
+  }
   if (!item.is_untimed) measured.times = *std::move(times);
   measured.in_gap = item.gap.within(measured.times.gap_ms.value_or(0));
   assembler_.add(std::move(item.stretch));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "hooks/attribution/ledger.h"
 #include "profiler/instruments.h"
 #include "profiler/logged_value.h"
 #include "profiler/publisher.h"
@@ -14,8 +15,8 @@ struct StepEnd {
   bool is_dropped = false;
 };
 
-/// Holds what has ended until its times and logged values have come from the device, and then
-/// publishes it.
+/// Holds what has ended until its times, lengths and logged values have come from the device, and
+/// then publishes it.
 class StepQueue {
  public:
   struct Item {
@@ -46,6 +47,7 @@ class StepQueue {
   Publisher& publisher_;
   WarningLog& warnings_;
   std::deque<Item> pending_;
+  Ledger ledger_;
   StepAssembler assembler_;
 };
 

@@ -32,10 +32,11 @@ void add_tally(Tally& tally, const Tally& more) {
   add_each(tally.flops_by_kind, more.flops_by_kind);
   add_each(tally.ms_at_peak, more.ms_at_peak);
   tally.calls += more.calls;
+  tally.is_incomplete |= more.is_incomplete;
   add_reads(tally.reads, more.reads);
   tally.graphs.forward_flops += more.graphs.forward_flops;
-  for (const auto flag : {&InGraphs::has_run, &InGraphs::is_unreplayed, &InGraphs::hides_time,
-                          &InGraphs::hides_recompute})
+  for (const auto flag : {&InGraphs::has_run, &InGraphs::is_unreplayed, &InGraphs::is_captured,
+                          &InGraphs::hides_time, &InGraphs::hides_recompute})
     tally.graphs.*flag |= more.graphs.*flag;
 }
 
@@ -48,6 +49,7 @@ void add_counts(StepCounts& counts, const StepCounts& more) {
   for (const auto& [op, calls] : more.uncounted) counts.uncounted[op] += calls;
   for (const tape::Notice& notice : more.notices) add_notice(counts, notice);
   counts.gpus |= more.gpus;
+  counts.masked_out_flops += more.masked_out_flops;
   counts.is_incomplete |= more.is_incomplete;
   counts.has_tuned_script |= more.has_tuned_script;
   add_known(counts.compile_ms, more.compile_ms);

@@ -1,7 +1,7 @@
 #include "profiler/steps/stretch_recorder.h"
 
 #include "hooks/blind_spots.h"
-#include "hooks/dispatch/function_survey.h"
+#include "hooks/dispatch/composite_survey.h"
 #include "hooks/graphs/graph_counts.h"
 #include "hooks/recorder.h"
 
@@ -21,7 +21,7 @@ void StretchRecorder::begin(const Plan& plan) {
   const HostGap gap{at_last_end_, activity_totals()};
   instruments_.begin_step(is_evaluation ? std::nullopt : plan.step);
   open_step(recording_, {instruments_, instruments_.costs(), plan.settings,
-                         plan.surveys && !is_evaluation ? survey_functions : nullptr,
+                         plan.surveys && !is_evaluation ? survey_composite_ops : nullptr,
                          /*gives_way=*/!plan.step});
   open_ = {{plan.role, plan.entry}, gap};
   settings_ = plan.settings;
@@ -43,6 +43,14 @@ void StretchRecorder::count_graphs(Measured& measured, bool may_replay) {
   measured.counts = graph_ledger_.close();
 }
 
+// Once such an op can no longer be seen, it is taken to run whenever its module does.
+void StretchRecorder::flag_surveyed_ops(StepCounts& counts) {
+  with_surveyed_ops_.merge(counts.with_surveyed_ops);
+  if (with_surveyed_ops_.empty()) return;
+  counts.is_incomplete = true;
+  for (auto& [id, tally] : counts.tallies) tally.is_incomplete |= with_surveyed_ops_.contains(id);
+}
+
 StepQueue::Item StretchRecorder::read(bool may_replay) {
   StepQueue::Item item = std::exchange(open_, std::nullopt).value();
   Stretch& stretch = item.stretch;
@@ -55,6 +63,7 @@ StepQueue::Item StretchRecorder::read(bool may_replay) {
   if (stretch.role != Role::step) return item;
 
   scripts_.flag_hidden_products(counts);
+  flag_surveyed_ops(counts);
   for (std::string& message : blind_spots()) {
     counts.is_incomplete = true;
     counts.notices.push_back({"torch_changed", std::move(message)});

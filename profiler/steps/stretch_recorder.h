@@ -33,6 +33,7 @@ class StretchRecorder {
   StepQueue::Item read(bool may_replay);
 
  private:
+  void flag_surveyed_ops(StepCounts& counts);
   void count_graphs(Measured& measured, bool may_replay);
 
   const std::shared_ptr<Recording> recording_;
@@ -44,6 +45,7 @@ class StretchRecorder {
   std::optional<StepQueue::Item> open_;
   Settings settings_;
   ActivityTotals at_last_end_;
+  std::set<ModuleId> with_surveyed_ops_;
   bool has_just_replayed_ = false;
 };
 

@@ -39,7 +39,7 @@ OPTIONS = {
     "peak_tflops": Option(
         "a number or None", {"metavar": "P", "type": float, "help": "one device's peak, for MFU"}
     ),
-    "causal": Option('"dense" or "half"', {"help": "dense or half"}),
+    "causal": Option('"dense", "half" or "mask"', {"help": "dense, half or mask"}),
     "elementwise": _switch("estimate norms, activations and gates"),
     "nvtx": _switch("mark NVTX ranges"),
     "log_all_ranks": _switch("every rank prints its lines"),

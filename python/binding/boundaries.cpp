@@ -5,6 +5,7 @@
 #include "hooks/dispatch/counted_call.h"
 #include "hooks/graphs/packages.h"
 #include "python/binding/conversions.h"
+#include "python/binding/function_calls.h"
 
 namespace flopwatch::python {
 namespace {
@@ -171,9 +172,14 @@ py::object local(PyFrameObject* frame, PyObject* name) {
 }
 
 // Each is given (code, offset, ...).
-PyObject* on_start(PyObject* /*self*/, PyObject* const* /*args*/, Py_ssize_t /*count*/) {
-  if (!wants_calls()) Py_RETURN_NONE;
-  if (PyFrameObject* frame = PyEval_GetFrame()) begin_call(frame, local(frame, self_name));
+PyObject* on_start(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
+  PyFrameObject* frame = count > 0 && wants_calls() ? PyEval_GetFrame() : nullptr;
+  if (!frame) Py_RETURN_NONE;
+  if (args[0] == watched_code) {
+    begin_call(frame, local(frame, self_name));
+  } else {
+    begin_ruled_frame(frame);
+  }
   Py_RETURN_NONE;
 }
 
@@ -186,13 +192,13 @@ void end_frame(py::handle output) {
 }
 
 PyObject* on_return(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
-  if (count == 3) end_frame(args[2]);
+  if (count == 3) args[0] == watched_code ? end_frame(args[2]) : end_ruled_frame(args[2]);
   Py_RETURN_NONE;
 }
 
 // This event cannot be limited to one function.
 PyObject* on_unwind(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
-  if (count == 3 && args[0] == watched_code) end_frame({});
+  if (count == 3) args[0] == watched_code ? end_frame({}) : end_ruled_frame({});
   Py_RETURN_NONE;
 }
 

@@ -1,6 +1,8 @@
 #include "python/binding/conversions.h"
 
 #include <absl/container/inlined_vector.h>
+#include <c10/util/accumulate.h>
+#include <pybind11/stl.h>
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/jit/python/pybind_utils.h>
@@ -14,6 +16,28 @@ namespace {
 // The attributes in which a module keeps its weights. They are set once, and never released.
 PyObject* parameters_name = nullptr;
 PyObject* buffers_name = nullptr;
+
+// Null if it has none. Any other error goes on, as it may be a signal's.
+py::object attribute_of(py::handle object, py::handle name) {
+  auto value = py::reinterpret_steal<py::object>(PyObject_GetAttr(object.ptr(), name.ptr()));
+  if (!value && PyErr_ExceptionMatches(PyExc_AttributeError) == 0) throw py::error_already_set();
+  if (!value) PyErr_Clear();
+  return value;
+}
+
+// bitsandbytes packs two values into a byte, and under FSDP leaves their shape with the module.
+// DeepSpeed's ZeRO-3 keeps a parameter empty between its uses.
+std::optional<int64_t> true_size_in(py::handle module, const py::str& name, py::handle parameter) {
+  py::object state = attribute_of(parameter, py::str("quant_state"));
+  if ((!state || state.is_none()) && name.equal(py::str("weight"))) {
+    const py::dict own = module.attr("__dict__");
+    if (own.contains("quant_state")) state = own["quant_state"];
+  }
+  const py::object shape = state ? attribute_of(state, py::str("shape")) : py::object();
+  if (shape && !shape.is_none()) return c10::multiply_integers(shape.cast<std::vector<int64_t>>());
+  const py::object elements = attribute_of(parameter, py::str("ds_numel"));
+  return elements ? std::optional(elements.cast<int64_t>()) : std::nullopt;
+}
 
 class PythonLife final : public detail::Life {
  public:
@@ -45,6 +69,22 @@ class PythonHandle final : public detail::ModuleHandle {
     });
   }
 
+  std::optional<int64_t> true_size_of(const c10::TensorImpl& parameter) const override {
+    const auto module = py::reinterpret_borrow<py::object>(target_of(references_.front()));
+    std::optional<int64_t> size;
+    call_user([&] {
+      const py::object table = py::getattr(module, parameters_name, py::none());
+      if (!PyDict_Check(table.ptr())) return py::object();
+      for (const auto& [name, value] : py::reinterpret_borrow<py::dict>(table)) {
+        const at::Tensor* tensor = tensor_from(value);
+        if (tensor && tensor->unsafeGetTensorImpl() == &parameter)
+          size = true_size_in(module, py::str(name), value);
+      }
+      return py::object();
+    });
+    return size;
+  }
+
  private:
   static void visit_table(const py::object& table, bool are_parameters,
                           detail::WeightVisitor visit) {
@@ -61,14 +101,6 @@ class PythonHandle final : public detail::ModuleHandle {
 
   absl::InlinedVector<py::weakref, 1> references_;
 };
-
-// Null if it has none. Any other error goes on, as it may be a signal's.
-py::object attribute_of(py::handle object, py::handle name) {
-  auto value = py::reinterpret_steal<py::object>(PyObject_GetAttr(object.ptr(), name.ptr()));
-  if (!value && PyErr_ExceptionMatches(PyExc_AttributeError) == 0) throw py::error_already_set();
-  if (!value) PyErr_Clear();
-  return value;
-}
 
 void gather_tensors(py::handle object, int depth, std::vector<at::Tensor>& found) {
   static PyObject* const fields = PyUnicode_InternFromString("__dataclass_fields__");

@@ -2,9 +2,13 @@
 
 #include <pybind11/stl.h>
 
+#include "flopwatch/counted_graph.h"
 #include "hooks/graphs/graph_scope.h"
+#include "hooks/lengths/reading.h"
+#include "hooks/rules/masks.h"
 #include "python/binding/boundaries.h"
 #include "python/binding/conversions.h"
+#include "python/binding/named_call.h"
 
 namespace flopwatch::python {
 namespace {
@@ -48,9 +52,30 @@ std::vector<const at::Tensor*> tensors_by_position(py::handle sequence) {
   return tensors;
 }
 
+// `list_masks(args)` gives the parts of each block mask by name. Empty unless all can be read.
+std::vector<std::shared_ptr<const detail::Reading>> read_masks(py::handle list_masks,
+                                                               const py::tuple& args) {
+  const Settings settings = detail::open_settings();
+  std::vector<std::shared_ptr<const detail::Reading>> masks;
+  if (list_masks.is_none() ||
+      (settings.masking != detail::Masking::mask && !settings.samples_masks))
+    return masks;
+  try {
+    for (const py::handle mask : call_user([&] { return list_masks(args); })) {
+      const NamedCall parts("", py::reinterpret_borrow<py::dict>(mask));
+      masks.push_back(
+          detail::Reading::of(detail::kept_by_tiles(parts.with(settings.masking)).source));
+      if (!masks.back()) return {};
+    }
+  } catch (const std::exception&) {
+    return {};  // Their attention is then listed as uncounted.
+  }
+  return masks;
+}
+
 // `modules` has a weak reference or None for each place.
 py::object run_graph(const std::shared_ptr<GraphCall>& call, const py::list& modules,
-                     const py::handle compiled, const py::tuple& args) {
+                     py::handle list_masks, py::handle compiled, const py::tuple& args) {
   std::vector<const void*> keys(call->places().size());
   for (size_t i = 0; i < std::min(keys.size(), modules.size()); ++i) {
     const py::handle module = target_of(PyList_GET_ITEM(modules.ptr(), i));
@@ -61,7 +86,7 @@ py::object run_graph(const std::shared_ptr<GraphCall>& call, const py::list& mod
       detail::recorder::note_uncounted(Py_TYPE(module.ptr())->tp_name);
     }
   }
-  detail::GraphScope scope(call, keys);
+  detail::GraphScope scope(call, keys, read_masks(list_masks, args));
   auto result =
       py::reinterpret_steal<py::object>(PyObject_Call(compiled.ptr(), args.ptr(), nullptr));
   if (!result) throw py::error_already_set();
@@ -88,6 +113,14 @@ void bind_graphs(py::module_& module) {
   });
   module.def("is_countable", [] { return detail::is_countable(); });
   module.def("note_uncounted", [](const std::string& op) { detail::recorder::note_uncounted(op); });
+
+  py::class_<detail::CapturedWork>(module, "CapturedWork")
+      .def(py::init<>())
+      .def("begin", &detail::CapturedWork::begin)
+      .def("end", &detail::CapturedWork::end)
+      .def("replay", [](const detail::CapturedWork& work, const py::function& launch) {
+        work.replay([&] { launch(); });
+      });
 
   struct Compiling {
     std::optional<detail::CompileScope> scope;

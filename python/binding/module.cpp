@@ -5,9 +5,11 @@
 
 #include "hooks/blind_spots.h"
 #include "profiler/session.h"
+#include "python/binding/autograd_functions.h"
 #include "python/binding/boundaries.h"
 #include "python/binding/compare.h"
 #include "python/binding/conversions.h"
+#include "python/binding/function_calls.h"
 #include "python/binding/graphs.h"
 #include "python/binding/loop.h"
 #include "python/binding/ops.h"
@@ -121,7 +123,12 @@ void bind_session(py::module_& module) {
              });
            })
       .def(
-          "begin_step", [](Session& session) { session.begin_step(); }, warns)
+          "begin_step",
+          [](Session& session) {
+            forget_ended_frames();
+            session.begin_step();
+          },
+          warns)
       .def(
           "end_step", [](Session& session, bool failed) { session.end_step(failed); }, warns)
       .def("is_in_step", &Session::is_in_step)
@@ -166,6 +173,8 @@ PYBIND11_MODULE(_core, module) {
   bind_loop(module);
   bind_boundaries(module);
   bind_ops(module);
+  bind_function_calls(module);
+  bind_autograd_functions(module);
   bind_graphs(module);
   bind_compare(module);
   bind_merger(module);

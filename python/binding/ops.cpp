@@ -1,11 +1,11 @@
 #include "python/binding/ops.h"
 
-#include <torch/csrc/jit/frontend/function_schema_parser.h>
 #include <torch/csrc/jit/python/pybind_utils.h>
 
 #include "hooks/dispatch/interception.h"
 #include "hooks/dispatch/treatment.h"
 #include "python/binding/conversions.h"
+#include "python/binding/named_call.h"
 
 namespace flopwatch::python {
 namespace {
@@ -16,13 +16,12 @@ py::tuple tuple_of(Values values) {
   return tuple;
 }
 
-void register_python_rule(const std::string& name, py::object rule) {
+detail::CustomRule rule_from(py::object rule) {
   // Never released: the core keeps its rules until the process ends, when Python is gone.
-  const py::handle kept = rule.release();
-  register_rule(name, [kept](Values inputs, Values outputs) {
+  return [kept = rule.release()](Values inputs, Values outputs) {
     const py::gil_scoped_acquire lock;
     return work_from(call_user([&] { return kept(tuple_of(inputs), tuple_of(outputs)); }));
-  });
+  };
 }
 
 // Calls `run`, which stands for the op, and counts it as our kernel would have.
@@ -48,10 +47,31 @@ py::object run_as(const c10::FunctionSchema& schema, const py::tuple& args, cons
   return result;
 }
 
+// The first three arguments are query, key and value, which are all that a user's rule is given.
+py::object run_attention(const std::string& op, const py::dict& arguments,
+                         const py::function& run) {
+  const auto* treatment = detail::is_countable() ? detail::find_treatment(op) : nullptr;
+  if (!treatment) return run();
+  NamedCall call(op, arguments);
+  if (treatment->custom_rule()) call.inputs.resize(3);
+  py::object result;
+  treatment->apply(call.schema, call.inputs, [&] {
+    result = run();
+    return Values();
+  });
+  ++detail::thread_state.vouched;  // Torch calls it from a Function.
+  return result;
+}
+
 }  // namespace
 
 void bind_ops(py::module_& module) {
-  module.def("register_rule", register_python_rule);
+  module.def("register_rule", [](const std::string& op, py::object rule) {
+    register_rule(op, rule_from(std::move(rule)));
+  });
+  module.def("register_last_resort", [](const std::string& op, py::object rule) {
+    detail::register_last_resort(op, rule_from(std::move(rule)));
+  });
   module.def("add_flops", [](py::handle work) { add_flops(work_from(work)); });
   module.def("run_op", [](const std::string& name, const std::string& overload,
                           const py::tuple& args, const py::dict& kwargs, const py::function& run) {
@@ -60,11 +80,7 @@ void bind_ops(py::module_& module) {
     const torch::jit::ToIValueAllowNumbersAsTensors allow_numbers(true);
     return op ? run_as(op->schema(), args, kwargs, run) : run();
   });
-  module.def("run_attention", [](const std::string& name, const py::tuple& tensors,
-                                 const py::function& run) {
-    return run_as(torch::jit::parseSchema(name + "(Tensor query, Tensor key, Tensor value) -> ()"),
-                  tensors, py::dict(), run);
-  });
+  module.def("run_attention", run_attention);
   module.def("run_hidden", [](const py::function& run) {
     const detail::HideProducts hidden;
     return run();

@@ -42,7 +42,7 @@ def compare(
     tolerance: float | None = None,
     timer: str = "auto",
     peak_tflops: float | None = None,
-    causal: Literal["dense", "half"] = "dense",
+    causal: Literal["dense", "half", "mask"] = "dense",
 ) -> Comparison:
     """Warms each variant up, then runs them in turns, `steps` times each.
 

@@ -17,6 +17,7 @@ from ._options import options_from
 from ._ranks import join_group, report_of_all
 from ._report import Report
 from ._signals import is_interruption
+from ._torch.formulas import adopt_new_formulas
 from ._watch import watching
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ _Callback = TypeVar("_Callback", bound=Callable[[dict[str, Any]], object])
 class CountOptions(TypedDict, total=False):
     blocks: str | type | Sequence[str | type] | None
     parts: str | type | Sequence[str | type] | None
-    causal: Literal["dense", "half"]
+    causal: Literal["dense", "half", "mask"]
     elementwise: bool
 
 
@@ -83,6 +84,7 @@ class Step:
 
     def __enter__(self) -> "Step":
         try:
+            adopt_new_formulas()
             self._profiler._session.begin_step()
         except BaseException as error:
             if is_interruption(error):  # No `__exit__` will follow.
@@ -170,7 +172,8 @@ class Profiler:
             first of them that works.
         peak_tflops: one device's peak, for `mfu` and `hfu`. Default: a known GPU's dense peak for
             each dtype.
-        causal: "half" counts only the attention that a causal or window flag leaves.
+        causal: "half" counts only the attention that a causal or window flag leaves, and
+            "mask" only what flags, mask tensors and block masks leave.
             Default: "dense".
         elementwise: estimate norms, activations and gates, in a column apart. Default: False.
         nvtx: mark steps, phases, models and blocks as NVTX ranges. Default: False.

@@ -2,6 +2,7 @@
 // tensors.
 #include <torch/library.h>
 
+#include "hooks/rules/rule.h"
 #include "tests/cpp/support.h"
 
 namespace flopwatch::test {
@@ -36,6 +37,11 @@ TEST(Rules, CountTwoFlopsPerMultiplyAdd) {
          {"in place", [&] { return torch::zeros({3, 7}).addmm_(a, b); }, kOne, 0},
          {"no rows, no work", [&] { return torch::ones({0, 5}).mm(b); }, 0, 0}},
         &FlopsByKind::matmul);
+}
+
+TEST(Rules, PriceAProductByItsOperandsAndNotItsAccumulator) {
+  const Tensor half = torch::ones({2, 2}, torch::kBFloat16), sum = torch::ones({2, 2});
+  EXPECT_EQ(detail::matrix_product(half, half, &sum).work.dtype, torch::kBFloat16);
 }
 
 TEST(Rules, CountConvolutions) {

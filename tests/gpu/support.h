@@ -41,6 +41,25 @@ inline void wait_for(sim::Stream waiter, sim::Stream source) {
   sim::hold_until(waiter, sim::finish_of(source));
 }
 
+/// As at::cuda::CUDAGraph, on the side stream.
+class SimulatedGraph {
+ public:
+  static constexpr double kMs = 7;
+
+  void capture_begin() {
+    on_side_.reset_stream(sim::torch_stream(kSide));
+    sim::set_capturing(kSide, true);
+  }
+  void capture_end() {
+    sim::set_capturing(kSide, false);
+    on_side_.reset();
+  }
+  static void replay() { sim::launch({.ms = kMs, .kind = Kind::graph}); }
+
+ private:
+  c10::OptionalStreamGuard on_side_;
+};
+
 /// Two products without a bias.
 struct Block : nn::Module {
   Tensor forward(const Tensor& x) { return down(up(x).relu()); }

@@ -1,5 +1,7 @@
 """The user's own rules, and what is reported as uncounted."""
 
+from types import SimpleNamespace
+
 import flopwatch
 import pytest
 import torch
@@ -25,16 +27,30 @@ def test_an_unknown_op_is_uncounted_unless_products_are_counted_in_it(define_op)
     assert result.flops == (2 * 27, 0, 0)
 
 
-@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
-def test_a_custom_function_without_products_is_uncounted(mode):
-    class Opaque(torch.autograd.Function):
-        forward = staticmethod(lambda ctx, x: x.sin())
+@pytest.mark.parametrize("name", ["rms_norm_fwd", "dequantize_4bit", "fused_rope", "all_reduce"])
+def test_an_op_that_is_named_as_a_norm_a_cast_or_a_collective_is_not_listed(define_op, name):
+    op = define_op(f"{name}(Tensor x) -> Tensor", torch.sin)
+    assert profile(lambda: op(torch.ones(3))).uncounted == {}
 
-    class Plain(torch.autograd.Function):
-        forward = staticmethod(lambda ctx, x: x @ x)
 
-    with mode():
-        assert profile(lambda: Plain.apply(Opaque.apply(leaf(3, 3)))).uncounted == {"Opaque": 1}
+def test_a_composite_op_marks_the_steps_in_which_it_can_no_longer_be_seen():
+    with torch.library._scoped_library("test_composite", "DEF") as library:
+        library.define("opaque(Tensor x) -> Tensor")
+        library.impl("opaque", torch.empty_like, "CompositeImplicitAutograd")
+        result = profile(lambda: torch.ops.test_composite.opaque(torch.ones(3)), warmup_steps=1)
+    assert result.uncounted == {"test_composite::opaque": 1}
+    assert result.summary["flops_source"] == "incomplete"
+
+
+@pytest.mark.parametrize(
+    ("attributes", "stored"),
+    [({"ds_numel": 24}, 0), ({"quant_state": SimpleNamespace(shape=torch.Size([6, 4]))}, 12)],
+)
+def test_sharded_and_packed_parameters_have_their_true_number(attributes, stored):
+    layer = nn.Linear(4, 6)
+    layer.weight.data = torch.empty(stored)
+    vars(layer.weight).update(attributes)
+    assert profile(lambda: None, layer).modules["model"]["parameters"] == 24 + 6
 
 
 def test_a_rule_gets_inputs_and_outputs(define_op):

@@ -96,3 +96,4 @@ def test_frozen_weights_are_blamed_only_where_there_are_some(is_frozen):
 def test_a_trial_on_meta_tensors_is_no_work():
     model, shadow = layer(), layer().to("meta")
     assert profile(lambda: (shadow(X.to("meta")), model(X)), model).flops == (LAYER, 0, 0)
+    assert profile(lambda: shadow(X.to("meta")), model).flops == (LAYER, 0, 0)

@@ -320,3 +320,70 @@ def test_the_elementwise_estimate_is_opt_in_and_apart():
     assert gate.summary["elementwise_flops"] == 2 * M * N
     # Its kernels stay, since taking one out races with other threads, but they count nothing.
     assert profile(run, model).summary["elementwise_flops"] is None
+
+
+def test_a_complex_multiply_add_is_eight_flops():
+    a, b = leaf(3, 5, dtype=torch.cfloat), leaf(2, 5, 7, dtype=torch.cfloat)
+    assert flops_of(lambda: (a @ b).real) == (8 * 2 * 105, 16 * 2 * 105, 0)
+
+
+def test_triangular_solves():
+    solve, triangle = torch.linalg.solve_triangular, torch.eye(5)
+    assert flops_of(lambda: solve(triangle, torch.ones(2, 5, 3), upper=True))[0] == 2 * 25 * 3
+    assert flops_of(lambda: solve(triangle, torch.ones(3, 5), upper=True, left=False))[0] == 25 * 3
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        torch.fft.fft2,
+        torch.linalg.cholesky,
+        torch.linalg.eigh,
+        torch.linalg.inv,
+        torch.linalg.qr,
+        torch.linalg.svd,
+        lambda x: torch.linalg.solve(x, x),
+    ],
+)
+def test_transforms_and_factorisations_are_flagged(run):
+    result = profile(lambda: run(torch.eye(4)))
+    assert (list(result.uncounted.values()), result.summary["flops_source"]) == ([1], "incomplete")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*deprecated")
+@pytest.mark.parametrize(
+    ("name", "shape", "positions"),
+    [
+        ("Conv1d", (9,), 7),
+        ("Conv2d", (5, 6), 12),
+        ("Conv3d", (3, 4, 5), 6),
+        ("ConvTranspose2d", (5, 6), 30),
+    ],
+)
+def test_quantised_convolutions(name, shape, positions):
+    layer = getattr(torch.ao.nn.quantized, name)(4, 6, 3, groups=2)
+    x = torch.quantize_per_tensor(torch.ones(2, 4, *shape), 0.1, 0, torch.quint8)
+    assert flops_of(lambda: layer(x))[0] == 2 * 2 * positions * 6 * 2 * 3 ** len(shape)
+
+
+@pytest.mark.parametrize("trains_input", [True, False])
+def test_a_deformable_convolution(trains_input):
+    from torchvision.ops import deform_conv2d
+
+    x, weight = torch.ones(2, 4, 5, 6, requires_grad=trains_input), leaf(6, 2, 3, 3)
+    result = profile(lambda: deform_conv2d(x, torch.zeros(2, 18, 3, 4), weight).sum().backward())
+    forward = 2 * 2 * 12 * weight.numel()
+    assert result.flops == (forward, (1 + trains_input) * forward, 0)
+    assert result.summary["flops_by_kind"]["convolution"] == sum(result.flops)
+
+
+def test_the_ops_of_sage_attention_and_bitsandbytes(define_op):
+    sage = define_op(
+        "qk_int8_sv_f8_accum_f32_attn(Tensor query, Tensor key, Tensor value, int tensor_layout, "
+        "int is_causal) -> Tensor",
+        lambda query, *_: query.clone(),
+    )
+    q, k, padded_values = torch.ones(2, 5, 3, 8), torch.ones(2, 7, 3, 8), torch.ones(2, 8, 3, 64)
+    assert flops_of(lambda: sage(q, k, padded_values, 0, 0))[0] == 4 * 2 * 3 * 5 * 7 * 8
+    gemm = define_op("gemm_4bit(Tensor A, Tensor B, int[] shapeB) -> Tensor", lambda a, *_: a + 1)
+    assert flops_of(lambda: gemm(torch.ones(2, 3, 8), torch.ones(20, 1), [5, 8]))[0] == 2 * 48 * 5

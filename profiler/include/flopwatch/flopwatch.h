@@ -2,6 +2,7 @@
 #pragma once
 
 #include "flopwatch/compare.h"
+#include "flopwatch/counted_graph.h"
 #include "flopwatch/module_scope.h"
 #include "flopwatch/options.h"
 #include "flopwatch/profiler.h"

@@ -30,7 +30,9 @@ struct Options {
   std::string timer = "auto";
   /// One device's peak, for `mfu` and `hfu`. By default a known GPU's dense peak for each dtype.
   std::optional<double> peak_tflops = std::nullopt;
-  /// "dense" counts attention whatever its mask; "half" only what a causal or window flag leaves.
+  /// "dense" counts attention whatever its mask; "half" only what a causal or window flag leaves;
+  /// "mask" also leaves out what a mask tensor or a block mask does, at a few kernels for each
+  /// mask.
   std::string causal = "dense";
   /// Estimates norms, activations and gates in `elementwise_flops`. Intercepts many more ops.
   bool elementwise = false;

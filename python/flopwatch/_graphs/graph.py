@@ -53,13 +53,14 @@ class Graph:
         return cls(program).around
 
     @classmethod
-    def missed(cls, compiled: Compiled) -> Compiled:
+    def missed(cls, compiled: Compiled, reason: str) -> Compiled:
         program = Program()
-        program.obstacle = "it was compiled before flopwatch was imported"
+        program.obstacle = reason
         return cls(program).around(compiled)
 
     def around(self, compiled: Compiled) -> Compiled:
         """What Dynamo's code is to call in place of `compiled`."""
+        list_masks = self._program.masks_among if self._program.masks else None
 
         def run(*args: Any) -> Any:
             modules = None
@@ -69,7 +70,7 @@ class Graph:
             if not _core.is_countable():
                 return compiled(*args)
             modules = modules or self._modules_in(sys._getframe(2))
-            return _core.run_graph(self._call_for(args), modules, compiled, args)
+            return _core.run_graph(self._call_for(args), modules, list_masks, compiled, args)
 
         counted: Compiled = torch.compiler.disable(run)
         return counted

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from .. import _core
 from .._torch import fx as notes
 from .._torch.fake import Outline
+from .._torch.flex import parts_of_mask
 from .._torch.modules import tables
 from .places import Place, steps_of
 
@@ -80,6 +80,8 @@ class Program:
         self.outputs: Any = ()
         self.weights: dict[int, Place] = {}  # By input.
         self.varying_inputs: list[int] = []  # Those that shapes depend on.
+        # The block masks among the inputs, by the input that has their `kv_num_blocks`.
+        self.masks: dict[int, dict[str, Any]] = {}
         self.may_recompute = False
         self.has_foreign_code = False
         self.obstacle: str | None = None
@@ -169,14 +171,28 @@ class Program:
                 outputs = self._add_graph(args[0], list(args[_INLINED[name] :]), stack_of)
                 return Op(_identity, (outputs,), {}, stack)
             self.has_foreign_code |= name in _CALLING_THE_USER
-            if name.startswith("triton_kernel"):
-                return Op(_core.note_uncounted, (f"higher_order::{name}",), {}, stack)
+            if name == "flex_attention":
+                self._note_mask(parts_of_mask(args[4]))
             has_body = any(isinstance(arg, fx.GraphModule) for arg in notes.leaves_of(args))
             if has_body and name not in _RUN_WHOLE:
                 self.obstacle = f"it holds {name}, whose work may depend on its data"
         else:
             self.has_foreign_code |= _is_foreign(target)
         return Op(target, args, kwargs, stack)
+
+    def _note_mask(self, parts: dict[str, Any]) -> None:
+        def is_given(part: object) -> bool:
+            is_input = isinstance(part, Value) and part.index < self._inputs
+            return is_input or part is None or isinstance(part, int)
+
+        if parts and all(map(is_given, parts.values())):
+            self.masks[parts["kv_num_blocks"].index] = parts
+
+    def masks_among(self, inputs: Sequence[object]) -> list[dict[str, object]]:
+        return [
+            {name: inputs[x.index] if isinstance(x, Value) else x for name, x in parts.items()}
+            for parts in self.masks.values()
+        ]
 
     def _stacks_in(self, body: fx.GraphModule, outer: Stack) -> Callable[[fx.Node], Stack]:
         """Dynamo notes no call for `checkpoint(block.__call__)`, but its children give it away."""

@@ -13,6 +13,7 @@ from torch.fx.node import map_aggregate
 from .. import _core
 from .._torch import fake, modes
 from .._torch.fake import Outline
+from .._torch.flex import NUMBER_OF_MASK
 from .apart import run_apart
 from .program import Call, Constant, Obstacle, Program, Stack, Value
 
@@ -112,6 +113,8 @@ class Replayer:
             # A graph may change its inputs in place, which autograd forbids for leaves.
             with torch.enable_grad():
                 inputs = [x.clone() if getattr(x, "requires_grad", False) else x for x in inputs]
+            for number, index in enumerate(program.masks):
+                setattr(inputs[index], NUMBER_OF_MASK, number)
             for index, place in program.weights.items():
                 place.weights[str(index)] = inputs[index]
                 undo.callback(place.weights.clear)

@@ -8,6 +8,7 @@ from torch import nn
 
 from .. import _core, _profiler
 from .._options import options_from
+from .._torch.formulas import adopt_new_formulas
 from .models import FoundModels
 
 
@@ -73,6 +74,7 @@ class Run:
         self._called.clear()
         self._record_batches()
         self.session.end_step(False)
+        adopt_new_formulas()
 
     def close(self) -> None:
         self.follower.finish(False)

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from types import CodeType
 from typing import Any, Protocol
 
+import torch
 from torch import fx
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -32,8 +33,8 @@ class Follower(Protocol):
     def read(self, module: fx.GraphModule, code: CodeType) -> Callable[[Compiled], Compiled]:
         """Sees a graph before its back end does. The result wraps what the back end returns."""
 
-    def missed(self, compiled: Compiled) -> Compiled:
-        """Wraps a graph that was compiled before flopwatch was imported."""
+    def missed(self, compiled: Compiled, reason: str) -> Compiled:
+        """Wraps a graph that `read` has not seen."""
 
 
 def _is_for_an_eager_op(code: CodeType) -> bool:
@@ -73,6 +74,7 @@ class _Wrappers:
     def __init__(self, follower: Follower) -> None:
         self._follower = follower
         self._read = WeakIdKeyDictionary()  # By OutputGraph, while it is compiled.
+        self._newest: dict[str, Callable[[Compiled], Compiled]] = {}  # One graph, by its name.
         self.missing: list[str] = []
 
     def wrap(self, module: str, owner: str, name: str, wrapper: Callable[..., Any]) -> None:
@@ -109,8 +111,21 @@ class _Wrappers:
             if output in self._read and callable(value):
                 if not name.startswith(_GRAPH_PREFIX):
                     raise NameError(f"a graph is installed as {name}")
-                args = (output, name, self._read.pop(output)(_without_disable(value)), *rest)
+                self._newest = {name: self._read.pop(output)}
+                args = (output, name, self._newest[name](_without_disable(value)), *rest)
         return install(*args, **kwargs)
+
+    def link_ahead_of_time(self, link: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """`aot_compile` calls the back end by itself, and links the result to its code here."""
+        with probing(_WHAT):
+            environment, name, compiled, *rest = args
+            if hasattr(compiled, "serialize_compile_artifacts"):
+                if around := self._newest.get(name):
+                    compiled = around(compiled)
+                else:
+                    compiled = self._follower.missed(compiled, "it was loaded from a file")
+                args = (environment, name, compiled, *rest)
+        return link(*args, **kwargs)
 
 
 @contextmanager
@@ -133,7 +148,9 @@ def _mark_earlier_graphs(follower: Follower) -> None:
         for cleanup in cleanups:
             if cleanup.name.startswith(_GRAPH_PREFIX) and cleanup.name in cleanup.scope:
                 compiled = _without_disable(cleanup.scope[cleanup.name])
-                cleanup.scope[cleanup.name] = follower.missed(compiled)
+                cleanup.scope[cleanup.name] = follower.missed(
+                    compiled, "it was compiled before flopwatch was imported"
+                )
 
 
 def follow_graphs(follower: Follower) -> None:
@@ -149,6 +166,9 @@ def follow_graphs(follower: Follower) -> None:
         wrappers.wrap(*target)
     if len(wrappers.missing) == len(targets):
         wrappers.report_missing()  # Nothing would tell that Dynamo is in use.
+    if hasattr(torch.compiler, "load_compiled_function"):
+        link = wrappers.link_ahead_of_time
+        wrappers.wrap("convert_frame", "GraphRuntimeEnv", "forward_callable", link)
     if may_have_compiled:
         with probing(_WHAT):
             _mark_earlier_graphs(follower)

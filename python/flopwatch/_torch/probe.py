@@ -17,11 +17,15 @@ def give_up(what: str, cause: object) -> None:
     )
 
 
+def give_up_after(what: str, error: Exception) -> None:
+    pass_on_signal(error)
+    give_up(what, f"{type(error).__name__}: {error}")
+
+
 @contextmanager
 def probing(what: str) -> Iterator[None]:
     """Around a use of private names, without which flopwatch cannot follow `what`."""
     try:
         yield
     except Exception as error:
-        pass_on_signal(error)
-        give_up(what, f"{type(error).__name__}: {error}")
+        give_up_after(what, error)

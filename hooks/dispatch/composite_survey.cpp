@@ -1,4 +1,4 @@
-#include "hooks/dispatch/function_survey.h"
+#include "hooks/dispatch/composite_survey.h"
 
 #include <ATen/record_function.h>
 
@@ -9,24 +9,14 @@
 namespace flopwatch::detail {
 namespace {
 
-// PyTorch's own Functions that only move tensors, attach hooks, or run a compiled graph.
-constexpr std::string_view kHarmlessFunctions[] = {
-    "BackwardHookFunction", "CheckpointFunction",   "CompiledFunction",
-    "NestedRedistribute",   "Redistribute",         "RegisterPostBackwardFunction",
-    "ViewBufferFromNested", "ViewNestedFromBuffer", "_DDPSink",
-    "_FromTorchTensor",     "_NoopSaveInputs",      "_ToTorchTensor"};
-
 struct Call final : at::ObserverContext {
   uint64_t accounted_before = thread_state.accounted;
 };
 
 bool is_suspect(const at::RecordFunction& function) {
   const std::string_view name = function.name();
-  if (name.find("::") != std::string_view::npos) {
-    return may_hide_products(name) && function.operator_name();
-  }
-  // Of the records that are not ops, only a Function's has the number of an autograd node.
-  return function.seqNr() >= 0 && std::ranges::count(kHarmlessFunctions, name) == 0;
+  return name.find("::") != std::string_view::npos && may_hide_products(name) &&
+         function.operator_name();
 }
 
 std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& function) {
@@ -37,13 +27,13 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& function
 void on_end(const at::RecordFunction& function, at::ObserverContext* context) {
   const auto* call = static_cast<const Call*>(context);
   if (call && call->accounted_before == thread_state.accounted) {
-    recorder::note_uncounted(function.name());
+    recorder::note_uncounted(function.name(), /*is_surveyed=*/true);
   }
 }
 
 }  // namespace
 
-void survey_functions() {
+void survey_composite_ops() {
   add_thread_callback(at::RecordFunctionCallback(on_start, on_end)
                           .needsInputs(true)
                           .scopes({at::RecordScope::FUNCTION}));

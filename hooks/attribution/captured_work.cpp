@@ -1,0 +1,42 @@
+#include "hooks/attribution/captured_work.h"
+
+namespace flopwatch::detail {
+namespace {
+
+void add_modules(const StepCounts& piece, ModuleId caller, Ledger& ledger) {
+  const ModuleTree& tree = ledger.tree();
+  for (const auto& [module, tally] : piece.tallies) {
+    ledger.tally(module).graphs.is_captured = true;
+    ledger.tally(module).calls += tally.calls;
+    ledger.tally(module).is_incomplete |= tally.is_incomplete;
+    for (ModuleId id = module; id != kOutside && !tree.contains(id, caller); id = tree[id].parent)
+      ledger.tally(id).graphs.hides_time = true;
+  }
+}
+
+}  // namespace
+
+void charge_capture(const tape::Replayed& replay, ModuleId caller, Phase phase, Ledger& ledger,
+                    GraphLog& graphs) {
+  StepCounts& counts = ledger.counts();
+  ledger.tally(caller).graphs.is_captured = true;
+  for (const StepCounts& piece : replay.capture->pieces) {
+    // A graph may hold a backward pass or an optimizer's step, whose phase stays.
+    for (const auto& [owner, own_phase, work] : piece.postings) {
+      ledger.charge(replay.is_own && owner != kOutside ? owner : caller,
+                    own_phase == kForward ? phase : own_phase, work);
+    }
+    for (const auto& [op, calls] : piece.uncounted) ledger.note_uncounted(caller, op, calls);
+    for (const tape::Notice& notice : piece.notices) add_notice(counts, notice);
+    counts.is_incomplete |= piece.is_incomplete;
+    counts.gpus |= piece.gpus;
+    if (replay.is_own) {
+      add_modules(piece, caller, ledger);
+      for (const GraphUse& use : piece.graphs) graphs.note_again(use);
+    } else if (!piece.graphs.empty()) {
+      ledger.note_uncounted(caller, "compiled code in a CUDA graph");
+    }
+  }
+}
+
+}  // namespace flopwatch::detail

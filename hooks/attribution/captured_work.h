@@ -1,0 +1,13 @@
+#pragma once
+
+#include "hooks/attribution/graph_log.h"
+#include "hooks/attribution/ledger.h"
+
+namespace flopwatch::detail {
+
+/// Charges one replay of a CUDA graph, which `caller` has launched in `phase`. The modules in the
+/// graph get their FLOPs and calls, and the caller keeps the time.
+void charge_capture(const tape::Replayed& replay, ModuleId caller, Phase phase, Ledger& ledger,
+                    GraphLog& graphs);
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,93 @@
+#include "hooks/attribution/fused_phases.h"
+
+#include <algorithm>
+
+namespace flopwatch::detail {
+namespace {
+
+// The bits of a matrix product's two factors, without its bias.
+constexpr uint8_t kFactors = 0b11;
+
+struct Matrices {
+  explicit Matrices(const tape::Product& product)
+      : rows(product.work.shape[0]), inner(product.work.shape[1]), columns(product.work.shape[2]) {}
+
+  int64_t rows;
+  int64_t inner;
+  int64_t columns;
+};
+
+bool is_plain_product(const tape::Product& product) {
+  const Arithmetic& work = product.work;
+  return work.kind == Kind::matmul && !work.open && work.shape[2] >= 0 && work.shape[3] < 0;
+}
+
+bool lie_alike(const tape::Product& a, const tape::Product& b) {
+  return ((a.transposed ^ b.transposed) & kFactors) == 0;
+}
+
+bool is_same_weight(const tape::Product& a, const tape::Product& b) {
+  return a.weight && a.weight == b.weight;
+}
+
+// The gradient of the input reads the weight from its other side, and that of the weight sums over
+// the rows.
+bool is_gradient_of(const tape::Product& gradient, const tape::Product& product) {
+  if (!is_plain_product(gradient) || !is_plain_product(product) ||
+      gradient.work.flops != product.work.flops ||
+      (gradient.work.shape == product.work.shape && lie_alike(gradient, product)))
+    return false;
+  const Matrices own(gradient);
+  const Matrices other(product);
+  const bool reads_weight =
+      is_same_weight(gradient, product) || gradient.operands[0] == product.operands[0];
+  return (reads_weight && own.inner == other.columns) ||
+         (own.inner == other.rows &&
+          std::minmax(own.rows, own.columns) == std::minmax(other.inner, other.columns));
+}
+
+}  // namespace
+
+bool repeats_forward(const tape::Product& product, ForwardOfNode forward) {
+  if (product.work.kind == Kind::attention) return false;
+  bool applies_weight_alike = false;
+  bool applies_weight_otherwise = false;
+  for (const SharedProduct* each : forward) {
+    const tape::Product& earlier = each->product;
+    if (earlier.work.kind != product.work.kind) continue;
+    // Any other operand has been freed since, and its address may be another tensor's now.
+    const bool has_same_inputs = (earlier.trained & kFactors) == kFactors &&
+                                 earlier.operands[0] == product.operands[0] &&
+                                 earlier.operands[1] == product.operands[1];
+    const bool is_alike = lie_alike(earlier, product) && is_plain_product(product) &&
+                          earlier.work.shape[1] == product.work.shape[1];
+    if (has_same_inputs && is_alike && earlier.work.shape == product.work.shape) return true;
+    if (!is_same_weight(earlier, product)) continue;
+    (is_alike ? applies_weight_alike : applies_weight_otherwise) = true;
+  }
+  // The input may be a fresh cast or another piece. If forward has used the weight from both
+  // sides, as tied layers do, then a gradient looks like a repeat.
+  return applies_weight_alike && !applies_weight_otherwise;
+}
+
+std::vector<SharedProduct*> gradients_among(ForwardOfNode forward, int64_t largest_gradient) {
+  constexpr std::ptrdiff_t kLookBack = 8;
+  std::vector<const SharedProduct*> others;
+  std::vector<SharedProduct*> gradients;
+  int64_t rows = 0;
+  for (SharedProduct* each : forward) {
+    const auto recent = std::span(others).last(std::min(std::ssize(others), kLookBack));
+    if (std::ranges::any_of(recent, [&](const SharedProduct* other) {
+          return is_gradient_of(each->product, other->product);
+        })) {
+      gradients.push_back(each);
+    } else {
+      others.push_back(each);
+      if (is_plain_product(each->product)) rows += Matrices(each->product).rows;
+    }
+  }
+  if (largest_gradient > rows) gradients.clear();
+  return gradients;
+}
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,72 @@
+#include "hooks/rules/harmless.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace flopwatch::detail {
+namespace {
+
+using Words = std::span<const std::string_view>;
+
+// Wrappers and kernels whose names say nothing, or say "mm", but are known to hide no product.
+constexpr std::string_view kHarmlessNames[] = {
+    "CompiledFunction",                 // A replay counts it.
+    "_OperationFuserAutogradFunction",  // TransformerEngine's norms. Its products have rules.
+    "_PrepareQKVForFA",
+    "int8_mm_dequant",
+    "get_scheduler_metadata",
+};
+
+constexpr std::string_view kHarmlessWords[] = {
+    // Casts.
+    "amax", "cast", "dequant", "emulation", "float8", "mxfp8", "nvfp4", "quant", "scales",
+    // Norms, activations, positions and losses.
+    "dropout", "entropy", "focal", "gelu", "glu", "jsd", "norm", "relu", "rope", "rotary", "silu",
+    "softmax",
+    // Moving tensors, within a device or between ranks.
+    "alltoall", "checkpoint", "combine", "dispatch", "gather", "hook", "identity", "noop",
+    "offload", "padding", "permute", "rearrange", "redistribute", "reduce", "region", "replicate",
+    "reshape", "scatter", "split", "transpose", "view",
+    // Routing, detection and optimizers.
+    "aux", "cumsum", "histogram", "indices", "iou", "nms", "optimizer", "roi", "sort", "topk",
+    "topology"};
+
+constexpr std::string_view kWordsOfProducts[] = {
+    "attention", "attn", "bottleneck", "conv", "delta",  "dense", "dot",  "expert", "ffn",
+    "fft",       "fmha", "gemv",       "gru",  "linear", "lora",  "lstm", "mamba",  "matmul",
+    "mlp",       "mm",   "proj",       "qkv",  "rnn",    "scan",  "sdpa", "ssm"};
+
+// "FusedRMSNormFn" and "fused_rms_norm_fn" both give "fused", "rms", "norm" and "fn".
+std::vector<std::string> parts_of_name(std::string_view name) {
+  std::string spaced;
+  for (size_t i = 0; i < name.size(); ++i) {
+    const bool is_before_lower = i + 1 < name.size() && absl::ascii_islower(name[i + 1]);
+    const bool is_after_upper = i > 0 && absl::ascii_isupper(name[i - 1]);
+    if (absl::ascii_isupper(name[i]) && (!is_after_upper || is_before_lower)) spaced += '_';
+    spaced += absl::ascii_tolower(name[i]);
+  }
+  return absl::StrSplit(spaced, '_', absl::SkipEmpty());
+}
+
+bool has_any_of(Words words, std::span<const std::string> parts) {
+  return std::ranges::any_of(parts, [&](std::string_view part) {
+    return std::ranges::any_of(words, [&](std::string_view word) {
+      return part.starts_with(word) || part.ends_with(word);
+    });
+  });
+}
+
+}  // namespace
+
+bool is_harmless(std::string_view name) {
+  if (std::ranges::count(kHarmlessNames, name) > 0) return true;
+  const std::vector<std::string> parts = parts_of_name(name);
+  return has_any_of(kHarmlessWords, parts) && !has_any_of(kWordsOfProducts, parts);
+}
+
+}  // namespace flopwatch::detail

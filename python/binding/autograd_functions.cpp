@@ -1,0 +1,55 @@
+#include "python/binding/autograd_functions.h"
+
+#include <pybind11/stl.h>
+
+#include "hooks/dispatch/counted_call.h"
+#include "hooks/dispatch/provenance.h"
+#include "hooks/rules/harmless.h"
+#include "python/binding/conversions.h"
+
+namespace flopwatch::python {
+namespace {
+
+// Returns the result, and whether the call is opaque, or None if this call cannot tell.
+std::pair<py::object, std::optional<bool>> run_judged(const py::function& run, py::handle args,
+                                                      bool is_forward, bool has_quantised_weights) {
+  std::optional<detail::Provenance> provenance;
+  {
+    // Backward may free its gradients early, so they are not held while it runs.
+    const std::vector<at::Tensor> inputs = tensors_in({args});
+    if (detail::is_countable(std::vector<c10::IValue>(inputs.begin(), inputs.end())))
+      provenance.emplace(inputs, has_quantised_weights);
+  }
+  py::object result = run();
+  if (!provenance) return {result, std::nullopt};
+  const std::vector<at::Tensor> results = tensors_in({result});
+  const bool is_opaque = provenance->is_opaque(results, is_forward);
+  detail::Provenance::vouch_for(results);  // For the Functions around it: it answers for itself.
+  return {result, is_opaque};
+}
+
+int64_t largest_in(py::handle gradients) {
+  int64_t largest = 0;
+  for (const at::Tensor& gradient : tensors_in({gradients})) {
+    if (detail::bytes_of(gradient) > 0)
+      largest = std::max(largest, gradient.unsafeGetTensorImpl()->numel_default());
+  }
+  return largest;
+}
+
+}  // namespace
+
+void bind_autograd_functions(py::module_& module) {
+  module.def("run_judged", run_judged);
+  module.def("is_judging", detail::Provenance::is_watching);
+  module.def("is_harmless",
+             [](const py::str& name) { return detail::is_harmless(text_from(name)); });
+  module.def("is_in_real_step",
+             [] { return detail::is_countable() && !detail::open_settings().is_replay; });
+  module.def("largest_in", largest_in);
+  module.def("note_function_ended", [](int64_t largest_gradient) {
+    detail::recorder::append(detail::tape::FunctionEnded{largest_gradient});
+  });
+}
+
+}  // namespace flopwatch::python

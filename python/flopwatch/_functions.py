@@ -1,0 +1,231 @@
+"""Rules for functions that launch products outside the dispatcher: the user's, and the libraries'.
+
+From Python 3.12 on, sys.monitoring reports the calls of a Python function under any of its names.
+Any other function is wrapped, in every module that has it by its name.
+"""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from _flopwatch_command.imports import after_import
+from torch.compiler import is_dynamo_compiling
+
+from . import _core
+from ._entries import Entry, Op
+from ._frames import locals_of
+from ._libraries import ENTRIES
+from ._patching import replace
+from ._torch.dynamo import leave_untraced
+from ._work import Work, as_work
+
+Function = Callable[..., Any]
+
+
+class Arguments(NamedTuple):
+    in_order: tuple[Any, ...]
+    by_name: dict[str, Any]
+
+
+class _Rule:
+    def __init__(
+        self,
+        function: Function,
+        home: tuple[object, str] | None,
+        count: Callable[[Arguments, Any], Work | Op | None],
+        parameters: tuple[str, ...] = (),
+    ) -> None:
+        """`home` is the module or class that has `function`, and its name there."""
+        self.function, self.home, self.count = function, home, count
+        self.name: str = home[1] if home else function.__name__
+        self._leading = parameters
+        # A decorator's own code is shared by every function that it has wrapped.
+        inner = inspect.unwrap(function)
+        self.inner = inner if isinstance(inner, FunctionType) else None
+        self._signature = inspect.signature(inner) if self.inner else None
+
+    def _spread(self, values: Mapping[str, Any]) -> Arguments:
+        in_order: list[Any] = []
+        by_name: dict[str, Any] = {}
+        for name, parameter in self._signature.parameters.items() if self._signature else ():
+            if parameter.kind == parameter.VAR_POSITIONAL:
+                in_order += values[name]
+            else:
+                named = values[name] if parameter.kind == parameter.VAR_KEYWORD else None
+                named = {name: values[name]} if named is None else named
+                in_order += named.values()
+                by_name.update(named)
+        return Arguments(tuple(in_order), by_name)
+
+    def arguments_in(self, frame: FrameType) -> Arguments | None:
+        """None if the frame is that of another closure with the same code."""
+        variables = locals_of(frame)
+        cells = self.inner.__closure__ if self.inner else None
+        for name, cell in zip(frame.f_code.co_freevars, cells or (), strict=True):
+            if name in variables and variables[name] is not cell.cell_contents:
+                return None
+        return self._spread(variables)
+
+    def arguments_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        if not self._signature:
+            by_name = dict(zip(self._leading, args, strict=False), **kwargs)
+            return Arguments((*args, *kwargs.values()), by_name)
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return self._spread(bound.arguments)
+
+
+_users_rules: dict[Function, _Rule] = {}
+# These last as long as the process, since a wrapper may be imported under a name that we never see.
+_rule_of: dict[Function, _Rule] = {}
+_wrappers: dict[Function, Function] = {}
+
+
+def _wrapper_of(function: Function) -> Function:
+    @functools.wraps(function)
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or not _core.is_countable():
+            return function(*args, **kwargs)
+        rule = _rule_of[function]
+        return _core.run_ruled(
+            rule.name,
+            (args, kwargs),
+            False,
+            functools.partial(function, *args, **kwargs),
+            lambda result: rule.count(rule.arguments_of(args, kwargs), result),
+        )
+
+    leave_untraced(counted)
+    return _wrappers.setdefault(function, counted)
+
+
+def _unwrapped(function: Function) -> Function:
+    inner = getattr(function, "__wrapped__", None)
+    return inner if inner is not None and _wrappers.get(inner) is function else function
+
+
+class _Binder:
+    """Makes the rules heard, for as long as a profiler is open."""
+
+    def __init__(self, undo: ExitStack, monitor: Callable[[CodeType], None] | None) -> None:
+        self._undo, self._monitor = undo, monitor
+        # By id, since the code of two functions may compare equal.
+        self._by_code: dict[int, dict[FunctionType, _Rule]] = {}
+
+    def bind(self, rule: _Rule) -> None:
+        if self._monitor and rule.inner:
+            # Dynamo would run a frame of its own making in its place, which nobody monitors.
+            leave_untraced(rule.inner)
+            self._by_code.setdefault(id(rule.inner.__code__), {})[rule.inner] = rule
+            self._monitor(rule.inner.__code__)
+        elif rule.home:
+            self._wrap(rule, *rule.home)
+        else:
+            _core.note_blind_spot(
+                f"FLOPs may be missing, since other tools use all of sys.monitoring, without which "
+                f"the calls of {rule.name} cannot be seen"
+            )
+
+    def _wrap(self, rule: _Rule, home: object, name: str) -> None:
+        _rule_of[rule.function] = rule
+        wrapper = _wrapper_of(rule.function)
+        modules = [each for each in list(sys.modules.values()) if isinstance(each, ModuleType)]
+        for holder in [home, *modules]:
+            # A lazy module must not be made to import anything.
+            found = object.__getattribute__(holder, "__dict__").get(name)
+            if found is rule.function:
+                replace(self._undo, holder, name, wrapper)
+            elif isinstance(found, staticmethod) and found.__func__ is rule.function:
+                setattr(holder, name, staticmethod(wrapper))
+                self._undo.callback(setattr, holder, name, found)
+
+    def bind_library(self, entries: list[Entry], module: ModuleType) -> None:
+        for entry in entries:
+            # The versions of a library differ in their functions.
+            if home := _home_of(module, entry.function):
+                function = _unwrapped(getattr(*home))
+                if function not in _users_rules:
+                    count = functools.partial(_count_entry, entry)
+                    self.bind(_Rule(function, home, count, entry.parameters))
+
+    def find(self, frame: FrameType) -> tuple[str, object, Callable[[Any], object]] | None:
+        for rule in self._by_code.get(id(frame.f_code), {}).values():
+            if arguments := rule.arguments_in(frame):
+                return rule.name, arguments.in_order, functools.partial(rule.count, arguments)
+        return None
+
+
+def _home_of(module: object, path: str) -> tuple[object, str] | None:
+    *above, name = path.split(".")
+    with suppress(AttributeError):
+        home = functools.reduce(getattr, above, module)
+        if callable(getattr(home, name)):
+            return home, name
+    return None
+
+
+def _count_entry(entry: Entry, arguments: Arguments, result: object) -> Work | Op | None:
+    try:
+        counted = entry.rule(arguments.by_name)
+    except NotImplementedError:
+        return None
+    return (
+        Op(counted.name, dict(counted.arguments)) if isinstance(counted, Op) else as_work(counted)
+    )
+
+
+_binders: list[_Binder] = []
+
+
+def register(function: Function, rule: Callable[[tuple[Any, ...], tuple[Any, ...]], Work]) -> None:
+    function = _unwrapped(function)
+    if inspect.ismethod(function):
+        function = function.__func__
+    name = getattr(function, "__name__", repr(function))
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
+    path = function.__qualname__ if isinstance(function, FunctionType) else name
+    home = _home_of(module, path) if module else None
+    if home and _unwrapped(getattr(*home)) is not function:
+        home = None
+    inner = inspect.unwrap(function)
+    if (
+        inspect.isclass(function)
+        or inspect.isgeneratorfunction(inner)
+        or not inspect.isroutine(inner)
+    ):
+        raise TypeError(
+            f"flopwatch: {name} is no plain function; a module takes register_module_rule, and an "
+            'op is named like "mylib::op"'
+        )
+    if not home and not (sys.version_info >= (3, 12) and isinstance(inner, FunctionType)):
+        raise ValueError(
+            f"flopwatch: {name} must be wrapped in its module, and no module has it by that name; "
+            "call add_flops beside it instead"
+        )
+
+    def count(arguments: Arguments, result: Any) -> Work:
+        return rule(arguments.in_order, result if isinstance(result, tuple) else (result,))
+
+    _users_rules[function] = _Rule(function, home, count)
+    _core.note_new_rule()
+    for binder in _binders:
+        binder.bind(_users_rules[function])
+
+
+def count_functions(undo: ExitStack, monitor: Callable[[CodeType], None] | None) -> None:
+    """`monitor` has the calls of some code reported to the core."""
+    binder = _Binder(undo, monitor)
+    _binders.append(binder)
+    undo.callback(_binders.remove, binder)
+    _core.find_rules_of_frames_with(binder.find)
+    for rule in _users_rules.values():
+        binder.bind(rule)
+    by_module: dict[str, list[Entry]] = {}
+    for entry in ENTRIES:
+        by_module.setdefault(entry.module, []).append(entry)
+    for module, entries in by_module.items():
+        undo.callback(after_import(module, functools.partial(binder.bind_library, entries)))
