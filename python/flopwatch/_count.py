@@ -1,6 +1,7 @@
 """Counts a model's FLOPs without running it."""
 
 import dataclasses
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -8,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import _core
+from ._count_limits import doubts_about, explanation_of, host_random_state
 from ._options import options_from
 from ._profiler import CountOptions, open_session
 from ._report import Report
 from ._signals import pass_on_signal
 from ._torch import fake, modes
-from ._torch.modules import is_sharded
+from ._torch.answers import answering
 from ._torch.replica import Replicator
+from ._torch.values import KnownValues
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -69,6 +72,9 @@ def count(
     be on any device, the meta device too, and stay as they are. Backward starts from the result's
     `loss` if it has one, else from all its tensors. The options are the profiler's `blocks`,
     `causal` and `elementwise`. The report has no times.
+
+    The model may read values that follow from shapes, constants, and real tensors of integers or
+    booleans. If its work depends on any other value, a RuntimeError names the module that asked.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"flopwatch.count needs a torch.nn.Module, not {type(model).__name__}")
@@ -87,11 +93,14 @@ def count(
         undo.enter_context(torch.inference_mode(False))
         modes.settle_autograd_threads()
         mode = fake.counting_fake_mode()
-        replica, (fake_args, fake_kwargs) = Replicator(mode, next(real, torch.device("cpu"))).copy(
-            (model, inputs)
-        )
+        fake.let_modules_cast(mode, undo)
+        values = KnownValues()
+        replicator = Replicator(mode, values, next(real, torch.device("cpu")))
+        replica, (fake_args, fake_kwargs) = replicator.copy((model, inputs))
+        answers = answering(mode, values, undo)
         session = open_session(replica, settings, undo, _core.Mode.count)
         session.describe_inputs([each for each in _tensors_in(inputs) if not each.is_nested])
+        random_state = host_random_state()
         session.begin_step()
         try:
             with mode, torch.set_grad_enabled(backward):
@@ -100,16 +109,10 @@ def count(
                     _run_backward(result)
         except Exception as error:
             pass_on_signal(error)
-            if op := fake.op_that_needs_data(error):
-                raise RuntimeError(
-                    f"flopwatch.count cannot run this model, whose work depends on its data "
-                    f"({op}); profile a real step with flopwatch.Profiler instead"
-                ) from error
-            if not any(map(is_sharded, model.modules())):
-                raise
-            raise RuntimeError(
-                "flopwatch.count cannot gather the weights that FSDP has sharded; count the model "
-                "before sharding it, on the meta device if it is large"
-            ) from error
+            if explanation := explanation_of(error, model, replica):
+                raise RuntimeError(explanation) from error
+            raise
         session.end_step(False)
+        for doubt in doubts_about(replica, random_state, answers.refusal):
+            warnings.warn(doubt, stacklevel=2)
         return Report(session.report())

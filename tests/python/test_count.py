@@ -10,11 +10,12 @@ import random
 
 import diffusers
 import flopwatch
+import numpy
 import pytest
 import torch
 import torchvision
 import transformers
-from support import Net, Result, leaf, train
+from support import Net, Result, leaf, profile, train
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
@@ -202,11 +203,191 @@ def test_the_model_its_hooks_and_the_generators_are_untouched():
     )
     model.body.register_forward_hook(lambda *_: pytest.fail("a user's hook ran"))
     x, before = leaf(3, 4), (random.getstate(), torch.get_rng_state().tolist())
-    assert Result(flopwatch.count(model, (x,), {"scale": torch.tensor(2.0)})).flops == (192, 384, 0)
+    with pytest.warns(UserWarning, match="random numbers"):
+        report = flopwatch.count(model, (x,), {"scale": torch.tensor(2.0)})
+    assert Result(report).flops == (192, 384, 0)
     assert (random.getstate(), torch.get_rng_state().tolist()) == before
     assert model.cache == []
     assert model.body[1].num_batches_tracked == 0
     assert all(tensor.grad is None for tensor in (x, outside, *model.parameters()))
+
+
+ROW = 2 * 4 * 4  # The FLOPs of one row in the layer of `rows_counted`.
+
+
+def rows_counted(select, *inputs):
+    """How many rows the count finds in `select(x, *inputs)`, where `x` has 8."""
+    model = Net(lambda s, *args: s.layer(select(*args)), layer=nn.Linear(4, 4))
+    forward, backward, _ = Result(flopwatch.count(model, (leaf(8, 4), *inputs))).flops
+    assert backward == 2 * forward
+    return forward / ROW
+
+
+@pytest.mark.parametrize(
+    "is_dropped",
+    [
+        lambda rate: torch.rand([]) < rate,
+        lambda rate: not torch.empty(3).uniform_()[1] > rate,
+    ],
+)
+def test_only_a_layer_drop_of_zero_or_one_has_a_count(is_dropped):
+    def drop(rate):
+        return lambda x: x[:1] if is_dropped(rate) else x
+
+    assert (rows_counted(drop(0.0)), rows_counted(drop(1.0))) == (8, 1)
+    with pytest.raises(RuntimeError, match="depends on its data"):
+        rows_counted(drop(0.1))
+
+
+@pytest.mark.parametrize("draw", [random.random, numpy.random.rand])
+def test_a_layer_drop_from_outside_torch_gives_a_warning(draw):
+    with pytest.warns(UserWarning, match="one draw only, so profile a real step"):
+        rows_counted(lambda x: x[:1] if draw() < 0.1 else x)
+
+
+def write_through_a_view(x, sizes):
+    before = sizes * 1
+    sizes[1:].add_(1)
+    return x[: sizes.sum() + before[0] - before[1]]
+
+
+def flip_many_times(x, sizes):
+    for _ in range(1100):  # More than Python's recursion limit.
+        sizes = sizes.flip(0)
+    return x[: sizes[0]]
+
+
+@pytest.mark.filterwarnings("error:flopwatch")
+@pytest.mark.parametrize(
+    ("select", "rows"),
+    [
+        (lambda x, sizes: x[: sizes.prod()], 6),
+        (lambda x, sizes: x[: sum(sizes.tolist())], 5),
+        (lambda x, sizes: x[: sizes.numpy().max()], 3),
+        (lambda x, sizes: x[:2].repeat_interleave(sizes, dim=0), 5),
+        (lambda x, sizes: x[torch.cat([sizes, sizes]).unique()], 2),
+        (lambda x, sizes: x[torch.arange(8) >= sizes[0]], 6),
+        (lambda x, sizes: x.masked_select(torch.arange(8)[:, None] < sizes[1]).view(-1, 4), 3),
+        (lambda x, sizes: x[: int(x.new_ones(3).sum() + torch.tensor([1, 3])[1])], 6),
+        (lambda x, sizes: x[: torch.empty(2, dtype=torch.long).copy_(sizes)[1]], 3),
+        (write_through_a_view, 5),
+        (flip_many_times, 2),
+    ],
+)
+def test_sizes_come_from_a_real_input(select, rows):
+    sizes = torch.tensor([2, 3])
+    assert rows_counted(select, sizes) == rows
+    assert sizes.tolist() == [2, 3]
+
+
+def test_sizes_come_from_an_expanded_input():
+    assert rows_counted(lambda x, sizes: x[: sizes.sum()], torch.tensor([1, 2]).expand(2, 2)) == 6
+
+
+def test_a_product_that_gives_a_size_counts_once():
+    model = Net(lambda _, x: x[: int((torch.ones(2, 3) @ torch.ones(3, 5))[0, 0])])
+    assert Result(flopwatch.count(model, torch.ones(8))).flops == (2 * 2 * 3 * 5, 0, 0)
+
+
+def write_data(x, sizes, _):
+    sizes[0] = x.argmax()
+    return x[: sizes.sum()]
+
+
+def write_to_shared_memory(x, sizes, same_sizes):
+    sizes += 1
+    return x[: same_sizes.sum()]
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        lambda x, *_: x[x[:, 0] > 0],
+        lambda x, *_: x[: x.detach().numpy().argmax()],
+        lambda x, *_: x.tensor_split(x.argmax(0))[0],
+        lambda x, *_: x[: torch.randint(8, ())],
+        lambda x, *_: x[: torch.empty(2, dtype=torch.long)[0]],
+        lambda x, *_: x if torch.rand([]).mul_(4) < 1 else x[:1],
+        lambda x, *_: x if torch.empty([]).uniform_(-1, 1) < 0 else x[:1],
+        write_data,
+        write_to_shared_memory,
+    ],
+)
+def test_an_unknown_value_is_never_guessed(select):
+    sizes = torch.tensor([2, 3])
+    with pytest.raises(RuntimeError, match="depends on its data"):
+        rows_counted(select, sizes, sizes[:])
+
+
+def test_the_error_names_the_module_and_the_cure():
+    experts = Net(lambda s, x: x[s.router(x).argmax(1) == 0], router=nn.Linear(4, 2))
+    model = nn.Sequential(nn.Linear(4, 4), Net(lambda s, x: s.experts(x), experts=experts))
+    with pytest.raises(RuntimeError, match=r"model\.1\.experts \(Net\) needs .* a real step"):
+        flopwatch.count(model, leaf(8, 4))
+
+
+def test_a_model_that_catches_the_error_gives_a_warning():
+    def select(x):
+        try:
+            return x[x[:, 0] > 0]
+        except RuntimeError:
+            return x
+
+    with pytest.warns(UserWarning, match=r"model \(Net\) .* caught the error"):
+        rows_counted(select)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_module_that_casts_itself(dtype):
+    def forward(s, x):
+        return s.layer(x).sum() + s.layer.to(dtype)(x.to(dtype)).sum()
+
+    model = Net(forward, layer=nn.Linear(4, 4))
+    result = Result(flopwatch.count(model, leaf(8, 4)))
+    assert result["model.layer"] == (2 * 8 * ROW, 4 * 8 * ROW, 0)
+    assert model.layer.weight.dtype == torch.float32
+
+
+def small_llama():
+    config = transformers.LlamaConfig(
+        vocab_size=9, hidden_size=8, intermediate_size=8, num_hidden_layers=2, num_attention_heads=2
+    )
+    return transformers.LlamaModel(config)
+
+
+def test_the_count_is_the_same_after_the_model_has_run():
+    def forward(s, tokens):
+        return s.probe(torch.cat(s.body(tokens, output_hidden_states=True).hidden_states))
+
+    model, tokens = Net(forward, body=small_llama(), probe=nn.Linear(8, 5)), ids(1, 6)
+    before = Result(flopwatch.count(model, tokens))
+    real = train(model, tokens)
+    assert before.flops == Result(flopwatch.count(model, tokens)).flops == real.flops
+
+
+def test_a_frozen_model_whose_inputs_require_gradients_runs_backward():
+    model, tokens = small_llama().requires_grad_(False), ids(1, 6)
+    model.enable_input_require_grads()
+    real = profile(lambda: model(tokens).last_hidden_state.sum().backward(), model)
+    assert real.flops[1] > 0
+    assert Result(flopwatch.count(model, tokens)).flops == real.flops
+
+
+def test_a_mask_without_padding_leaves_attention_causal():
+    model, batch = small_llama(), {"input_ids": ids(1, 6), "attention_mask": ids(1, 6) + 1}
+    real = profile(lambda: model(**batch).last_hidden_state.sum().backward(), model, causal="half")
+    assert Result(flopwatch.count(model, kwargs=batch, causal="half")).flops == real.flops
+
+
+def test_what_a_count_replaces_is_put_back():
+    def replaced():
+        is_fake = transformers.utils.import_utils.is_fake_tensor
+        return torch.utils.swap_tensors, torch._subclasses.FakeTensor.numpy, is_fake
+
+    before = replaced()
+    with pytest.raises(RuntimeError, match="depends on its data"):
+        rows_counted(lambda x: x[x > 0])
+    assert replaced() == before
 
 
 def test_bad_input():

@@ -33,7 +33,10 @@ def op_that_needs_data(error: Exception) -> object:
     from torch._subclasses import fake_tensor
 
     kinds = fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException
-    return error.func if isinstance(error, kinds) else None
+    if isinstance(error, kinds):
+        return error.func
+    # Some functions, such as `tensor_split`, read a tensor's memory without going through an op.
+    return "a direct read of its memory" if "data is not allocated" in str(error) else None
 
 
 def outside_fake_mode() -> AbstractContextManager[object]:
@@ -83,6 +86,25 @@ def hide_shape_propagation(undo: ExitStack) -> None:
 
     module.ShardingPropagator._propagate_tensor_meta_non_cached = hidden
     undo.callback(setattr, module.ShardingPropagator, propagate.__name__, propagate)
+
+
+def let_modules_cast(mode: FakeMode, undo: ExitStack) -> None:
+    """For a module that calls `to` on itself or on a child while it runs.
+
+    `to` sets the data of a real parameter but swaps a fake one, and swapping fails while anything
+    else refers to the parameter.
+    """
+    swap: Any = torch.utils.swap_tensors
+
+    def set_data(parameter: Any, cast: Any) -> None:
+        if mode.is_our_fake(parameter):
+            parameter.data = cast
+            parameter.fake_device, parameter.constant = cast.fake_device, cast.constant
+        else:
+            swap(parameter, cast)
+
+    vars(torch.utils)["swap_tensors"] = set_data
+    undo.callback(setattr, torch.utils, "swap_tensors", swap)
 
 
 def is_plain(tensor: torch.Tensor) -> bool:

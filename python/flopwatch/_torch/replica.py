@@ -12,9 +12,15 @@ from torch import nn
 
 from .fake import FakeMode, Outline, is_plain
 from .modules import is_checkpoint_wrapper, unwrap
+from .values import KnownValues
 
-# Their hooks are part of the model: tensor parallelism, weight and spectral norm, and pruning.
-_MODEL_HOOKS = ("torch.distributed.tensor.", "torch.nn.utils.")
+# The hooks that these modules define are part of the model.
+_MODEL_HOOKS = (
+    "torch.distributed.tensor.",  # Tensor parallelism.
+    "torch.nn.utils.",  # Weight norm, spectral norm and pruning.
+    "transformers.modeling_utils",  # `enable_input_require_grads`, which lengthens backward.
+    "transformers.utils.output_capturing",  # A model adds these in its first forward.
+)
 
 
 @functools.cache
@@ -39,8 +45,9 @@ def _hooks_for_replica(module: nn.Module) -> dict[str, Any]:
 class Replicator:
     """Copies modules, tensors and the containers around them. Anything else is shared."""
 
-    def __init__(self, mode: FakeMode, meta_becomes: torch.device) -> None:
+    def __init__(self, mode: FakeMode, values: KnownValues, meta_becomes: torch.device) -> None:
         self._mode = mode
+        self._values = values
         self._meta_becomes = meta_becomes
         self._copies: dict[int, tuple[object, object]] = {}  # The original keeps its id in use.
 
@@ -94,7 +101,11 @@ class Replicator:
         if not is_plain(tensor):
             return self._mode.from_tensor(tensor)
         device = self._meta_becomes if tensor.is_meta else tensor.device
-        fake = Outline.of(tensor)._replace(device=device).fake(self._mode)
+        outline = Outline.of(tensor)._replace(device=device)
+        fake = outline.fake(self._mode)
+        # Sizes, positions and masks are integers or booleans. Other tensors are weights or data.
+        if outline.value is not None or not (tensor.is_floating_point() or tensor.is_complex()):
+            self._values.declare(fake, tensor)
         if isinstance(tensor, nn.Parameter):
             with self._mode:
                 return nn.Parameter(fake, tensor.requires_grad)
