@@ -365,6 +365,12 @@ def test_the_count_is_the_same_after_the_model_has_run():
     assert before.flops == Result(flopwatch.count(model, tokens)).flops == real.flops
 
 
+def test_a_key_value_cache_is_untouched():
+    cache = transformers.DynamicCache()
+    flopwatch.count(small_llama(), ids(1, 6), {"past_key_values": cache})
+    assert cache.get_seq_length() == 0
+
+
 def test_a_frozen_model_whose_inputs_require_gradients_runs_backward():
     model, tokens = small_llama().requires_grad_(False), ids(1, 6)
     model.enable_input_require_grads()

@@ -42,6 +42,12 @@ def _hooks_for_replica(module: nn.Module) -> dict[str, Any]:
     }
 
 
+def _is_record(value: object) -> bool:
+    # A model appends to the key-value cache that it is given.
+    is_cache = any(kind.__module__ == "transformers.cache_utils" for kind in type(value).__mro__)
+    return is_cache or dataclasses.is_dataclass(value) or isinstance(value, UserDict)
+
+
 class Replicator:
     """Copies modules, tensors and the containers around them. Anything else is shared."""
 
@@ -73,8 +79,7 @@ class Replicator:
             result = self._remember(value, type(value)())
             result.update((key, self.copy(item)) for key, item in value.items())
             return result
-        is_record = dataclasses.is_dataclass(value) or isinstance(value, UserDict)
-        if is_record and not isinstance(value, (type, dict)) and hasattr(value, "__dict__"):
+        if _is_record(value) and not isinstance(value, (type, dict)) and hasattr(value, "__dict__"):
             result = self._remember(value, copy.copy(value))
             vars(result).update(self.copy(vars(value)))
             return result
