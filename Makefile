@@ -1,5 +1,5 @@
 # These targets install what they need first. Plain CMake works too: see docs/building.md.
-.PHONY: demo wheel offline-kit test test-sanitizers gpu-check test-torch-versions lint overhead overhead-python block-times long-runs clean
+.PHONY: demo wheel offline-kit test test-sanitizers gpu-check test-torch-versions lint overhead overhead-python block-times long-runs count-agreement clean
 
 demo:
 	@tools/setup/build.sh flopwatch_command
@@ -45,6 +45,9 @@ block-times:
 long-runs:
 	@tools/setup/build.sh flopwatch_long_runs
 	build/release/bench/flopwatch_long_runs
+
+count-agreement:
+	@tools/setup/python.sh count-agreement
 
 clean:
 	rm -rf build

@@ -5,6 +5,7 @@
 #   python.sh overhead        the benchmark, on the same two
 #   python.sh torch-versions  the tests, on the oldest supported torch and on the newest
 #   python.sh wheel           only builds, into dist/
+#   python.sh count-agreement flopwatch.count against real steps of small models
 #   python.sh gpu-check       the checks of a GPU, in C++ and in Python
 source "$(dirname "$0")/common.sh"
 
@@ -84,6 +85,12 @@ case ${1:-} in
     on_both_pythons "${pytest[@]}"
     ;;
   overhead) on_both_pythons bench/overhead.py ;;
+  count-agreement)
+    environment=$(users_environment)
+    set_up_test_tools "$environment"
+    install_package "$environment" wheel
+    "$environment/bin/python" bench/count_agreement.py
+    ;;
   torch-versions)
     test_on_torch torch-oldest '3\.1[0-3]' 'torch==2.8.*'
     test_on_torch torch-newest '3\.[0-9]+' torch torchvision
@@ -102,5 +109,5 @@ case ${1:-} in
     wait $! || rm -f build/release/tools/flopwatch_gpu_check
     "$environment/bin/python" tools/gpu_check/run.py --program build/release/tools/flopwatch_gpu_check
     ;;
-  *) die "usage: $0 test|overhead|torch-versions|wheel|gpu-check" ;;
+  *) die "usage: $0 test|overhead|count-agreement|torch-versions|wheel|gpu-check" ;;
 esac
