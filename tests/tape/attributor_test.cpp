@@ -172,7 +172,8 @@ TEST(Attributor, ARuleReplacesTheWorkInsideUnlessItFails) {
     script.write(tape::Ruling{1, fails ? std::nullopt : std::optional(Arithmetic{7})});
     script.write(tape::Exit{1});
     script.gradient(node, 20);
-    const tape::RuledBackward backward{kFirst, {14}, std::make_shared<int>(kNoPass)};
+    const Arithmetic work{14};
+    const tape::RuledBackward backward{kFirst, work, std::make_shared<int>(kNoPass)};
     script.write(backward);
     script.write(backward);  // A second output.
     const FlopsByModule seen{{kQuery, {10, 20, 0}}};
