@@ -1,5 +1,5 @@
 # These targets install what they need first. Plain CMake works too: see docs/building.md.
-.PHONY: demo wheel offline-kit test test-sanitizers gpu-check test-torch-versions lint overhead overhead-python block-times long-runs count-agreement clean
+.PHONY: demo wheel offline-kit test test-sanitizers test-libraries gpu-check test-torch-versions lint overhead overhead-python block-times long-runs count-agreement clean
 
 demo:
 	@tools/setup/build.sh flopwatch_command
@@ -20,6 +20,9 @@ test-sanitizers:
 	@for preset in sanitizers thread-sanitizer; do \
 	  PRESET=$$preset tools/setup/build.sh && tools/setup/ctest.sh --preset $$preset --parallel 2 || exit; \
 	done
+
+test-libraries:
+	@tools/setup/python.sh libraries
 
 gpu-check:
 	@tools/setup/python.sh gpu-check

@@ -153,10 +153,12 @@ torch_environment() {
   done <<<"$candidates"
 }
 
+torch_version() { "$1/bin/python" -c "import importlib.metadata as m; print(m.version('torch'))"; }
+
 # Installs what the Python tests need into the environment $1, keeping the torch that it has.
 set_up_test_tools() {
   local version requirements
-  version=$("$1/bin/python" -c "import importlib.metadata as m; print(m.version('torch'))")
+  version=$(torch_version "$1")
   mapfile -t requirements <tests/python/requirements.txt
   pip_install "$1" "torch==$version" "${requirements[@]}"
 }

@@ -4,6 +4,7 @@
 #   python.sh test            the tests, on Python 3.11 and on the newest from 3.12 on
 #   python.sh overhead        the benchmark, on the same two
 #   python.sh torch-versions  the tests, on the oldest supported torch and on the newest
+#   python.sh libraries       the tests with real kernel libraries, on the newest Python
 #   python.sh wheel           only builds, into dist/
 #   python.sh count-agreement flopwatch.count against real steps of small models
 #   python.sh gpu-check       the checks of a GPU, in C++ and in Python
@@ -74,6 +75,23 @@ test_on_torch() {
   "$folder/bin/python" "${pytest[@]}"
 }
 
+# The libraries change what transformers and peft do, so they get an environment of their own. It
+# borrows torch and the test tools from the usual one.
+test_libraries() {
+  local usual folder packages requirements
+  usual=$(torch_environment '3\.[0-9]+')
+  [[ -n $usual ]] || die "this needs Python 3.10 or later"
+  set_up_test_tools "$usual"
+  install_package "$usual" wheel
+  folder=$usual-libraries
+  make_environment "$usual/bin/python" "$folder"
+  packages=$(echo "$usual"/lib/python3*/site-packages)
+  echo "import site; site.addsitedir('$packages')" >"$folder${packages#"$usual"}/usual.pth"
+  mapfile -t requirements < <(cat tests/python/requirements.txt tests/libraries/requirements.txt)
+  pip_install "$folder" "torch==$(torch_version "$usual")" "${requirements[@]}"
+  "$folder/bin/python" -m pytest --quiet tests/libraries
+}
+
 set_up_build_tools
 mkdir -p build
 # A file's tests share their fixtures, so they stay in one worker.
@@ -95,6 +113,7 @@ case ${1:-} in
     test_on_torch torch-oldest '3\.1[0-3]' 'torch==2.8.*'
     test_on_torch torch-newest '3\.[0-9]+' torch torchvision
     ;;
+  libraries) test_libraries ;;
   wheel)
     environment=$(users_environment)
     rm -f dist/flopwatch-*.whl
@@ -109,5 +128,5 @@ case ${1:-} in
     wait $! || rm -f build/release/tools/flopwatch_gpu_check
     "$environment/bin/python" tools/gpu_check/run.py --program build/release/tools/flopwatch_gpu_check
     ;;
-  *) die "usage: $0 test|overhead|count-agreement|torch-versions|wheel|gpu-check" ;;
+  *) die "usage: $0 test|overhead|count-agreement|torch-versions|libraries|wheel|gpu-check" ;;
 esac

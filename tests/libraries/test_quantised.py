@@ -1,0 +1,49 @@
+"""Training in float8, 8 bits and 4 bits counts as it does unquantised, with nothing flagged."""
+
+import bitsandbytes
+import pytest
+import torch
+from support import leaf, profile, train
+from torch import nn
+from torchao.float8 import Float8LinearConfig, convert_to_float8_training
+
+PRODUCT = 2 * 16 * 64 * 128  # Of 16 tokens, from width 64 to width 128.
+
+
+def test_torchaos_float8():
+    model = nn.Sequential(nn.Linear(64, 128, bias=False))
+    convert_to_float8_training(model, config=Float8LinearConfig(emulate=True))
+    result = train(model, leaf(16, 64))
+    assert (result["m.0"], result.uncounted) == ((PRODUCT, 2 * PRODUCT, 0), {})
+
+
+@pytest.mark.parametrize("storage", [torch.uint8, torch.bfloat16])
+def test_four_bit_weights(storage):
+    layer = bitsandbytes.nn.Linear4bit(64, 128, bias=False, quant_type="nf4", quant_storage=storage)
+    result = train(nn.Sequential(layer).to("cpu"), leaf(16, 64))
+    assert layer.weight.numel() < 64 * 128
+    assert result.modules["m.0"]["parameters"] == 64 * 128
+    assert (result["m.0"], result.uncounted) == ((PRODUCT, PRODUCT, 0), {})
+
+
+@pytest.mark.parametrize("threshold", [0.0, 2.0], ids=["all in int8", "with outliers"])
+@pytest.mark.parametrize("training", [True, False])
+def test_eight_bit_weights(threshold, training):
+    layer = bitsandbytes.nn.Linear8bitLt(
+        64, 128, bias=False, has_fp16_weights=False, threshold=threshold
+    )
+    result = train(nn.Sequential(layer).to("cpu").train(training), leaf(16, 64))
+    assert result.modules["m.0"]["parameters"] == 64 * 128
+    assert (result["m.0"], result.uncounted) == ((PRODUCT, PRODUCT, 0), {})
+
+
+def test_an_eight_bit_optimizer():
+    layer = nn.Linear(64, 128, bias=False)
+    optimizer = bitsandbytes.optim.AdamW8bit(layer.parameters())
+
+    def step():
+        layer(leaf(16, 64)).sum().backward()
+        optimizer.step()
+
+    result = profile(step, layer)
+    assert (result.flops, result.uncounted) == ((PRODUCT, 2 * PRODUCT, 0), {})
