@@ -10,7 +10,11 @@ from torch import distributed
 
 # The libraries read these when they are imported.
 os.environ.update(
-    TRITON_INTERPRET="1", DS_ACCELERATOR="cpu", HF_HUB_OFFLINE="1", GLOO_SOCKET_IFNAME="lo"
+    TRITON_INTERPRET="1",
+    DS_ACCELERATOR="cpu",
+    GLOO_SOCKET_IFNAME="lo",
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
 )
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 pytest.register_assert_rewrite("support")
