@@ -6,6 +6,8 @@ import torch
 from support import leaf, profile, train
 from torch import nn
 from torchao.float8 import Float8LinearConfig, convert_to_float8_training
+from torchao.prototype.moe_training.mxfp8_linear import MXFP8Linear
+from torchao.quantization.quantize_.common import KernelPreference
 
 PRODUCT = 2 * 16 * 64 * 128  # Of 16 tokens, from width 64 to width 128.
 
@@ -15,6 +17,12 @@ def test_torchaos_float8():
     convert_to_float8_training(model, config=Float8LinearConfig(emulate=True))
     result = train(model, leaf(16, 64))
     assert (result["m.0"], result.uncounted) == ((PRODUCT, 2 * PRODUCT, 0), {})
+
+
+def test_torchaos_mxfp8():
+    layer = MXFP8Linear(64, 128, bias=False, kernel_preference=KernelPreference.EMULATED)
+    result = train(layer.bfloat16(), leaf(32, 64, dtype=torch.bfloat16))  # A block is 32 tokens.
+    assert (result.flops, result.uncounted) == ((2 * PRODUCT, 4 * PRODUCT, 0), {})
 
 
 @pytest.mark.parametrize("storage", [torch.uint8, torch.bfloat16])

@@ -17,7 +17,7 @@ from support import flops_of, leaf, profile
 
 BF16, FP8, FP4 = torch.bfloat16, torch.float8_e4m3fn, torch.float4_e2m1fn_x2
 
-# `"".format` plays a pybind function: it is built in, has no signature and takes any arguments.
+# A string's `format` plays a pybind function: it is built in and takes any arguments.
 STAND_INS = {
     "flash_attn.cute.interface": """
 def _flash_attn_fwd(
@@ -52,7 +52,8 @@ from .fused_attn import *
 from .gemm import *
 """,
     "fused_weight_gradient_mlp_cuda": """
-wgrad_gemm_accum_fp32, wgrad_gemm_accum_fp16 = "".format, "".format
+wgrad_gemm_accum_fp32 = "1".format
+wgrad_gemm_accum_fp16 = "2".format
 """,
     "sageattention.core": """
 def sageattn(q, k, v, tensor_layout="HND", is_causal=False, **kwargs):
@@ -72,12 +73,12 @@ def sageattn_varlen(
 def sageattn3_blackwell(q, k, v, attn_mask=None, is_causal=False, **kwargs): pass
 """,
     "deep_gemm._C": """
-fp8_fp4_gemm_nt = fp8_gemm_nt = "".format
-bf16_gemm_tn = "".format
-m_grouped_fp8_gemm_nt_contiguous = "".format
-m_grouped_bf16_gemm_nt_masked = "".format
-k_grouped_bf16_gemm_tn_contiguous = "".format
-fp8_mqa_logits = "".format
+fp8_fp4_gemm_nt = fp8_gemm_nt = "3".format
+bf16_gemm_tn = "4".format
+m_grouped_fp8_gemm_nt_contiguous = "5".format
+m_grouped_bf16_gemm_nt_masked = "6".format
+k_grouped_bf16_gemm_tn_contiguous = "7".format
+fp8_mqa_logits = "8".format
 """,
     "deep_gemm.__init__": "from ._C import *",
     "grouped_gemm.backend": """
@@ -120,8 +121,7 @@ def integers(*values):
 
 def counted(module, name, *args, **kwargs):
     """The FLOPs of one call, with causal masks applied, and the dtype that prices them."""
-    function = getattr(module, name)
-    result = profile(lambda: function(*args, **kwargs), causal="half")
+    result = profile(lambda: getattr(module, name)(*args, **kwargs), causal="half")
     assert not result.uncounted
 
     # A report on a CPU does not show the dtype, so ask the rule.
@@ -129,7 +129,7 @@ def counted(module, name, *args, **kwargs):
     if entry.parameters:
         work = entry.rule(dict(zip(entry.parameters, args, strict=False)))
     else:
-        call = inspect.signature(function).bind(*args, **kwargs)
+        call = inspect.signature(getattr(module, name)).bind(*args, **kwargs)
         call.apply_defaults()
         work = entry.rule(call.arguments)
     priced = work.arguments.get("like", work.arguments.get("q")) if isinstance(work, Op) else work
@@ -199,8 +199,8 @@ def test_flash_attention_4(library, queries, keys, options, pairs):
 
 @pytest.mark.parametrize("name", ["qv", "mask_mod", "block_sparse_tensors", "gather_kv_indices"])
 def test_flash_attention_4_is_flagged_where_other_products_run(library, name):
-    forward = library("flash_attn.cute.interface")._flash_attn_fwd
-    assert_flagged(lambda: forward(*heads((1, 5), (1, 5)), **{name: empty(1)}), "_flash_attn_fwd")
+    flash, operands = library("flash_attn.cute.interface"), heads((1, 5), (1, 5))
+    assert_flagged(lambda: flash._flash_attn_fwd(*operands, **{name: empty(1)}), "_flash_attn_fwd")
 
 
 @pytest.fixture
@@ -419,35 +419,39 @@ def test_deep_gemm(library, function, arguments, rows, dtype):
 
 
 def test_deep_gemms_other_kernels_are_flagged(library):
-    logits = library("deep_gemm").fp8_mqa_logits
-    assert_flagged(lambda: logits(empty(1), empty(1)), "fp8_mqa_logits")
+    deep_gemm = library("deep_gemm")
+    assert_flagged(lambda: deep_gemm.fp8_mqa_logits(empty(1), empty(1)), "fp8_mqa_logits")
 
 
 def test_grouped_gemm(library):
-    gmm, sizes = library("grouped_gemm.backend").gmm, torch.tensor([2, 0, 9])
+    backend, sizes = library("grouped_gemm.backend"), torch.tensor([2, 0, 9])
     x, weights, gradient = empty(11, 5), empty(3, 5, 7), empty(11, 7)
 
     def backward():
-        gmm(gradient, weights, sizes, trans_b=True)
-        gmm(x, gradient, sizes, trans_a=True)
+        backend.gmm(gradient, weights, sizes, trans_b=True)
+        backend.gmm(x, gradient, sizes, trans_a=True)
 
-    flops = flops_of(lambda: through_function(lambda: gmm(x, weights, sizes), backward, leaf(1)))
-    assert flops == (2 * 11 * 5 * 7, 4 * 11 * 5 * 7, 0)
+    def run():
+        return through_function(lambda: backend.gmm(x, weights, sizes), backward, leaf(1))
+
+    assert flops_of(run) == (2 * 11 * 5 * 7, 4 * 11 * 5 * 7, 0)
 
 
 @pytest.mark.parametrize(
     ("valids", "tokens", "trains_head"), [(None, 6, True), (integers(0, 1, 4), 3, False)]
 )
 def test_cut_cross_entropy(library, valids, tokens, trains_head):
-    forward = library("cut_cross_entropy.cce_lse_forward").cce_lse_forward_kernel
-    backward = library("cut_cross_entropy.cce_backward").cce_backward_kernel
+    forward = library("cut_cross_entropy.cce_lse_forward")
+    backward = library("cut_cross_entropy.cce_backward")
     e, e_info = empty(6, 5), SimpleNamespace(requires_grad=True)
     c, c_info = empty(99, 5), SimpleNamespace(requires_grad=trains_head)
 
     def run():
         return through_function(
-            lambda: forward(e, c, valids=valids),
-            lambda: backward(None, None, e, e_info, c, c_info, None, None, None, valids),
+            lambda: forward.cce_lse_forward_kernel(e, c, valids=valids),
+            lambda: backward.cce_backward_kernel(
+                None, None, e, e_info, c, c_info, None, None, None, valids
+            ),
             leaf(1),
         )
 
