@@ -4,6 +4,7 @@ accelerate launch examples/with_accelerate.py
 """
 
 from pathlib import Path
+from typing import Any
 
 import flopwatch
 import torch
@@ -19,9 +20,13 @@ def main(output: Path) -> None:
     model, optimizer = accelerator.prepare(model, torch.optim.AdamW(model.parameters()))
 
     with flopwatch.Profiler(model, output=output) as profiler:
-        profiler.on_step(
-            lambda line: accelerator.log({"tflops": line["tflops_model"]}, line["step"])
-        )
+
+        @profiler.on_step
+        def log(line: dict[str, Any]) -> None:
+            is_lower_bound = line["flops_source"] == "incomplete"
+            figures = {"tflops": line["tflops_model"], "incomplete": int(is_lower_bound)}
+            accelerator.log(figures, line["step"])
+
         for _ in range(8):
             batches = torch.randn(MICRO_BATCHES, 32, 256, device=accelerator.device)
             with profiler.step() as step:

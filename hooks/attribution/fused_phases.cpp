@@ -48,45 +48,61 @@ bool is_gradient_of(const tape::Product& gradient, const tape::Product& product)
 
 }  // namespace
 
-bool repeats_forward(const tape::Product& product, ForwardOfNode forward) {
-  if (product.work.kind == Kind::attention) return false;
+Repeat repeats_forward(const tape::Product& product, ForwardOfNode forward) {
+  if (!is_plain_product(product)) return Repeat::no;
+  bool are_all_alike = true;  // As the tiles of one product are.
+  bool has_its_shape = false;
   bool applies_weight_alike = false;
   bool applies_weight_otherwise = false;
   for (const SharedProduct* each : forward) {
     const tape::Product& earlier = each->product;
-    if (earlier.work.kind != product.work.kind) continue;
+    if (!is_plain_product(earlier)) continue;
     // Any other operand has been freed since, and its address may be another tensor's now.
     const bool has_same_inputs = (earlier.trained & kFactors) == kFactors &&
                                  earlier.operands[0] == product.operands[0] &&
                                  earlier.operands[1] == product.operands[1];
-    const bool is_alike = lie_alike(earlier, product) && is_plain_product(product) &&
-                          earlier.work.shape[1] == product.work.shape[1];
-    if (has_same_inputs && is_alike && earlier.work.shape == product.work.shape) return true;
-    if (!is_same_weight(earlier, product)) continue;
-    (is_alike ? applies_weight_alike : applies_weight_otherwise) = true;
+    const bool is_alike =
+        lie_alike(earlier, product) && Matrices(earlier).inner == Matrices(product).inner;
+    const bool is_of_same_shape = is_alike && earlier.work.shape == product.work.shape;
+    if (has_same_inputs && is_of_same_shape) return Repeat::yes;
+    are_all_alike &= is_alike;
+    has_its_shape |= is_of_same_shape;
+    if (is_same_weight(earlier, product))
+      (is_alike ? applies_weight_alike : applies_weight_otherwise) = true;
   }
   // The input may be a fresh cast or another piece. If forward has used the weight from both
-  // sides, as tied layers do, then a gradient looks like a repeat.
-  return applies_weight_alike && !applies_weight_otherwise;
+  // sides, as tied layers do, then a gradient looks like a repeat. So may that of a square weight.
+  if (applies_weight_alike && !applies_weight_otherwise)
+    return Matrices(product).inner == Matrices(product).columns ? Repeat::if_loss : Repeat::yes;
+  // The weight is not known if it has been gathered from shards, or is not attached.
+  return are_all_alike && has_its_shape ? Repeat::if_loss : Repeat::no;
 }
 
-std::vector<SharedProduct*> gradients_among(ForwardOfNode forward, int64_t largest_gradient) {
+bool is_loss(ForwardOfNode forward, int64_t largest_gradient) {
+  int64_t rows = 0;
+  for (const SharedProduct* each : forward) {
+    const bool is_like_first =
+        is_plain_product(each->product) && lie_alike(each->product, forward.front()->product);
+    if (is_like_first) rows += Matrices(each->product).rows;
+  }
+  return largest_gradient <= rows;
+}
+
+std::vector<EarlyGradient> gradients_among(ForwardOfNode forward) {
   constexpr std::ptrdiff_t kLookBack = 8;
   std::vector<const SharedProduct*> others;
-  std::vector<SharedProduct*> gradients;
-  int64_t rows = 0;
+  std::vector<EarlyGradient> gradients;
   for (SharedProduct* each : forward) {
     const auto recent = std::span(others).last(std::min(std::ssize(others), kLookBack));
-    if (std::ranges::any_of(recent, [&](const SharedProduct* other) {
-          return is_gradient_of(each->product, other->product);
-        })) {
-      gradients.push_back(each);
-    } else {
+    const auto origin = std::ranges::find_if(recent, [&](const SharedProduct* other) {
+      return is_gradient_of(each->product, other->product);
+    });
+    if (origin == recent.end()) {
       others.push_back(each);
-      if (is_plain_product(each->product)) rows += Matrices(each->product).rows;
+    } else {
+      gradients.push_back({each, (*origin)->owner});
     }
   }
-  if (largest_gradient > rows) gradients.clear();
   return gradients;
 }
 

@@ -19,11 +19,24 @@ struct SharedProduct {
 };
 using ForwardOfNode = std::span<SharedProduct* const>;
 
-/// Whether a product in the node's backward is one of its forward again, on the same tensors.
-bool repeats_forward(const tape::Product& product, ForwardOfNode forward);
+enum class Repeat : uint8_t {
+  no,
+  if_loss,  ///< Only its sizes tell, and outside a loss a gradient may have the same.
+  yes,
+};
 
-/// For a node whose backward ran no product: the products in its forward that were gradients. Only
-/// a loss has any, and a loss is given at most one gradient for each row.
-std::vector<SharedProduct*> gradients_among(ForwardOfNode forward, int64_t largest_gradient);
+/// Whether a product in the node's backward is one of its forward again, on the same tensors.
+Repeat repeats_forward(const tape::Product& product, ForwardOfNode forward);
+
+/// A loss is given at most one gradient for each row.
+bool is_loss(ForwardOfNode forward, int64_t largest_gradient);
+
+struct EarlyGradient {
+  SharedProduct* product;
+  ModuleId owner;  ///< That of the product whose gradient it is.
+};
+
+/// For a loss whose backward ran no product: the products in its forward that were gradients.
+std::vector<EarlyGradient> gradients_among(ForwardOfNode forward);
 
 }  // namespace flopwatch::detail

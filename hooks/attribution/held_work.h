@@ -48,10 +48,10 @@ class Bookkeeper {
     }
   }
 
-  /// For work that has been booked in this step, and turns out to be of another phase.
-  void move(ModuleId owner, Phase from, Phase to, const Arithmetic& work) {
-    book(owner, from, {-work.flops, work.kind, work.dtype});
-    book(owner, to, work);
+  /// For work that has been booked in this step, and turns out to be another's.
+  void take_back(ModuleId owner, Phase phase, Arithmetic work) {
+    work.flops = -work.flops;
+    book(owner, phase, work);
   }
 
   bool is_holding() const { return !ruled_.empty(); }

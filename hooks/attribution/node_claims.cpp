@@ -19,18 +19,24 @@ size_t NodeClaims::begin_run(ModuleId owner, const Position& at) {
   return owners_.begin({at.next_node, owner});
 }
 
+void NodeClaims::skip_newest(const Position& at) {
+  if (at.next_node > end_of_skipped_ + 1) first_skipped_ = at.next_node - 1;
+  end_of_skipped_ = at.next_node;
+}
+
 // A product's node is the newest one, unless an earlier product or scope has that already.
 size_t NodeClaims::claim(const tape::Product& product, ModuleId owner, const Position& at) {
-  const bool is_new = at.next_node > unclaimed_node_;
+  const uint64_t next_node = at.next_node == end_of_skipped_ ? first_skipped_ : at.next_node;
+  const bool is_new = next_node > unclaimed_node_;
   if (!is_new && shared_run_) return *shared_run_;
   has_new_runs_ = true;
   // A custom Function or a TorchScript graph makes one node, and then runs products that make none.
   const bool is_shared = is_new && !product.needs_gradient;
-  const size_t run = owners_.begin({.first_node = is_new ? at.next_node - 1 : unclaimed_node_,
+  const size_t run = owners_.begin({.first_node = is_new ? next_node - 1 : unclaimed_node_,
                                     .owner = owner,
                                     .is_shared = is_shared});
   if (settled_run_ == run) settled_run_.reset();  // It has replaced an empty run.
-  if (is_new) unclaimed_node_ = at.next_node;
+  if (is_new) unclaimed_node_ = next_node;
   shared_run_ = is_shared ? std::optional(run) : std::nullopt;
   return run;
 }

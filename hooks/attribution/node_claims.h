@@ -17,6 +17,8 @@ class NodeClaims {
   size_t begin_run(ModuleId owner, const Position& at);
   /// Returns the run that starts with the product's node. It is `owner`'s until it is settled.
   size_t claim(const tape::Product& product, ModuleId owner, const Position& at);
+  /// The products that follow do not belong to the newest node, but to the one before.
+  void skip_newest(const Position& at);
   /// `product` is null if it is no longer known.
   void settle(size_t run, ModuleId owner, const tape::Product* product, Phase phase,
               const ModuleTree& tree);
@@ -42,6 +44,8 @@ class NodeClaims {
   std::optional<size_t> settled_run_;  ///< The last run that was given an owner.
   std::deque<SharedProduct> shared_;
   uint64_t steps_ = 0;
+  uint64_t first_skipped_ = 0;
+  uint64_t end_of_skipped_ = 0;
   uint64_t first_node_of_step_ = 0;
 };
 

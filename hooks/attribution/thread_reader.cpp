@@ -272,32 +272,38 @@ void ThreadReader::book_backward(ModuleId owner, const tape::Product& product,
                                  const Arithmetic& work, const Position& at) {
   if (running_ && !is_same_node(running_->at, at)) end_node();
   if (!running_) running_ = {at};
-  if (repeats_forward(product, creator_of_node(at).forward_of_node(at))) {
-    running_->repeats.push_back({owner, kRecompute, work});
-  } else {
+  const Repeat repeat = repeats_forward(product, creator_of_node(at).forward_of_node(at));
+  if (repeat == Repeat::no) {
     running_->has_others = true;
     bookkeeper_.book(owner, kBackward, work);
+  } else {
+    running_->repeats.push_back({{owner, kBackward, work}, repeat});
   }
 }
 
 // With a symmetric weight, the only gradient looks like its forward.
-void ThreadReader::end_node() {
+void ThreadReader::end_node(bool is_loss) {
   if (!running_) return;
-  for (const auto& [owner, phase, work] : running_->repeats)
-    bookkeeper_.book(owner, running_->has_others ? phase : kBackward, work);
+  for (const auto& [posting, repeat] : running_->repeats) {
+    const bool is_recompute = running_->has_others && (repeat == Repeat::yes || is_loss);
+    bookkeeper_.book(posting.owner, is_recompute ? kRecompute : kBackward, posting.work);
+  }
   running_.reset();
 }
 
 void ThreadReader::read(const tape::FunctionEnded& entry, const Position& at) {
-  const bool has_multiplied = running_ && is_same_node(running_->at, at);
-  end_node();
-  if (has_multiplied || at.pass == kNoPass || is_ruled(at)) return;
+  if (at.pass == kNoPass || is_ruled(at)) return;
   NodeClaims& creator = creator_of_node(at);
-  for (SharedProduct* early :
-       gradients_among(creator.forward_of_node(at), entry.largest_gradient)) {
-    if (creator.is_of_this_step(*early) && early->phase != kBackward)
-      bookkeeper_.move(early->owner, std::exchange(early->phase, kBackward), kBackward,
-                       early->product.work);
+  const std::vector<SharedProduct*> forward = creator.forward_of_node(at);
+  const bool ends_loss = is_loss(forward, entry.largest_gradient);
+  const bool has_multiplied = running_ && is_same_node(running_->at, at);
+  end_node(has_multiplied && ends_loss);
+  if (has_multiplied || !ends_loss) return;
+  for (const auto& [early, owner] : gradients_among(forward)) {
+    if (!creator.is_of_this_step(*early) || early->phase == kBackward) continue;
+    const Arithmetic& work = early->product.work;
+    bookkeeper_.take_back(early->owner, std::exchange(early->phase, kBackward), work);
+    bookkeeper_.book(owner, kBackward, work);
   }
 }
 

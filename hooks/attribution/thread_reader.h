@@ -60,6 +60,7 @@ class ThreadReader {
   void read(const tape::Notice& entry, const Position& at);
   void read(const tape::MaskedOut& entry, const Position& at);
   void read(const tape::FunctionEnded& entry, const Position& at);
+  void read(const tape::CastInFunction& /*entry*/, const Position& at) { nodes_.skip_newest(at); }
   void read(const tape::LiveBegan& entry, const Position& at);
   void read(const tape::LiveEnded& entry, const Position& at);
   void read(const tape::Replayed& entry, const Position& at);
@@ -81,7 +82,7 @@ class ThreadReader {
   void read_backward(const tape::Product& product, const Position& at);
   void book_backward(ModuleId owner, const tape::Product& product, const Arithmetic& work,
                      const Position& at);
-  void end_node();
+  void end_node(bool is_loss = false);
   ModuleId reader_of(const Weight& weight);
   void wait(const tape::Product& product, size_t run);
   void mark_as_attention(Waiting& waiting);
@@ -109,7 +110,8 @@ class ThreadReader {
   /// The backward of a node that has products in its forward, as far as it has been read.
   struct RunningNode {
     Position at;
-    std::vector<Posting> repeats = {};  ///< They are recompute if the node has other products too.
+    std::vector<std::pair<Posting, Repeat>> repeats =
+        {};  ///< They are recompute if the node has other products too.
     bool has_others = false;
   };
   std::optional<RunningNode> running_;

@@ -105,6 +105,12 @@ class PreHook final : public torch::autograd::FunctionPreHook {
   return !c10::GradMode::is_enabled() && torch::autograd::get_current_graph_task_id() != kNoPass;
 }
 
+// Such a Function turns off both modes of differentiation.
+bool has_gradients_in_function() {
+  const c10::AutogradState& state = c10::AutogradState::get_tls_state();
+  return state.get_grad_mode() && !state.get_fw_grad_mode();
+}
+
 [[gnu::hot]] bool is_aten_node_running() {
   const auto node = torch::autograd::get_current_node();
   return node && is_generated(*node);

@@ -15,6 +15,8 @@ Position current_position();
 
 /// A quick test for a backward pass that is not recomputing a forward with gradients.
 bool is_in_plain_backward();
+/// Whether grad mode has been turned on again in the forward of a Python Function.
+bool has_gradients_in_function();
 /// Whether this thread runs a node that was generated for one of ATen's ops.
 bool is_aten_node_running();
 /// Whether it runs the backward of a compiled graph.

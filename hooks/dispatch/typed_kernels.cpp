@@ -143,6 +143,8 @@ bool fills_storage_one_to_one(const at::Tensor& target, const at::Tensor& source
   const bool converts = target.dtype() != source.dtype() || target.is_cpu() != source.is_cpu();
   if (converts && is_countable() && fills_storage_one_to_one(target, source)) {
     recorder::note_copy(address_of(source), target.unsafeGetTensorImpl()->unsafe_storage());
+    if (source.requires_grad() && has_gradients_in_function())
+      recorder::append(tape::CastInFunction{});
   }
   return Op::redispatch(keys & kBelow, target, source, non_blocking);
 }

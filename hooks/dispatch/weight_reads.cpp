@@ -50,17 +50,22 @@ constexpr std::string_view kScalings[] = {
     "aten::where",
 };
 
-// 0 for a tensor that cannot be a weight.
-int64_t elements_of(const at::Tensor& tensor) {
-  return address_of(tensor).storage ? tensor.unsafeGetTensorImpl()->numel_default() : 0;
-}
+// All but the address are 0 for a tensor that cannot be a weight.
+struct Operand {
+  explicit Operand(const at::Tensor& tensor) : address(address_of(tensor)) {
+    if (!address.storage) return;
+    const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+    const c10::IntArrayRef sizes = impl.sizes_default();
+    elements = impl.numel_default();
+    axes = std::ssize(sizes);
+    first_size = sizes.empty() ? 0 : sizes.front();
+  }
 
-// The size of the first axis and the number of axes, which are 0 where `elements_of` is.
-std::pair<int64_t, int64_t> sizes_of(const at::Tensor& tensor) {
-  if (!address_of(tensor).storage) return {};
-  const auto sizes = tensor.unsafeGetTensorImpl()->sizes_default();
-  return {sizes.empty() ? 0 : sizes.front(), std::ssize(sizes)};
-}
+  Address address;
+  int64_t elements = 0;
+  int64_t axes = 0;
+  int64_t first_size = 0;
+};
 
 }  // namespace
 
@@ -83,16 +88,16 @@ WeightUse weight_use_of(std::string_view op) {
   }
   int64_t most = 0;
   int64_t most_axes = 0;
+  absl::InlinedVector<Operand, 4> operands;
   for (const at::Tensor* input : inputs) {
-    most = std::max(most, elements_of(*input));
-    most_axes = std::max(most_axes, sizes_of(*input).second);
+    const Operand& operand = operands.emplace_back(*input);
+    most = std::max(most, operand.elements);
+    most_axes = std::max(most_axes, operand.axes);
   }
   const Weight* applied = nullptr;
-  for (const at::Tensor* input : inputs) {
-    const Address address = address_of(*input);
-    const auto [first_size, axes] = sizes_of(*input);
+  for (const auto& [address, elements, axes, first_size] : operands) {
     // A table of positions is as large as a batch of one, but lacks that axis or has it first.
-    const bool is_broadcast = elements_of(*input) < most || axes < most_axes ||
+    const bool is_broadcast = elements < most || axes < most_axes ||
                               (use == WeightUse::sum && axes > 2 && first_size == 1);
     if (!is_broadcast && (origin_.storage || axes < 2)) continue;
     const Weight* weight = weights.find({&address, 1}, !is_broadcast && use == WeightUse::scaling);
@@ -109,7 +114,7 @@ WeightUse weight_use_of(std::string_view op) {
 
 [[gnu::hot]] void WeightRead::finish(const at::Tensor* result) const noexcept {
   if (has_begun_) recorder::end_read();
-  if (origin_elements_ > 0 && result && elements_of(*result) == origin_elements_)
+  if (origin_elements_ > 0 && result && Operand(*result).elements == origin_elements_)
     recorder::note_copy(origin_, result->unsafeGetTensorImpl()->unsafe_storage(), true);
 }
 

@@ -17,7 +17,9 @@ using Words = std::span<const std::string_view>;
 constexpr std::string_view kHarmlessNames[] = {
     "CompiledFunction",                 // A replay counts it.
     "_OperationFuserAutogradFunction",  // TransformerEngine's norms. Its products have rules.
-    "_PrepareQKVForFA",
+    "_DropTokens",
+    "copy_to_kv_cache",
+    "sub_mean_cuda",
     "int8_mm_dequant",
     "get_scheduler_metadata",
 };
@@ -26,20 +28,20 @@ constexpr std::string_view kHarmlessWords[] = {
     // Casts.
     "amax", "cast", "dequant", "emulation", "float8", "mxfp8", "nvfp4", "quant", "scales",
     // Norms, activations, positions and losses.
-    "dropout", "entropy", "focal", "gelu", "glu", "jsd", "norm", "relu", "rope", "rotary", "silu",
+    "dropout", "embedding", "focal", "gelu", "glu", "norm", "relu", "rope", "rotary", "silu",
     "softmax",
     // Moving tensors, within a device or between ranks.
     "alltoall", "checkpoint", "combine", "dispatch", "gather", "hook", "identity", "noop",
-    "offload", "padding", "permute", "rearrange", "redistribute", "reduce", "region", "replicate",
-    "reshape", "scatter", "split", "transpose", "view",
+    "offload", "padding", "permute", "prepare", "rearrange", "redistribute", "reduce", "region",
+    "replicate", "reshape", "scatter", "split", "thd", "transpose", "view",
     // Routing, detection and optimizers.
-    "aux", "cumsum", "histogram", "indices", "iou", "nms", "optimizer", "roi", "sort", "topk",
-    "topology"};
+    "aux", "cumsum", "histogram", "indices", "iou", "nms", "optimizer", "roi", "router", "sort",
+    "topk", "topology"};
 
 constexpr std::string_view kWordsOfProducts[] = {
     "attention", "attn", "bottleneck", "conv", "delta",  "dense", "dot",  "expert", "ffn",
     "fft",       "fmha", "gemv",       "gru",  "linear", "lora",  "lstm", "mamba",  "matmul",
-    "mlp",       "mm",   "proj",       "qkv",  "rnn",    "scan",  "sdpa", "ssm"};
+    "mlp",       "mm",   "proj",       "rnn",  "scan",   "sdpa",  "ssm"};
 
 // "FusedRMSNormFn" and "fused_rms_norm_fn" both give "fused", "rms", "norm" and "fn".
 std::vector<std::string> parts_of_name(std::string_view name) {
@@ -53,12 +55,21 @@ std::vector<std::string> parts_of_name(std::string_view name) {
   return absl::StrSplit(spaced, '_', absl::SkipEmpty());
 }
 
+// Capitals cut some words in pieces, as in "RoPE", "MatMul" and "AllToAll".
+bool is_spelt_from(std::string_view word, std::span<const std::string> parts) {
+  if (word.empty() || parts.empty() || !word.starts_with(parts.front())) return word.empty();
+  return is_spelt_from(word.substr(parts.front().size()), parts.subspan(1));
+}
+
 bool has_any_of(Words words, std::span<const std::string> parts) {
-  return std::ranges::any_of(parts, [&](std::string_view part) {
-    return std::ranges::any_of(words, [&](std::string_view word) {
-      return part.starts_with(word) || part.ends_with(word);
-    });
-  });
+  for (; !parts.empty(); parts = parts.subspan(1)) {
+    const auto is_here = [&](std::string_view word) {
+      return parts.front().starts_with(word) || parts.front().ends_with(word) ||
+             is_spelt_from(word, parts);
+    };
+    if (std::ranges::any_of(words, is_here)) return true;
+  }
+  return false;
 }
 
 }  // namespace

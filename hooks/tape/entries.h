@@ -110,6 +110,9 @@ struct FunctionEnded {
   int64_t largest_gradient;  ///< The elements in the largest that it was given.
 };
 
+/// Autocast has cast a weight in a custom Function's forward, and has made a node for that.
+struct CastInFunction {};
+
 /// An op begins whose work no replay can tell. It is written only where a replay may stand for the
 /// work around the op.
 struct LiveBegan {
@@ -217,7 +220,8 @@ struct Entry {
   Position at;
   std::variant<Product, LayerRan, Unseen, Elementwise, AttentionSoftmax, Uncounted, Collective,
                Enter, Exit, Ruling, RuledBackward, PassBegan, GraphBegan, GraphEnded, GraphGradient,
-               Compiled, Notice, MaskedOut, FunctionEnded, LiveBegan, LiveEnded, Replayed>
+               Compiled, Notice, MaskedOut, FunctionEnded, CastInFunction, LiveBegan, LiveEnded,
+               Replayed>
       what;
 };
 

@@ -80,6 +80,9 @@ def test_a_result_from_ops_collectives_casts_and_norms_is_not(forward, fake_mesh
         ("FusedLayerNormAffineFunction", False),
         ("_ToFloat8ConstrFunc", False),
         ("SwiGLUFunction", False),
+        ("FusedQKVRoPEFunc", False),
+        ("_SeqAllToAll", False),
+        ("QuantizedMatMul", True),
         ("_LayerNormLinear", True),
         ("LinearCrossEntropyFunction", True),
         ("Float8Matmul", True),
@@ -131,7 +134,7 @@ def loss_flops(forward, backward, words=12, dtype=torch.float32):
     loss, head = function(forward, backward), nn.Linear(WIDTH, words, bias=False)
     model = Net(lambda s, x: loss.apply(x, s.head.weight), head=head)
     result = profile(lambda: model(leaf(TOKENS, WIDTH, dtype=dtype)).sum().backward(), model)
-    assert result["model.head"][0] > 0
+    assert result.flops[0] > 0
     assert not result.uncounted
     return tuple(flops / (2 * TOKENS * WIDTH * words) for flops in result.flops)
 
@@ -162,6 +165,35 @@ def test_gradients_that_are_computed_in_forward_are_backward(words):
         return scores.sum()
 
     assert loss_flops(forward, lambda ctx, gradient: ctx.saved_tensors, words) == (1, 2, 0)
+
+
+def test_so_they_are_under_autocast_and_all_are_the_heads():
+    def forward(ctx, x, weight):
+        for piece in x.chunk(2):
+            scores = piece @ weight.T
+            gradients = scores @ weight, scores.T @ piece
+        ctx.save_for_backward(gradients[0].repeat(2, 1), gradients[1])
+        return scores.sum()
+
+    loss, head = function(forward, lambda ctx, _: ctx.saved_tensors), nn.Linear(WIDTH, 12)
+    step = torch.autocast("cpu")(lambda x: loss.apply(x, head.weight))
+    result = profile(lambda: step(leaf(TOKENS, WIDTH)).backward(), head)
+    assert result["model"] == (2 * TOKENS * WIDTH * 12, 4 * TOKENS * WIDTH * 12, 0)
+
+
+@pytest.mark.parametrize(("is_loss", "phases"), [(True, (1, 2, 1)), (False, (1, 3, 0))])
+def test_on_a_gathered_weight_only_a_loss_repeats_by_its_sizes(is_loss, phases):
+    def forward(ctx, x, weight):
+        ctx.save_for_backward(x, weight)
+        scores = x @ weight.clone().T
+        return scores.sum(-1) if is_loss else scores
+
+    def backward(ctx, gradient):
+        x, weight = (each.clone() for each in ctx.saved_tensors)
+        scores = x @ weight.T
+        return scores @ weight, scores.T @ x
+
+    assert loss_flops(forward, backward) == phases
 
 
 def test_a_codebook_with_a_straight_through_gradient_stays_forward():
