@@ -19,7 +19,7 @@ bool are_alike(const GraphRun& a, const GraphRun& b) {
 
 bool are_alike(const std::vector<LiveOp>& a, const std::vector<LiveOp>& b) {
   return std::ranges::equal(a, b, [](const LiveOp& left, const LiveOp& right) {
-    return left.op == right.op && left.uncounted == right.uncounted;
+    return left.op == right.op && left.sizes == right.sizes && left.uncounted == right.uncounted;
   });
 }
 

@@ -81,6 +81,7 @@ struct LiveOp {
   void add(const Arithmetic& more);
 
   std::string_view op;
+  uint64_t sizes = 0;
   std::vector<Arithmetic> work = {};
   std::vector<std::string> uncounted = {};
 };

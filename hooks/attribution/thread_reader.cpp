@@ -188,7 +188,7 @@ void ThreadReader::read(const tape::LiveBegan& entry, const Position& at) {
     const bool is_in_backward = scopes_.phase_at(at) == kBackward && running_node(at).is_replayed;
     if (!entry.is_in_forward && !is_in_backward) return;
     is_live_in_forward_ = entry.is_in_forward;
-    live_.push_back({entry.op});
+    live_.push_back({entry.op, entry.sizes});
   }
   ++live_depth_;
 }

@@ -4,6 +4,7 @@
 
 #include "hooks/dispatch/counted_call.h"
 #include "hooks/dispatch/thread_callback.h"
+#include "hooks/rules/harmless.h"
 #include "hooks/rules/table.h"
 
 namespace flopwatch::detail {
@@ -16,7 +17,7 @@ struct Call final : at::ObserverContext {
 bool is_suspect(const at::RecordFunction& function) {
   const std::string_view name = function.name();
   return name.find("::") != std::string_view::npos && may_hide_products(name) &&
-         function.operator_name();
+         function.operator_name() && !is_harmless(name);
 }
 
 std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& function) {

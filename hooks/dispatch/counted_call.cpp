@@ -69,9 +69,10 @@ void run_one(const char* op, const c10::FunctionSchema& schema, const Product& p
   Arithmetic work = arithmetic_of(product.work, op);
   std::optional<LiveScope> live;
   if (product.factor) [[unlikely]] {
-    live.emplace(op);
+    const uint64_t sizes = hash_of_sizes(inputs);
+    live.emplace(op, sizes);
     try {
-      apply_factor(*product.factor, open_settings(), work);
+      apply_factor(*product.factor, open_settings(), work, sizes);
     } catch (...) {
       run_hidden(run);
       note_unknown_count(op);

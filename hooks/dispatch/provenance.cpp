@@ -9,9 +9,40 @@ constinit thread_local Provenance* innermost_provenance = nullptr;
 
 using Storages = c10::SmallVector<const void*, 8>;
 
-// These read what they write into. Any other op that writes is taken to replace it.
-constexpr std::string_view kAccumulatingOps[] = {"aten::add_", "aten::sub_",       "aten::mul_",
-                                                 "aten::div_", "c10d::allreduce_", "c10d::reduce_"};
+// These make a tensor from nothing but the sizes of their arguments.
+constexpr std::string_view kBlankMakers[] = {"aten::empty",          "aten::empty_like",
+                                             "aten::empty_permuted", "aten::empty_strided",
+                                             "aten::new_empty",      "aten::new_empty_strided"};
+constexpr std::string_view kZeroMakers[] = {"aten::new_zeros", "aten::zero_", "aten::zeros",
+                                            "aten::zeros_like"};
+constexpr std::string_view kOtherMakers[] = {"aten::full_like", "aten::new_full",
+                                             "aten::new_ones",  "aten::ones_like",
+                                             "aten::rand_like", "aten::randn_like"};
+// These write without reading their target. So do `out=` and all collectives but the next two.
+constexpr std::string_view kOverwriters[] = {"aten::_foreach_copy_",
+                                             "aten::bernoulli_",
+                                             "aten::copy_",
+                                             "aten::fill_",
+                                             "aten::index_copy_",
+                                             "aten::index_put_",
+                                             "aten::masked_scatter_",
+                                             "aten::normal_",
+                                             "aten::random_",
+                                             "aten::scatter_",
+                                             "aten::set_",
+                                             "aten::uniform_",
+                                             "aten::zero_"};
+constexpr std::string_view kReductions[] = {"c10d::allreduce_", "c10d::reduce_"};
+
+bool is_one_of(std::span<const std::string_view> names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+// With a beta of 0, addmm and its like do not read their first argument.
+bool has_no_beta(const c10::FunctionSchema& schema, Values inputs) {
+  const std::optional<int> index = schema.argumentIndexWithName("beta");
+  return index && inputs.at(*index).isScalar() && inputs[*index].toScalar().equal(0);
+}
 
 template <typename Visit>
 void visit_tensors(const c10::IValue& value, Visit visit) {
@@ -24,6 +55,18 @@ void visit_tensors(const c10::IValue& value, Visit visit) {
 bool is_borrowed(const at::Tensor& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   return !impl.is_python_dispatch() && !impl.unsafe_storage().allocator();
+}
+
+bool fills_storage(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->unsafe_storage().sym_nbytes().maybe_as_int() ==
+         bytes_of(tensor);
+}
+
+// It has no elements, is a number, or is one number expanded, as torch.nn.grad passes it.
+bool is_only_a_shape(const at::Tensor& tensor, bool is_known) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  const bool is_expanded = std::ranges::all_of(impl.strides_default(), std::logical_not());
+  return impl.numel_default() == 0 || (is_expanded && (is_known || impl.numel_default() > 1));
 }
 
 // No product of a model's has a result in 8 bits or in integers.
@@ -85,39 +128,56 @@ void Provenance::on_end(const at::RecordFunction& function, at::ObserverContext*
 
 std::unique_ptr<Provenance::Op> Provenance::begin_op(const at::RecordFunction& function) {
   const std::string_view name = function.name();
-  const std::vector<c10::Argument> arguments = function.operator_schema().value().arguments();
-  const bool is_torchs = name.starts_with("aten::") || name.starts_with("c10d::");
-  const bool accumulates = std::ranges::count(kAccumulatingOps, name) > 0;
+  const c10::FunctionSchema schema = function.operator_schema().value();
+  const Values inputs = function.inputs();
+  const bool is_collective = name.starts_with("c10d::");
+  const bool is_librarys = !is_collective && !name.starts_with("aten::");
+  const bool skips_first = is_one_of(kOverwriters, name) || has_no_beta(schema, inputs) ||
+                           (is_collective && !is_one_of(kReductions, name));
   auto op = std::make_unique<Op>();
   op->provenance = this;
-  for (size_t i = 0; i < std::min(arguments.size(), function.inputs().size()); ++i) {
-    // Neither a collective nor a library's op need say what it writes into.
-    const c10::AliasInfo* alias = arguments[i].alias_info();
-    const bool is_written = (alias && alias->isWrite()) || (i == 0 && name.starts_with("c10d::"));
-    visit_tensors(function.inputs()[i], [&](const at::Tensor& tensor) {
+  std::optional<Origin> read;
+  for (size_t i = 0; i < std::min(schema.arguments().size(), inputs.size()); ++i) {
+    const c10::Argument& argument = schema.arguments()[i];
+    const bool is_target =
+        (argument.alias_info() && argument.alias_info()->isWrite()) || (is_collective && i == 0);
+    visit_tensors(inputs[i], [&](const at::Tensor& tensor) {
       const void* storage = address_of(tensor).storage;
-      if (name == "aten::lift_fresh" && is_borrowed(tensor)) origins_[storage] = Origin::foreign;
+      if (name == "aten::lift_fresh" && is_borrowed(tensor) && tensor.dim() > 1)
+        origins_[storage] = Origin::foreign;
       const Origin origin = origin_of(storage);
-      const bool is_filled = is_written || (!is_torchs && origin != Origin::foreign);
+      // A library's op need not say what it writes into.
+      const bool is_filled = is_librarys && origin != Origin::foreign;
       op->inputs.push_back(storage);
-      if (is_filled) op->written.push_back(storage);
-      if (origin >= Origin::blank && (!is_filled || accumulates)) op->result = Origin::foreign;
+      if (is_target || is_filled) op->written.push_back(storage);
+      if (name == "aten::resize_" && bytes_of(tensor) == 0) read = Origin::blank;
+      if (name == "aten::zero_" && !fills_storage(tensor)) read = Origin::known;
+      if (is_filled || argument.is_out() || (i == 0 && skips_first) ||
+          is_only_a_shape(tensor, origin == Origin::known))
+        return;
+      read = merged(read, origin);
     });
   }
-  if (name.starts_with("aten::new_") || name.ends_with("_like")) op->result = Origin::known;
-  if (name.starts_with("aten::") && name.find("zero") != std::string_view::npos &&
-      name.find("nonzero") == std::string_view::npos)
-    op->result = Origin::zeros;
-  if (name.starts_with("aten::empty") || name.starts_with("aten::new_empty"))
-    op->result = Origin::blank;
+  op->result = read.value_or(Origin::known);
+  if (is_one_of(kBlankMakers, name)) op->result = Origin::blank;
+  if (is_one_of(kZeroMakers, name) && !(name == "aten::zero_" && read)) op->result = Origin::zeros;
+  // A checkpoint's recompute is the work of other Functions and modules.
+  if (is_one_of(kOtherMakers, name) || current_position().recomputing) op->result = Origin::known;
   is_in_op_ = true;
   return op;
+}
+
+// What is made of zeros alone may still be an accumulator, cast or scaled.
+Provenance::Origin Provenance::merged(std::optional<Origin> others, Origin next) {
+  if (next >= Origin::blank || others == Origin::foreign) return Origin::foreign;
+  return std::min(others.value_or(next), next);
 }
 
 void Provenance::end_op(const Op& op, Values outputs) {
   is_in_op_ = false;
   const bool is_product = thread_state.accounted != op.accounted_before;
-  const Origin result = is_product && has_quantised_weights_ ? Origin::known : op.result;
+  const bool is_cleared = is_product && (has_quantised_weights_ || op.result == Origin::zeros);
+  const Origin result = is_cleared ? Origin::known : op.result;
   for (const void* storage : op.written) origins_[storage] = result;
   for (const c10::IValue& output : outputs) {
     visit_tensors(output, [&](const at::Tensor& tensor) {
@@ -128,13 +188,17 @@ void Provenance::end_op(const Op& op, Values outputs) {
   }
 }
 
-bool Provenance::is_opaque(std::span<const at::Tensor> results, bool is_forward) const {
+std::optional<bool> Provenance::is_opaque(std::span<const at::Tensor> results,
+                                          bool is_forward) const {
+  const auto is_empty = [](const at::Tensor& result) { return bytes_of(result) == 0; };
+  if (!results.empty() && std::ranges::all_of(results, is_empty)) return std::nullopt;
   if (thread_state.vouched != vouched_before_) return false;
   return std::ranges::any_of(results, [&](const at::Tensor& result) {
     if (!may_be_product(result)) return false;
     const auto found = origins_.find(address_of(result).storage);
     if (found == origins_.end()) return is_borrowed(result);
-    return found->second >= (is_forward && result.dim() > 0 ? Origin::zeros : Origin::blank);
+    const bool may_be_accumulator = is_forward && bytes_of(result) > result.element_size();
+    return found->second >= (may_be_accumulator ? Origin::zeros : Origin::blank);
   });
 }
 

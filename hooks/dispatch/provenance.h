@@ -25,8 +25,9 @@ class [[nodiscard]] Provenance {
   /// Something that is known to hide no product has written into `tensors`, or may have.
   static void vouch_for(std::span<const at::Tensor> tensors);
 
-  /// Zeros are a gradient like any other, but in forward they were a kernel's accumulator.
-  bool is_opaque(std::span<const at::Tensor> results, bool is_forward) const;
+  /// Zeros are a gradient like any other, but in forward they were a kernel's accumulator. Empty
+  /// results, as of an expert without tokens, tell nothing.
+  std::optional<bool> is_opaque(std::span<const at::Tensor> results, bool is_forward) const;
 
  private:
   enum class Origin : uint8_t { known, zeros, blank, foreign };
@@ -36,6 +37,7 @@ class [[nodiscard]] Provenance {
   static void on_end(const at::RecordFunction& function, at::ObserverContext* context);
   std::unique_ptr<Op> begin_op(const at::RecordFunction& function);
   void end_op(const Op& op, Values outputs);
+  static Origin merged(std::optional<Origin> others, Origin next);
   Origin origin_of(const void* storage) const;
 
   Provenance* const outer_;

@@ -45,9 +45,10 @@ void run_counted(const char* op, const CustomRule& rule, Values inputs,
   call.finish([&] { return Product{rule(call.inputs(), outputs)}; }, outputs);
 }
 
-void run_watched(const char* op, const CustomRule* last_resort, Values inputs,
+void run_watched(const char* op, bool is_harmless, const CustomRule* last_resort, Values inputs,
                  absl::FunctionRef<Values()> run) {
-  const LiveScope live(op);
+  const uint64_t sizes = hash_of_sizes(inputs);
+  const LiveScope live(op, sizes);
   const std::vector<c10::IValue> kept = last_resort ? inputs.vec() : std::vector<c10::IValue>();
   // The kernel of a fake shows nothing of the real one, so each run of the graph must tell.
   const bool is_left_to_run =
@@ -59,10 +60,13 @@ void run_watched(const char* op, const CustomRule* last_resort, Values inputs,
     run_counted(op, *last_resort, kept, [&] { return outputs; });
     recorder::vouch();
   } else if (is_left_to_run) {
-    recorder::RunningProduct(this_thread(), {.op = op, .open = std::make_shared<OpenCount>()}, {},
-                             {})
+    recorder::RunningProduct(this_thread(),
+                             {.op = op,
+                              .open = std::make_shared<OpenCount>(
+                                  OpenCount{.sizes = sizes, .is_harmless = is_harmless})},
+                             {}, {})
         .finish();
-  } else {
+  } else if (!is_harmless) {
     recorder::note_uncounted(op);
   }
 }

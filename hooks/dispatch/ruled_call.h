@@ -30,8 +30,8 @@ void run_counted(const char* op, const CustomRule& rule, Values inputs,
                  absl::FunctionRef<Values()> run);
 
 /// Runs an op that has no rule of ours. If nothing is counted inside it, `last_resort` counts it,
-/// and if that is null the op is listed as uncounted.
-void run_watched(const char* op, const CustomRule* last_resort, Values inputs,
+/// and if that is null the op is listed as uncounted, unless its name `is_harmless`.
+void run_watched(const char* op, bool is_harmless, const CustomRule* last_resort, Values inputs,
                  absl::FunctionRef<Values()> run);
 
 }  // namespace flopwatch::detail

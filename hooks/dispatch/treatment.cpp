@@ -1,6 +1,7 @@
 #include "hooks/dispatch/treatment.h"
 
 #include "hooks/graphs/live_op.h"
+#include "hooks/rules/harmless.h"
 #include "hooks/rules/table.h"
 
 namespace flopwatch::detail {
@@ -26,6 +27,7 @@ Treatment::Treatment(std::string_view op)
       is_attention_softmax_(op == kAttentionSoftmax),
       is_collective_(op.starts_with(kCollectives)),
       is_never_counted_(is_never_counted(op)),
+      is_harmless_(may_hide_products(op) && is_harmless(op)),
       op_(op) {}
 
 bool Treatment::is_built_in(std::string_view op, OptionalOps wanted) {
@@ -71,7 +73,7 @@ bool Treatment::is_live(const c10::FunctionSchema& schema, Values inputs) const 
       custom || (elementwise_ ? open_settings().elementwise : weight_use_ == WeightUse::none);
   std::optional<LiveScope> live;
   if (is_wanted && is_hidden_by_graph(thread_state) && is_live(schema, inputs))
-    live.emplace(op_.c_str());
+    live.emplace(op_.c_str(), hash_of_sizes(inputs));
   if (!is_wanted || !is_countable(inputs)) {
     run();
   } else if (custom) {
@@ -88,7 +90,7 @@ bool Treatment::is_live(const c10::FunctionSchema& schema, Values inputs) const 
   } else if (is_never_counted_) {
     run_flagged(op_.c_str(), run);
   } else {
-    run_watched(op_.c_str(), last_resort_, inputs, run);
+    run_watched(op_.c_str(), is_harmless_, last_resort_, inputs, run);
   }
 }
 

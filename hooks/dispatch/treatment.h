@@ -54,6 +54,7 @@ class Treatment {
   const bool is_attention_softmax_;
   const bool is_collective_;
   const bool is_never_counted_;
+  const bool is_harmless_;
   const std::string op_;
 };
 

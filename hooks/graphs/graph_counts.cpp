@@ -3,7 +3,6 @@
 #include <absl/strings/str_cat.h>
 
 #include <chrono>
-#include <deque>
 
 #include "hooks/dispatch/counted_call.h"
 #include "hooks/graphs/graph_call.h"
@@ -113,27 +112,30 @@ class GraphCounter {
     } else if (open->by_shapes) {
       posting.work.flops = times({posting.work.flops, *open->by_shapes});
       charge(posting, use.times);
-    } else if (!posting.work.is_masked_out) {
+    } else if (!posting.work.is_masked_out && !open->is_harmless) {
       ledger_.note_uncounted(posting.owner, posting.work.op, use.times);
     }
   }
 
-  // The nth call of an op in the replay is its nth in the run, provided that both have as many.
-  void post_open(std::span<const Posting> postings, const GraphUse& use) {
-    absl::flat_hash_map<std::string_view, std::pair<size_t, std::deque<const LiveOp*>>> by_op;
-    for (const Posting& posting : postings) ++by_op[posting.work.op].first;
-    for (const LiveOp& live : use.live) by_op[live.op].second.push_back(&live);
-    for (auto& [op, calls] : by_op) {
-      if (calls.first != calls.second.size()) calls.second.clear();
-    }
+  // The calls of an op at one size come in the replay's order. There are fewer if the compiler has
+  // merged some, and more in a backward that recomputes, where each gradient follows its recompute.
+  void post_open(std::span<const Posting> postings, const GraphUse& use, bool may_recompute) {
+    struct Calls {
+      size_t replayed = 0;
+      size_t posted = 0;
+      std::vector<const LiveOp*> seen;
+    };
+    absl::flat_hash_map<std::pair<std::string_view, uint64_t>, Calls> by_op;
+    for (const Posting& posting : postings)
+      ++by_op[{posting.work.op, posting.work.open->sizes}].replayed;
+    for (const LiveOp& live : use.live) by_op[{live.op, live.sizes}].seen.push_back(&live);
     for (const Posting& posting : postings) {
-      std::deque<const LiveOp*>& seen = by_op[posting.work.op].second;
-      if (seen.empty()) {
-        charge_unseen(posting, use);
-      } else {
-        charge_live(*seen.front(), posting, use.times);
-        seen.pop_front();
-      }
+      Calls& calls = by_op[{posting.work.op, posting.work.open->sizes}];
+      if (calls.seen.empty()) charge_unseen(posting, use);
+      size_t first = calls.posted * calls.seen.size() / calls.replayed;
+      const size_t end = ++calls.posted * calls.seen.size() / calls.replayed;
+      if (may_recompute && first < end) first = end - 1;
+      for (size_t i = first; i < end; ++i) charge_live(*calls.seen[i], posting, use.times);
     }
   }
 
@@ -152,7 +154,8 @@ class GraphCounter {
         charge(posting, use.times);
       }
     }
-    if (!open.empty()) post_open(open, use);
+    if (!open.empty())
+      post_open(open, use, /*may_recompute=*/!use.gradients.reached_outputs.empty());
     if (part.is_incomplete)
       ledger_.counts().is_incomplete = ledger_.tally(use.run.owner).graphs.is_unreplayed = true;
     for (const auto& [op, calls] : part.uncounted)

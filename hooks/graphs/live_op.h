@@ -3,6 +3,9 @@
 // is.
 #pragma once
 
+#include <c10/util/hash.h>
+
+#include "flopwatch/work.h"
 #include "hooks/recorder.h"
 
 namespace flopwatch::detail {
@@ -12,15 +15,26 @@ inline bool is_hidden_by_graph(const ThreadState& thread) {
   return thread.graph == InGraph::replayed && thread.hidden == 1;
 }
 
+/// It is the same for a real call and for that call in a replay.
+inline uint64_t hash_of_sizes(Values inputs) {
+  uint64_t hash = 0;
+  for (const c10::IValue& input : inputs) {
+    if (!input.isTensor() || !address_of(input.toTensor()).storage) continue;
+    for (const int64_t size : input.toTensor().unsafeGetTensorImpl()->sizes_default())
+      hash = c10::hash_combine(hash, size);
+  }
+  return hash;
+}
+
 /// Around one call of such an op. `op` must last as long as the process.
 class [[nodiscard]] LiveScope {
  public:
-  explicit LiveScope(const char* op) noexcept {
+  LiveScope(const char* op, uint64_t sizes) noexcept {
     if (is_in_forward_) std::tie(thread_.graph, thread_.hidden) = std::pair(InGraph::observed, 0);
     // Only the tape's reader knows whether a replay stands for the running node.
     recorder::write([&](recorder::Pen& pen) {
       has_begun_ = is_in_forward_ || pen.at.pass != kNoPass;
-      if (has_begun_) pen.append(tape::LiveBegan{op, is_in_forward_});
+      if (has_begun_) pen.append(tape::LiveBegan{op, sizes, is_in_forward_});
     });
   }
   LiveScope(const LiveScope&) = delete;

@@ -26,8 +26,9 @@ int64_t result_without_values(const Formula& factor, const Settings& settings, c
 
 }  // namespace
 
-void apply_factor(const Formula& factor, const Settings& settings, Arithmetic& work) {
-  OpenCount count{factor.evaluate};
+void apply_factor(const Formula& factor, const Settings& settings, Arithmetic& work,
+                  uint64_t sizes) {
+  OpenCount count{.evaluate = factor.evaluate, .sizes = sizes};
   if (settings.is_replay) {
     count.by_shapes = factor.by_shapes;
     count.mask_of_graph = factor.sources.front().mask_of_graph;

@@ -14,13 +14,16 @@ struct OpenCount {
   Evaluate evaluate = nullptr;
   /// In a replay there are none: the count is left to each real run of the graph.
   std::vector<std::shared_ptr<const Reading>> readings = {};
+  uint64_t sizes = 0;  ///< A hash, by which a run finds its own call.
   // What a run can do without having seen the op.
+  bool is_harmless = false;
   std::optional<int64_t> by_shapes = std::nullopt;
   std::optional<size_t> mask_of_graph = std::nullopt;
 };
 
 /// Multiplies `work` by the formula's result, or leaves that open. Throws if it cannot be known.
-void apply_factor(const Formula& factor, const Settings& settings, Arithmetic& work);
+void apply_factor(const Formula& factor, const Settings& settings, Arithmetic& work,
+                  uint64_t sizes = 0);
 
 /// What `counted` has more than `kept`, as a product.
 Product difference_of(const Product& counted, const Product& kept);

@@ -24,8 +24,8 @@ Integers integers_in(const at::Tensor& on_host) {
 // What one step has read.
 class ReadingsOfStep {
  public:
-  /// The storage, the first byte, the sizes and strides, the version and the reduction.
-  using Key = std::tuple<const void*, int64_t, Integers, uint32_t, uint64_t>;
+  /// The first byte, the sizes and strides, the version and the reduction.
+  using Key = std::tuple<int64_t, Integers, uint32_t, uint64_t>;
 
   // Never destroyed: ops may run while the process exits.
   static ReadingsOfStep& instance() {
@@ -33,31 +33,48 @@ class ReadingsOfStep {
     return *readings;
   }
 
-  std::shared_ptr<const Reading> find(uint64_t step, const Key& key) {
+  bool has_read() const { return size_ > 0; }
+
+  std::shared_ptr<const Reading> find(uint64_t step, const c10::Storage& storage, const Key& key) {
     Entries stale;  // Letting go of a storage may take Python's lock, so they outlast ours.
     const Lock lock(mutex_);
-    if (std::exchange(step_, step) != step || entries_.size() >= kMaxEntries) stale.swap(entries_);
-    const auto found = entries_.find(key);
-    return found == entries_.end() ? nullptr : found->second.reading;
+    if (std::exchange(step_, step) != step || size_ >= kMaxReadings) {
+      stale.swap(entries_);
+      size_ = 0;
+    }
+    const auto found = entries_.find(storage.unsafeGetStorageImpl());
+    if (found == entries_.end()) return nullptr;
+    const auto reading = found->second.readings.find(key);
+    return reading == found->second.readings.end() ? nullptr : reading->second;
   }
 
-  void add(const Key& key, const c10::Storage& storage, std::shared_ptr<const Reading> reading) {
+  void add(const c10::Storage& storage, const Key& key, std::shared_ptr<const Reading> reading) {
     const Lock lock(mutex_);
-    entries_.try_emplace(key, Entry{storage.getWeakStorageImpl(), std::move(reading)});
+    const auto [entry, is_new] =
+        entries_.try_emplace(storage.unsafeGetStorageImpl(), Entry{storage.getWeakStorageImpl()});
+    entry->second.readings[key] = std::move(reading);
+    ++size_;
+  }
+
+  void forget(const void* storage) {
+    const Lock lock(mutex_);
+    if (const auto found = entries_.find(storage); found != entries_.end())
+      found->second.readings.clear();
   }
 
  private:
-  static constexpr size_t kMaxEntries = 4096;
+  static constexpr size_t kMaxReadings = 4096;
 
   struct Entry {
     WeakStorage storage;
-    std::shared_ptr<const Reading> reading;
+    absl::flat_hash_map<Key, std::shared_ptr<const Reading>> readings = {};
   };
-  using Entries = absl::flat_hash_map<Key, Entry>;
+  using Entries = absl::flat_hash_map<const void*, Entry>;
 
   Mutex mutex_;
   uint64_t step_ ABSL_GUARDED_BY(mutex_) = 0;
   Entries entries_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<size_t> size_ = 0;
 };
 
 // Nothing if a change of the tensor might not show in its version. Compiled code fills its buffers
@@ -69,8 +86,8 @@ std::optional<ReadingsOfStep::Key> key_of(const Source& source) {
     return std::nullopt;
   Integers layout = tensor.sizes().vec();
   layout.insert(layout.end(), tensor.strides().begin(), tensor.strides().end());
-  const auto [storage, byte] = address_of(tensor);
-  return ReadingsOfStep::Key{storage, byte, layout, version.current_version(), source.reduction};
+  return ReadingsOfStep::Key{address_of(tensor).byte, layout, version.current_version(),
+                             source.reduction};
 }
 
 }  // namespace
@@ -82,12 +99,21 @@ std::shared_ptr<const Reading> Reading::of(const Source& source) {
     return nullptr;
   const bool is_free = tensor.is_cpu() && !source.reduce;
   const auto key = is_free ? std::nullopt : key_of(source);
-  if (auto known = key ? ReadingsOfStep::instance().find(track->step, *key) : nullptr) return known;
+  if (auto known =
+          key ? ReadingsOfStep::instance().find(track->step, tensor.storage(), *key) : nullptr)
+    return known;
 
   const Unobserved unobserved;
   auto reading = std::make_shared<const Reading>(source.reduce ? source.reduce() : tensor);
-  if (key) ReadingsOfStep::instance().add(*key, tensor.storage(), reading);
+  if (key) ReadingsOfStep::instance().add(tensor.storage(), *key, reading);
   return reading;
+}
+
+bool Reading::are_any_kept() { return ReadingsOfStep::instance().has_read(); }
+
+void Reading::forget(std::span<const at::Tensor> tensors) {
+  for (const at::Tensor& tensor : tensors)
+    ReadingsOfStep::instance().forget(address_of(tensor).storage);
 }
 
 Reading::Reading(const at::Tensor& integers) {

@@ -11,6 +11,9 @@ class Reading {
   /// Null if they cannot be read. A step reads a tensor once for as long as that does not change.
   /// The calling thread must be in a step.
   static std::shared_ptr<const Reading> of(const Source& source);
+  static bool are_any_kept();
+  /// A kernel may have changed them behind PyTorch's back.
+  static void forget(std::span<const at::Tensor> tensors);
 
   explicit Reading(const at::Tensor& integers);
 

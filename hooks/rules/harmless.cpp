@@ -40,8 +40,8 @@ constexpr std::string_view kHarmlessWords[] = {
 
 constexpr std::string_view kWordsOfProducts[] = {
     "attention", "attn", "bottleneck", "conv", "delta",  "dense", "dot",  "expert", "ffn",
-    "fft",       "fmha", "gemv",       "gru",  "linear", "lora",  "lstm", "mamba",  "matmul",
-    "mlp",       "mm",   "proj",       "rnn",  "scan",   "sdpa",  "ssm"};
+    "fft",       "fmha", "gemv",       "gru",  "linear", "lora",  "lstm", "mamba",  "marlin",
+    "matmul",    "mlp",  "mm",         "proj", "rnn",    "scan",  "sdpa", "ssm"};
 
 // "FusedRMSNormFn" and "fused_rms_norm_fn" both give "fused", "rms", "norm" and "fn".
 std::vector<std::string> parts_of_name(std::string_view name) {
@@ -75,6 +75,7 @@ bool has_any_of(Words words, std::span<const std::string> parts) {
 }  // namespace
 
 bool is_harmless(std::string_view name) {
+  name.remove_prefix(name.rfind(':') + 1);
   if (std::ranges::count(kHarmlessNames, name) > 0) return true;
   const std::vector<std::string> parts = parts_of_name(name);
   return has_any_of(kHarmlessWords, parts) && !has_any_of(kWordsOfProducts, parts);

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "hooks/rules/harmless.h"
-
 namespace flopwatch::detail {
 namespace {
 
@@ -32,11 +30,13 @@ std::string_view family_of(std::string_view name) {
   return name.starts_with(kSage) ? kSage : name;
 }
 
-// PyTorch's own ops for communication, tracing and bookkeeping, and ATen, which is listed in full.
+// PyTorch's own ops for communication, tracing and bookkeeping, torchvision's
+// decoders, and ATen, which is listed in full.
 constexpr std::string_view kHarmlessNamespaces[] = {"aten",
                                                     "autograd",
                                                     "c10d",
                                                     "c10d_functional",
+                                                    "coor",
                                                     "_c10d_functional",
                                                     "_c10d_functional_autograd",
                                                     "debug_mode_ops",
@@ -45,6 +45,9 @@ constexpr std::string_view kHarmlessNamespaces[] = {"aten",
                                                     "_dtensor",
                                                     "export",
                                                     "fsdp",
+                                                    "image",
+                                                    "inductor_prims",
+                                                    "mempool",
                                                     "_inductor_test",
                                                     "prim",
                                                     "prims",
@@ -101,7 +104,7 @@ bool may_hide_products(std::string_view op) {
     return op.find(word, separator) != std::string_view::npos;
   };
   if (std::ranges::any_of(kHarmlessNamespaces, is_space)) return false;
-  if (std::ranges::none_of(kBackEndNamespaces, is_space)) return !is_harmless(base_name_of(op));
+  if (std::ranges::none_of(kBackEndNamespaces, is_space)) return true;
   return std::ranges::any_of(kProductWords, is_in_name) &&
          std::ranges::none_of(kPreparationWords, is_in_name);
 }

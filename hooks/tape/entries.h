@@ -117,6 +117,7 @@ struct CastInFunction {};
 /// work around the op.
 struct LiveBegan {
   const char* op;
+  uint64_t sizes;      ///< A hash of those of its tensors.
   bool is_in_forward;  ///< Of a replayed graph. Otherwise it is in some backward node.
 };
 

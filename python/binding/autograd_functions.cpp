@@ -23,7 +23,7 @@ std::pair<py::object, std::optional<bool>> run_judged(const py::function& run, p
   py::object result = run();
   if (!provenance) return {result, std::nullopt};
   const std::vector<at::Tensor> results = tensors_in({result});
-  const bool is_opaque = provenance->is_opaque(results, is_forward);
+  const std::optional<bool> is_opaque = provenance->is_opaque(results, is_forward);
   detail::Provenance::vouch_for(results);  // For the Functions around it: it answers for itself.
   return {result, is_opaque};
 }

@@ -6,6 +6,7 @@
 #include "hooks/dispatch/interception.h"
 #include "hooks/dispatch/provenance.h"
 #include "hooks/dispatch/ruled_call.h"
+#include "hooks/lengths/reading.h"
 #include "hooks/rules/table.h"
 #include "python/binding/conversions.h"
 #include "python/binding/named_call.h"
@@ -42,6 +43,13 @@ void finish(detail::RuledCall& call, py::handle count, py::handle result) {
   call.finish([&] { return product_from(call_user([&] { return count(result); })); }, {});
 }
 
+void note_written_by_kernel(py::handle arguments) {
+  if (!detail::Provenance::is_watching() && !detail::Reading::are_any_kept()) return;
+  const std::vector<at::Tensor> tensors = tensors_in({arguments});
+  detail::Provenance::vouch_for(tensors);
+  detail::Reading::forget(tensors);
+}
+
 // A Triton kernel stands only for what it writes, but a function may do anything in its name.
 py::object run_ruled(const py::str& name, py::handle inputs, bool is_kernel,
                      const py::function& run, const py::function& count) {
@@ -51,7 +59,7 @@ py::object run_ruled(const py::str& name, py::handle inputs, bool is_kernel,
   py::object result = run();
   finish(call, count, result);
   if (is_kernel) {
-    detail::Provenance::vouch_for(tensors_in({inputs}));
+    note_written_by_kernel(inputs);
   } else {
     ++detail::thread_state.vouched;
   }
@@ -122,10 +130,9 @@ void bind_function_calls(py::module_& module) {
   module.def("find_rules_of_frames_with",
              [](py::function find) { Py_XSETREF(find_rule_of_frame, find.release().ptr()); });
   // An op around a kernel that does not multiply is accounted for, as a fused norm is.
-  module.def("note_plain_kernel", [](py::handle args, py::handle kwargs) {
+  module.def("note_plain_kernel", [](const py::args& arguments) {
     ++detail::thread_state.accounted;
-    if (detail::Provenance::is_watching())
-      detail::Provenance::vouch_for(tensors_in({args, kwargs}));
+    note_written_by_kernel(arguments);
   });
 }
 

@@ -20,7 +20,7 @@ from ._entries import Entry, Op
 from ._frames import locals_of
 from ._libraries import ENTRIES
 from ._patching import replace
-from ._torch.dynamo import leave_untraced
+from ._torch.dynamo import compiled_copies_of, leave_untraced, watch_compiled_copies
 from ._work import Work, as_work
 
 Function = Callable[..., Any]
@@ -54,11 +54,12 @@ class _Rule:
         for name, parameter in self._signature.parameters.items() if self._signature else ():
             if parameter.kind == parameter.VAR_POSITIONAL:
                 in_order += values[name]
+            elif parameter.kind == parameter.VAR_KEYWORD:
+                in_order += values[name].values()
+                by_name |= values[name]
             else:
-                named = values[name] if parameter.kind == parameter.VAR_KEYWORD else None
-                named = {name: values[name]} if named is None else named
-                in_order += named.values()
-                by_name.update(named)
+                in_order.append(values[name])
+                by_name[name] = values[name]
         return Arguments(tuple(in_order), by_name)
 
     def arguments_in(self, frame: FrameType) -> Arguments | None:
@@ -118,10 +119,11 @@ class _Binder:
 
     def bind(self, rule: _Rule) -> None:
         if self._monitor and rule.inner:
-            # Dynamo would run a frame of its own making in its place, which nobody monitors.
-            leave_untraced(rule.inner)
-            self._by_code.setdefault(id(rule.inner.__code__), {})[rule.inner] = rule
-            self._monitor(rule.inner.__code__)
+            code = rule.inner.__code__
+            self._by_code.setdefault(id(code), {})[rule.inner] = rule
+            self._monitor(code)
+            for copy in compiled_copies_of(code):
+                self.note_copy(code, copy)
         elif rule.home:
             self._wrap(rule, *rule.home)
         else:
@@ -129,6 +131,12 @@ class _Binder:
                 f"FLOPs may be missing, since other tools use all of sys.monitoring, without which "
                 f"the calls of {rule.name} cannot be seen"
             )
+
+    def note_copy(self, code: CodeType, copy: CodeType) -> None:
+        """Dynamo runs code of its own making in place of a frame that it has compiled."""
+        if self._monitor and (rules := self._by_code.get(id(code))):
+            self._by_code[id(copy)] = rules
+            self._monitor(copy)
 
     def _wrap(self, rule: _Rule, home: object, name: str) -> None:
         _rule_of[rule.function] = rule
@@ -222,6 +230,7 @@ def count_functions(undo: ExitStack, monitor: Callable[[CodeType], None] | None)
     _binders.append(binder)
     undo.callback(_binders.remove, binder)
     _core.find_rules_of_frames_with(binder.find)
+    watch_compiled_copies(undo, binder.note_copy)
     for rule in _users_rules.values():
         binder.bind(rule)
     by_module: dict[str, list[Entry]] = {}

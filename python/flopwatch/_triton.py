@@ -26,7 +26,7 @@ from ._work import Work
 
 _WHAT = "Triton kernels"
 # The names in triton.language and in Gluon that multiply tiles.
-_PRODUCTS = re.compile(r"dot(_scaled)?|\w*(mma|mfma)(_v2|_scaled)?")
+_PRODUCTS = re.compile(r"dot(_scaled)?|(\w+_|w|wg)?(mma|mfma)(_v2|_scaled)?")
 # Proton's convention: "flops", or "flops16" with the bits of the operands.
 _DTYPES = {"": None, "8": torch.float8_e4m3fn, "16": torch.bfloat16, "32": torch.float32}
 _DTYPES |= {"4": torch.float4_e2m1fn_x2, "64": torch.float64}
@@ -65,10 +65,12 @@ def _reaches_a_product(function: FunctionType, seen: set[FunctionType]) -> bool:
     names = set(_names_in(function.__code__))
     values = [function.__globals__.get(name) for name in names]
     values += inspect.getclosurevars(function).nonlocals.values()
-    modules = [vars(value) for value in values if isinstance(value, ModuleType)]
-    values += [module.get(name) for module in modules for name in names]
+    modules: set[ModuleType] = set()
     for value in values:
-        if is_kernel(value):
+        if isinstance(value, ModuleType) and value not in modules:
+            modules.add(value)
+            values += map(vars(value).get, names)  # The loop goes on to these.
+        elif is_kernel(value):
             if _reaches_a_product(_innermost(value).fn, seen):
                 return True
         elif isinstance(value, FunctionType) and _PRODUCTS.fullmatch(value.__name__):

@@ -77,6 +77,15 @@ def test_nor_does_a_closure():
     assert flops_of(lambda: other(ruled(torch.ones(1))))[0] == 5
 
 
+@needs_monitoring
+def test_a_function_with_a_rule_still_compiles_and_keeps_its_rule(library):
+    graphs, x = [], torch.ones(2, 2)
+    flopwatch.register_rule(library.gemm, lambda *_: 100)
+    compiled = torch.compile(library.gemm, backend=lambda graph, _: graphs.append(graph) or graph)
+    assert [flops_of(lambda: compiled(x, x))[0] for _ in range(2)] == [100, 100]
+    assert len(graphs) == 1
+
+
 def test_a_function_that_is_written_in_c_is_wrapped_while_a_profiler_is_open():
     original = math.gamma
     with flopwatch.Profiler({}) as profiler:
@@ -127,7 +136,9 @@ def test_torchs_formula_is_the_last_resort(define_op):
 
 @pytest.fixture(scope="module")
 def project():
-    @torch.library.custom_op("test_function_rules::project", mutates_args=())
+    """Its name says nothing of the product inside."""
+
+    @torch.library.custom_op("test_function_rules::swiglu", mutates_args=())
     def project(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         return x @ weight.T
 

@@ -39,6 +39,9 @@ def gathered(x):
         lambda ctx, x: torch.from_numpy(x.detach().numpy() @ np.eye(3, dtype="float32")) * 2,
         lambda ctx, x: torch.from_dlpack(x.detach().numpy() @ np.eye(3, dtype="float32")),
         lambda ctx, x: square_into(torch.empty(3, 3), x) @ x,
+        lambda ctx, x: square_into(torch.zeros(3, 3), x).double().float() * 2,
+        lambda ctx, x: square_into(torch.empty(3, 3), x).relu_(),
+        lambda ctx, x: square_into(torch.empty(0).resize_(3, 3), x),
         lambda ctx, x: reduced(square_into(torch.empty(3, 3), x)),
     ],
 )
@@ -62,6 +65,10 @@ def test_a_result_from_an_unseen_kernel_is_flagged_in_every_step(forward, fake_m
         lambda ctx, x: torch.mul(x, torch.tensor(2.0), out=torch.empty(3, 3)),
         lambda ctx, x: torch.zeros_like(x).add_(x),
         lambda ctx, x: torch.cat([torch.empty(0, 3), x]),
+        lambda ctx, x: torch.addmm(torch.empty(3, 3), x, x, beta=0),
+        lambda ctx, x: torch.nn.grad.conv1d_weight(x[None], (3, 3, 1), x[None]),
+        lambda ctx, x: (y := x.clone(), y[0].zero_())[0],
+        lambda ctx, x: (x * torch.from_numpy(np.ones(3)), torch.zeros(1)),
         lambda ctx, x: reduced(x.clone()),
         lambda ctx, x: gathered(x),
         lambda ctx, x: torch.empty(3, 3, dtype=torch.float8_e4m3fn),
@@ -95,8 +102,19 @@ def test_a_name_clears_a_function_only_if_it_names_no_product(name, is_flagged):
 
 def test_an_unseen_kernel_may_unpack_quantised_weights_for_a_product():
     lora = function(lambda ctx, x, packed: x @ square_into(torch.empty(3, 3), x))
-    packed = torch.ones(5, dtype=torch.uint8)
-    assert flops_of(lambda: lora.apply(torch.ones(3, 3), packed)) == (54, 0, 0)
+    mask = torch.ones(5, 1, dtype=torch.uint8)
+    assert flops_of(lambda: lora.apply(torch.ones(3, 3), nn.Parameter(mask, False))) == (54, 0, 0)
+    assert profile(lambda: lora.apply(torch.ones(3, 3), mask)).uncounted == {"Fused": 1}
+
+
+def test_no_name_clears_a_function_that_takes_a_weight_matrix_and_activations():
+    mlp = function(lambda ctx, x, weight: torch.empty_like(x), name="SwiGLUFunction")
+    assert profile(lambda: mlp.apply(leaf(3, 3), nn.Linear(3, 3).weight)).uncounted
+
+
+def test_a_call_without_tokens_gives_no_verdict():
+    opaque = function(lambda ctx, x: torch.empty_like(x))
+    assert profile(lambda: [opaque.apply(leaf(n, 3)) for n in (0, 3)]).uncounted == {"Fused": 1}
 
 
 def test_backward_is_judged_by_itself_and_after_the_warm_up():
@@ -194,6 +212,19 @@ def test_on_a_gathered_weight_only_a_loss_repeats_by_its_sizes(is_loss, phases):
         return scores @ weight, scores.T @ x
 
     assert loss_flops(forward, backward) == phases
+
+
+def test_the_gradient_through_a_square_weight_that_is_cast_column_major_is_no_recompute():
+    def forward(ctx, x, weight):
+        ctx.save_for_backward(x, weight)
+        return (x.double() @ weight.double().T).float()
+
+    def backward(ctx, gradient):
+        x, weight = ctx.saved_tensors
+        cast = weight.T.to(torch.double, memory_format=torch.contiguous_format).T
+        return (gradient.double() @ cast).float(), gradient.T @ x
+
+    assert loss_flops(forward, backward, WIDTH) == (1, 2, 0)
 
 
 def test_a_codebook_with_a_straight_through_gradient_stays_forward():

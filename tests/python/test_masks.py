@@ -11,6 +11,7 @@ from torch import nn
 from torch._higher_order_ops.flex_attention import flex_attention as flex_operator
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.attention.varlen import varlen_attn
+from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:flex_attention called without")
 
@@ -202,6 +203,21 @@ def test_a_grouped_product_counts_the_rows_in_use_of_each_module(backend):
     assert result["model.first"] == (24 * ROW, 48 * ROW, 0)
     assert result["model.second"] == (48 * ROW, 96 * ROW, 0)
     assert result.uncounted == {}
+
+
+def test_a_grouped_product_that_a_compiled_graph_recomputes():
+    def forward(s, x, a, b):
+        for layer, ends in ((s.first, a), (s.second, b)):
+            x = x + checkpoint(
+                lambda *xs, f=layer: f(*xs).sin()[:, :16], x, ends, use_reentrant=False
+            )
+        return x
+
+    model = Net(forward, first=Experts(), second=Experts())
+    step, x = torch.compile(model, backend="aot_eager"), leaf(64, 16, dtype=torch.bfloat16)
+    result = profile(lambda: step(x, starts(8, 16), starts(0, 32)).float().sum().backward(), model)
+    assert result["model.first"] == (16 * ROW, 32 * ROW, None)
+    assert (result["model.second"], result.uncounted) == ((32 * ROW, 64 * ROW, None), {})
 
 
 def test_offsets_without_values_are_flagged_in_a_step_and_assumed_in_a_count():

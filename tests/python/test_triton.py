@@ -75,6 +75,26 @@ def test_a_function_or_an_op_around_a_plain_kernel_is_left_alone(define_op):
     assert flops_of(lambda: Doubled.apply(leaf(N, N)) + op(torch.ones(N, N))) == (0, 0, 0)
 
 
+def test_a_mask_that_a_kernel_has_filled_is_read_again():
+    mask, q = torch.zeros(N, N), torch.ones(1, 1, N, 8)
+
+    def run():
+        torch.nn.functional.scaled_dot_product_attention(q, q, q, mask)
+        double[(1,)](torch.full((N, N), -1e4).triu(1), mask, N=N)
+        torch.nn.functional.scaled_dot_product_attention(q, q, q, mask)
+
+    assert flops_of(run, causal="mask")[0] == (N * N + N * (N + 1) // 2) * 4 * 8
+
+
+def test_dotted_names_are_followed_and_a_gamma_function_is_no_product():
+    from flopwatch._triton import _reaches_a_product
+    from triton.experimental.gluon import language as gl
+    from triton.language.extra import libdevice
+
+    assert _reaches_a_product(lambda: gl.nvidia.hopper.warpgroup_mma(), set())
+    assert not _reaches_a_product(lambda: libdevice.lgamma(), set())
+
+
 def test_an_autotuners_trials_are_no_work_of_the_step():
     def measure(run, quantiles):
         run()

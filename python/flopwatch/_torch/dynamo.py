@@ -8,7 +8,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from types import CodeType
 from typing import Any, Protocol
 
@@ -58,6 +58,22 @@ def leave_untraced(function: Callable[..., object]) -> None:
         from torch._dynamo.eval_frame import skip_code
 
         skip_code(function.__code__)
+
+
+def compiled_copies_of(code: CodeType) -> list[CodeType]:
+    with probing(_WHAT):
+        from torch._dynamo.eval_frame import _debug_get_cache_entry_list
+
+        return [entry.code for entry in _debug_get_cache_entry_list(code)]
+    return []
+
+
+def watch_compiled_copies(undo: ExitStack, note: Callable[[CodeType, CodeType], None]) -> None:
+    """`note` is given a frame's code, and the code that Dynamo has made to run in its place."""
+    with probing(_WHAT):
+        from torch._dynamo.convert_frame import register_bytecode_hook
+
+        undo.callback(register_bytecode_hook(note).remove)
 
 
 def _watch_call(key: object) -> Callable[[], None]:

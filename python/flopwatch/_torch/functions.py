@@ -18,11 +18,16 @@ from torch.autograd import function
 from .. import _core
 from .._patching import replace
 from .dynamo import leave_untraced
+from .modes import unseen_by_modes
 from .probe import give_up_after, probing
 
 _WHAT = "custom autograd Functions"
 _VERDICT = "_flopwatch_verdict"
 _EIGHT_BIT_INTEGERS = (torch.uint8, torch.int8)
+
+
+def _is_weight(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor if tensor._base is None else tensor._base, torch.nn.Parameter)
 
 
 @dataclass
@@ -32,8 +37,21 @@ class _Verdict:
     stamp: tuple[int, int]  # It holds for one judge and one set of rules.
     forward: bool | None
     backward: bool | None
+    is_by_name: bool = False  # It may fall when the Function's arguments are seen.
     has_quantised_weights: bool = False
     is_waiting: bool = False  # For the call of `forward` that it is to be made from.
+
+    def note_arguments(self, args: tuple[object, ...]) -> None:
+        """Whatever its name, a Function may multiply a weight matrix with activations."""
+        matrices = [arg for arg in args if isinstance(arg, torch.Tensor) and arg.dim() > 1]
+        weights = [each for each in matrices if _is_weight(each)]
+        has_activations = any(
+            each.is_floating_point() and not _is_weight(each) for each in matrices
+        )
+        self.has_quantised_weights |= any(each.dtype in _EIGHT_BIT_INTEGERS for each in weights)
+        if self.is_by_name and weights and has_activations:
+            self.forward = self.backward = None
+        self.is_by_name = False
 
 
 _numbers = itertools.count()
@@ -49,7 +67,7 @@ class _Judge:
         stamp = (self._number, _core.rules_version())
         if verdict is None or verdict.stamp != stamp:
             known = False if _core.is_harmless(kind._forward_cls.__name__) else None
-            verdict = _Verdict(stamp, known, known)
+            verdict = _Verdict(stamp, known, known, is_by_name=known is not None)
             setattr(kind, _VERDICT, verdict)
         return verdict
 
@@ -57,7 +75,9 @@ class _Judge:
         verdict = self.verdict_on(kind)
         if verdict.forward:
             _core.note_uncounted(kind._forward_cls.__name__)
-        elif (verdict.forward is None or _core.is_judging()) and not verdict.is_waiting:
+        elif (
+            verdict.forward is None or verdict.is_by_name or _core.is_judging()
+        ) and not verdict.is_waiting:
             self._judge_next_forward(kind._forward_cls, verdict)
 
     def _judge_next_forward(self, cls: Any, verdict: _Verdict) -> None:
@@ -68,9 +88,8 @@ class _Judge:
             if verdict.is_waiting:
                 verdict.is_waiting = False
                 setattr(cls, "forward", own) if own else delattr(cls, "forward")
-            verdict.has_quantised_weights |= any(
-                isinstance(arg, torch.Tensor) and arg.dtype in _EIGHT_BIT_INTEGERS for arg in args
-            )
+            with probing(_WHAT), unseen_by_modes():
+                verdict.note_arguments(args)
             run = functools.partial(forward, *args, **kwargs)
             result, is_opaque = _core.run_judged(run, args, True, verdict.has_quantised_weights)
             if verdict.forward is None:
@@ -130,7 +149,7 @@ def judge_functions(undo: ExitStack) -> None:
         base: type = function.BackwardCFunction
         for each in (initialise, *filter(inspect.isfunction, vars(_Judge).values())):
             leave_untraced(each)
-        base.__init__ = initialise  # type: ignore[misc]
+        setattr(base, "__init__", initialise)  # noqa: B010  To mypy, a method cannot be assigned.
         undo.callback(delattr, base, "__init__")
         watch_backward(base, "apply")
         if hasattr(base, "apply_boxed"):
