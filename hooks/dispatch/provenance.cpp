@@ -65,8 +65,9 @@ bool fills_storage(const at::Tensor& tensor) {
 // It has no elements, is a number, or is one number expanded, as torch.nn.grad passes it.
 bool is_only_a_shape(const at::Tensor& tensor, bool is_known) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  const bool is_expanded = std::ranges::all_of(impl.strides_default(), std::logical_not());
-  return impl.numel_default() == 0 || (is_expanded && (is_known || impl.numel_default() > 1));
+  const bool is_one_number =
+      impl.unsafe_storage().sym_nbytes().maybe_as_int() == tensor.element_size();
+  return impl.numel_default() == 0 || (is_one_number && (is_known || impl.numel_default() > 1));
 }
 
 // No product of a model's has a result in 8 bits or in integers.
@@ -143,8 +144,10 @@ std::unique_ptr<Provenance::Op> Provenance::begin_op(const at::RecordFunction& f
         (argument.alias_info() && argument.alias_info()->isWrite()) || (is_collective && i == 0);
     visit_tensors(inputs[i], [&](const at::Tensor& tensor) {
       const void* storage = address_of(tensor).storage;
-      if (name == "aten::lift_fresh" && is_borrowed(tensor) && tensor.dim() > 1)
-        origins_[storage] = Origin::foreign;
+      // Both torch.tensor and from_numpy end with this op.
+      if (name == "aten::lift_fresh")
+        origins_[storage] =
+            is_borrowed(tensor) && tensor.dim() > 1 ? Origin::foreign : Origin::known;
       const Origin origin = origin_of(storage);
       // A library's op need not say what it writes into.
       const bool is_filled = is_librarys && origin != Origin::foreign;
@@ -161,8 +164,9 @@ std::unique_ptr<Provenance::Op> Provenance::begin_op(const at::RecordFunction& f
   op->result = read.value_or(Origin::known);
   if (is_one_of(kBlankMakers, name)) op->result = Origin::blank;
   if (is_one_of(kZeroMakers, name) && !(name == "aten::zero_" && read)) op->result = Origin::zeros;
-  // A checkpoint's recompute is the work of other Functions and modules.
-  if (is_one_of(kOtherMakers, name) || current_position().recomputing) op->result = Origin::known;
+  // What is hidden is counted as a whole, and a checkpoint's recompute is the work of others.
+  if (is_one_of(kOtherMakers, name) || is_hidden() || current_position().recomputing)
+    op->result = Origin::known;
   is_in_op_ = true;
   return op;
 }

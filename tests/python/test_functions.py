@@ -112,6 +112,16 @@ def test_no_name_clears_a_function_that_takes_a_weight_matrix_and_activations():
     assert profile(lambda: mlp.apply(leaf(3, 3), nn.Linear(3, 3).weight)).uncounted
 
 
+def test_the_function_that_torch_makes_for_a_counted_op_is_not_flagged():
+    @torch.library.custom_op("test_functions::kernel", mutates_args=())
+    def kernel(x: torch.Tensor) -> torch.Tensor:
+        return torch.empty_like(x)
+
+    kernel.register_autograd(lambda ctx, gradient: kernel(gradient))
+    flopwatch.register_rule("test_functions::kernel", lambda *_: 7)
+    assert flops_of(lambda: kernel(leaf(3, 3))) == (7, 7, 0)
+
+
 def test_a_call_without_tokens_gives_no_verdict():
     opaque = function(lambda ctx, x: torch.empty_like(x))
     assert profile(lambda: [opaque.apply(leaf(n, 3)) for n in (0, 3)]).uncounted == {"Fused": 1}
