@@ -88,6 +88,7 @@ void visit_fields(Is<ModuleRecord> auto& module, auto&& visit) {
   visit("optimizer_flops", module.optimizer_flops);
   visit("is_part", module.is_part);
   visit("flops_source", module.flops_source);
+  visit("product_ms", module.product_ms);
 }
 
 struct LoopKey {
@@ -110,6 +111,15 @@ void visit_fields(Is<LoopTimes> auto& loop, auto&& visit) {
   visit("other", loop.other);
 }
 
+void visit_fields(Is<DeviceSplit> auto& split, auto&& visit) {
+  visit("products", split.products);
+  visit("extra_products", split.extra_products);
+  visit("other_ops", split.other_ops);
+  visit("communication", split.communication);
+  visit("transfers", split.transfers);
+  visit("idle", split.idle);
+}
+
 // A step and a summary have these too.
 void visit_loop_figures(auto& step, auto&& visit) {
   visit("optimizer_flops", step.optimizer_flops);
@@ -127,6 +137,8 @@ void visit_fields(Is<StepRecord> auto& step, auto&& visit) {
   visit_step_figures(step, visit);
   visit("timer", step.timer);
   visit_loop_figures(step, visit);
+  visit("device_ms", step.device_ms);
+  visit("started_at", step.started_at);
 }
 
 void visit_fields(Is<DeviceTimes> auto& times, auto&& visit) {
@@ -175,6 +187,35 @@ void visit_fields(Is<Summary> auto& summary, auto&& visit) {
   visit_loop_figures(summary, visit);
   visit("wall", summary.wall);
   visit("unexplained_gap_ms", summary.unexplained_gap_ms);
+  visit("device_ms", summary.device_ms);
+}
+
+void visit_fields(Is<ProductRecord> auto& product, auto&& visit) {
+  visit("op", product.op);
+  visit("phase", product.phase);
+  visit("module", product.module);
+  visit("shape", product.shape);
+  visit("dtype", product.dtype);
+  visit("calls", product.calls);
+  visit("flops", product.flops);
+  visit("bytes", product.bytes);
+  visit("ms", product.ms);
+  visit("tflops", product.tflops);
+  visit("floor_ms", product.floor_ms);
+}
+
+void visit_fields(Is<KernelRecord> auto& kernel, auto&& visit) {
+  visit("name", kernel.name);
+  visit("calls", kernel.calls);
+  visit("ms", kernel.ms);
+}
+
+void visit_fields(Is<SlowStep> auto& slow, auto&& visit) {
+  visit("step", slow.step);
+  visit("started_at", slow.started_at);
+  visit("ms", slow.ms);
+  visit("usual_ms", slow.usual_ms);
+  visit("cause", slow.cause);
 }
 
 void visit_fields(Is<InputInfo> auto& input, auto&& visit) {
@@ -197,6 +238,7 @@ void visit_fields(Is<RunInfo> auto& run, auto&& visit) {
   visit("started_at", run.started_at);
   visit("threads", run.threads);
   visit("inputs", run.inputs);
+  visit("peak_gbs", run.peak_gbs);
 }
 
 void visit_fields(Is<UncountedOp> auto& entry, auto&& visit) {
@@ -249,6 +291,9 @@ void visit_fields(Is<Report> auto& report, auto&& visit) {
   visit("job", report.job);
   visit("is_final", report.is_final);
   visit("groups", report.groups);
+  visit("products", report.products);
+  visit("kernels", report.kernels);
+  visit("slow_steps", report.slow_steps);
 }
 
 void visit_fields(Is<VariantResult> auto& variant, auto&& visit) {

@@ -55,6 +55,7 @@ struct ModuleRecord : Figures {
   std::optional<Execution> execution;  ///< Of an attached model or a part.
   std::optional<double> std_ms;        ///< Over steps, of its time in all phases.
   bool is_part = false;                ///< A model inside an attached one.
+  std::optional<double> product_ms;    ///< Of a timed module: the part of its time in products.
 };
 
 struct Throughput {
@@ -98,6 +99,16 @@ struct LoopTimes {
   std::optional<double> other;
 };
 
+/// What the device was doing. These add up to `time_ms`; an unknown part lies in `other_ops`.
+struct DeviceSplit {
+  std::optional<double> products;        ///< Those of the model's forward and backward.
+  std::optional<double> extra_products;  ///< Those of recompute and the optimizer.
+  std::optional<double> other_ops;
+  std::optional<double> communication;  ///< Only what no compute hides, like the next.
+  std::optional<double> transfers;      ///< Copies to and from the host.
+  std::optional<double> idle;
+};
+
 enum class Status : uint8_t { ok, warmup, compile, failed };
 
 struct StepRecord : Figures, Throughput, GpuUse {
@@ -116,6 +127,8 @@ struct StepRecord : Figures, Throughput, GpuUse {
   std::vector<ModuleRecord> parts;
   int64_t eval_flops = 0;  ///< Of the evaluation before or in it. They enter no other figure.
   LoopTimes loop_ms;
+  DeviceSplit device_ms;
+  std::optional<double> started_at;  ///< In seconds since 1970.
 };
 
 struct TimeStats {
@@ -148,6 +161,7 @@ struct Summary : Figures, Throughput, GpuUse {
   LoopTimes loop_ms;
   WallRates wall;
   std::optional<double> unexplained_gap_ms;  ///< The median of what no activity accounts for.
+  DeviceSplit device_ms;
 };
 
 /// Summarised steps that ran the same models, at the same size or nearly.
@@ -160,6 +174,37 @@ struct StepGroup {
   std::optional<double> tflops_model;
   std::optional<double> mfu;
   std::string flops_source = "observed";
+};
+
+/// The products of one op and shape in like modules, as means per step.
+struct ProductRecord {
+  std::string op;
+  std::string phase;
+  std::string module;  ///< With `*` for each index.
+  std::vector<int64_t> shape;
+  std::string dtype;
+  double calls = 0;
+  int64_t flops = 0;
+  int64_t bytes = 0;  ///< Of each operand and result once.
+  std::optional<double> ms;
+  std::optional<double> tflops;
+  std::optional<double> floor_ms;  ///< At the device's peak rate or bandwidth, whichever binds.
+};
+
+/// A kernel that is no product, as means per step. Needs CUPTI.
+struct KernelRecord {
+  std::string name;
+  double calls = 0;
+  double ms = 0;
+};
+
+/// A step that took much longer than the others of its group, by `time_ms + gap_ms`.
+struct SlowStep {
+  int64_t step = 0;
+  std::optional<double> started_at;
+  double ms = 0;
+  double usual_ms = 0;
+  std::optional<std::string> cause;  ///< A block, a part or a key of `loop_ms`.
 };
 
 struct InputInfo {
@@ -181,7 +226,8 @@ struct RunInfo {
   std::string id;                           ///< The same on all its ranks.
   double started_at = 0;                    ///< In seconds since 1970.
   std::optional<int> threads;               ///< Torch's intra-op threads.
-  std::vector<InputInfo> inputs;  ///< Of a count: the tensors that the model was called with.
+  std::vector<InputInfo> inputs;   ///< Of a count: the tensors that the model was called with.
+  std::optional<double> peak_gbs;  ///< The device's memory bandwidth.
 };
 
 /// Something that may hold products, and had none counted inside it.
@@ -239,6 +285,9 @@ struct Report {
   std::optional<Job> job;
   bool is_final = true;  ///< False in the copies that are written while a run goes on.
   std::vector<StepGroup> groups;
+  std::vector<ProductRecord> products;  ///< By their time above the floor, the longest first.
+  std::vector<KernelRecord> kernels;    ///< The costliest first.
+  std::vector<SlowStep> slow_steps;     ///< The worst first.
 
   /// Throws std::out_of_range if no module has this path.
   const ModuleRecord& module(std::string_view path) const;
