@@ -1,6 +1,7 @@
 #include "hooks/recorder.h"
 
 #include "hooks/dispatch/thread_callback.h"
+#include "hooks/launch_clock.h"
 
 namespace flopwatch::detail::recorder {
 namespace {
@@ -154,6 +155,9 @@ void abandon_rule(const ScopeToken& token) noexcept {
   if (!inputs.empty() && inputs.front()->defined()) {
     const at::Tensor& first = *inputs.front();
     if (product_.work.dtype == kNoDtype) product_.work.dtype = dtype_of(first.scalar_type());
+    product_.work.clocked = first.key_set().has_backend(c10::BackendComponent::CPUBit)
+                                ? Clocked::on_cpu
+                                : Clocked::on_device;
     if (first.key_set().has_backend(c10::BackendComponent::CUDABit))
       product_.gpu = first.get_device();
     product_.is_trial = first.key_set().has_backend(c10::BackendComponent::MetaBit) &&
@@ -185,11 +189,13 @@ void abandon_rule(const ScopeToken& token) noexcept {
           time_backward_from_newest(inputs);
       },
       thread);
+  product_.work.launches.from = read_launch_clock();
   product_.work.began = c10::getApproximateTime();
 }
 
 [[gnu::hot]] void RunningProduct::finish(uint64_t ended) noexcept {
   product_.work.ended = ended;
+  product_.work.launches.to = read_launch_clock();
   ThreadState& thread = this_thread();
   if (!thread.track || thread.track->step != step_) return;
   // The weight may have been of a map that the thread has let go of since.

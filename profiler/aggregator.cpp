@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "profiler/steps/product_times.h"
 #include "reports/text/text_table.h"
 
 namespace flopwatch::detail {
@@ -74,6 +75,9 @@ Sums Aggregator::sums_of_step(const EndedStep& step) const {
   LoopTimes loop = step.loop;
   if (sums.hides_time.value) loop.forward = loop.backward = loop.recompute = std::nullopt;
   if (is_timed) sums.loop = LoopSplit::of(loop);
+  DeviceSplit split = device_split_of(times);
+  if (sums.hides_recompute.value) split.extra_products.reset();
+  if (is_timed) sums.split = DeviceSums::of(split, *times.time_ms);
   add_gpu_use(sums, times);
   return sums;
 }
@@ -142,6 +146,7 @@ StepRecord Aggregator::add(const EndedStep& step) {
   Group* group = groups_.add(step.status);
   add_modules(group ? *group : failed_, tree, times);
   if (group) group->caveats.add(step);
+  if (group) group->products.add(counts, times.products);
   if (counts.masked_out_flops > 0) {
     const auto& flops = totals_.modules.find(kOutside)->flops;
     masked_share_ = static_cast<double>(counts.masked_out_flops) /
@@ -191,6 +196,7 @@ Report Aggregator::report(const RunInfo& run, const ModuleTree& tree) const {
   }
   for (const auto& [op, calls] : uncounted_) report.uncounted.push_back({op, calls});
   uncounted_kernels_.append_to(report.uncounted);
+  group.products.fill(report, tree);
   report.groups = run_.step_groups();
   if (summary.steps == 0) return report;
 

@@ -5,6 +5,7 @@
 #include "flopwatch/options.h"
 #include "profiler/ended_step.h"
 #include "profiler/module_row.h"
+#include "profiler/product_table.h"
 #include "profiler/time_caveats.h"
 #include "profiler/timers/uncounted_kernels.h"
 #include "reports/analysis/figure_warnings.h"
@@ -30,6 +31,7 @@ class Aggregator {
     ByModule<ModuleRow> modules;  ///< The row at kOutside is "(other)".
     ModuleRow::Steps steps;
     TimeCaveats caveats;
+    ProductTable products;
   };
 
   Sums sums_of_step(const EndedStep& step) const;

@@ -46,10 +46,13 @@ void Instruments::identify_gpus() {
   const auto name = gpu_name(indices.front());
   run_.device = c10::Device(c10::kCUDA, indices.front()).str();
   run_.device_name = name.value_or("an unnamed GPU");
-  if (options_.peak_tflops) return;
   const bool are_alike =
       std::ranges::all_of(indices, [&](c10::DeviceIndex gpu) { return gpu_name(gpu) == name; });
-  peaks_ = are_alike ? find_peaks(indices.front()) : std::nullopt;
+  const std::optional<Peaks> listed = are_alike ? find_peaks(indices.front()) : std::nullopt;
+  run_.peak_gbs = options_.peak_gbs;
+  if (!run_.peak_gbs && listed && listed->gb_per_s > 0) run_.peak_gbs = listed->gb_per_s;
+  if (options_.peak_tflops) return;
+  peaks_ = listed;
   run_.peak_source = peaks_ ? std::optional<std::string>("table") : std::nullopt;
   costs_ = PeakCosts();
 }

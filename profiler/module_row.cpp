@@ -15,7 +15,7 @@ void spread_over(const ModuleRow::Steps& steps, Sums& sums) {
   }
   if (idle_steps > 0) sums.module_ms.add(Spread::of(0, 0, idle_steps));
   sums.timed_steps = {steps.with_module_times};
-  for (Mean* ms : {&sums.forward_ms, &sums.backward_ms, &sums.recompute_ms})
+  for (Mean* ms : {&sums.forward_ms, &sums.backward_ms, &sums.recompute_ms, &sums.product_ms})
     ms->count = steps.with_module_times;
   sums.busy_ms.count = steps.with_busy_times;
 }
@@ -63,6 +63,7 @@ void ModuleRow::add(const ModuleTotal& total, bool is_timed) {
     step.device_ms = {std::reduce(total.ms.begin(), total.ms.end())};
     step.module_ms = Spread::of(step.device_ms.value);
     step.busy_ms = Mean::of(total.busy_ms);
+    step.product_ms = Mean::of(total.product_ms);
   } else {
     step.forward_ms = step.backward_ms = step.recompute_ms = {};
   }

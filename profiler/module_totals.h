@@ -20,6 +20,7 @@ struct ModuleTotal {
   std::array<double, kPhases> ms_at_peak{};
   std::array<double, kPhases> ms{};
   double busy_ms = 0;
+  double product_ms = 0;  ///< NaN if it is not known.
   int64_t calls = 0;
   int64_t inferred_calls = 0;
   Ends ends;

@@ -13,6 +13,7 @@
 
 #include "hooks/device.h"
 #include "hooks/mutex.h"
+#include "reports/figures.h"
 
 namespace flopwatch::detail {
 namespace {
@@ -107,6 +108,11 @@ void check_options(const Options& options) {
     TORCH_CHECK_VALUE(std::isfinite(*peak) && *peak > 0,
                       "flopwatch: peak_tflops must be a positive number, not ", *peak);
   }
+  if (const auto peak = options.peak_gbs) {
+    // No file may hold a larger figure.
+    TORCH_CHECK_VALUE(*peak > 0 && *peak <= kLargestFigure,
+                      "flopwatch: peak_gbs must be a positive number, not ", *peak);
+  }
 }
 
 RunInfo describe_run(const Options& options, const std::string& group_id, bool may_be_alone) {
@@ -114,6 +120,7 @@ RunInfo describe_run(const Options& options, const std::string& group_id, bool m
   run.flopwatch = FLOPWATCH_VERSION;
   run.torch = FLOPWATCH_TORCH_VERSION;
   run.causal = options.causal;
+  run.peak_gbs = options.peak_gbs;
   if (options.peak_tflops) run.peak_source = "peak_tflops";
   const std::pair<std::optional<int>, std::optional<int>> sources[] = {
       {options.rank, options.world_size},

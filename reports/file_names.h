@@ -7,6 +7,7 @@ inline constexpr const char* kReportFile = "report.json";
 // These derive from the two above.
 inline constexpr const char* kStepsCsvFile = "steps.csv";
 inline constexpr const char* kModulesCsvFile = "modules.csv";
+inline constexpr const char* kProductsCsvFile = "products.csv";
 inline constexpr const char* kFindingsCsvFile = "findings.csv";
 inline constexpr const char* kHtmlFile = "report.html";
 

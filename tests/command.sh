@@ -62,7 +62,7 @@ expect 2 err "there is no steps.jsonl" diff . "a run"
 expect 0 out "MFU: " bench wan-tiny --steps 1 --peak-tflops 100
 expect 0 out "timer host    works" doctor --device cpu
 CUDA_VISIBLE_DEVICES='' expect 0 out "to mend       for a GPU, " doctor
-expect 0 out "measured      bfloat16" doctor --device cpu --measure
+expect 0 out "measured      memory" doctor --device cpu --measure
 
 touch file
 expect 2 err "must be a positive number" bench wan-tiny --peak-tflops -1

@@ -24,7 +24,7 @@ void charge_capture(const tape::Replayed& replay, ModuleId caller, Phase phase, 
     // A graph may hold a backward pass or an optimizer's step, whose phase stays.
     for (const auto& [owner, own_phase, work] : piece.postings) {
       ledger.charge(replay.is_own && owner != kOutside ? owner : caller,
-                    own_phase == kForward ? phase : own_phase, work);
+                    own_phase == kForward ? phase : own_phase, in_graph(work));
     }
     for (const auto& [op, calls] : piece.uncounted) ledger.note_uncounted(caller, op, calls);
     for (const tape::Notice& notice : piece.notices) add_notice(counts, notice);

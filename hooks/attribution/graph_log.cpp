@@ -27,12 +27,13 @@ bool are_alike(const std::vector<LiveOp>& a, const std::vector<LiveOp>& b) {
 
 void LiveOp::add(const Arithmetic& more) {
   const auto alike = std::ranges::find_if(work, [&](const Arithmetic& each) {
-    return !more.open && !each.open && each.kind == more.kind && each.dtype == more.dtype;
+    return !more.open && !each.open && each.kind == more.kind && each.dtype == more.dtype &&
+           each.op == more.op && each.shape == more.shape;
   });
   if (alike == work.end()) {
     work.push_back(more);
-  } else if (__builtin_add_overflow(alike->flops, more.flops, &alike->flops)) {
-    alike->flops = INT64_MAX;  // The ledger refuses it, with a warning.
+  } else {
+    add_call(*alike, more);
   }
 }
 

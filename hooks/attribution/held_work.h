@@ -6,32 +6,36 @@
 
 namespace flopwatch::detail {
 
-/// Work whose fate is not known yet, added up so that it takes little memory however much there is.
+/// Work whose fate is not known yet. If there is very much, the later part is added up, so that it
+/// takes little memory.
 class HeldWork {
  public:
   void add(ModuleId owner, Phase phase, const Arithmetic& work) {
-    if (work.open) {
-      open_.push_back({owner, phase, work});
+    if (work.open || apart_.size() < kMostHeld) {
+      apart_.push_back({owner, phase, work});
       return;
     }
-    int64_t& flops = flops_[{owner, phase, work.kind, work.dtype}];
-    // The ledger refuses such a sum, with a warning.
-    if (__builtin_add_overflow(flops, work.flops, &flops)) flops = INT64_MAX;
+    Arithmetic alike = work;
+    if (sums_.size() >= kMostHeld) std::tie(alike.op, alike.shape) = std::pair("", kNoShape);
+    const auto [sum, is_new] = sums_.try_emplace(
+        {owner, phase, work.kind, work.dtype, work.flops < 0, alike.shape, alike.op}, alike);
+    if (!is_new) add_call(sum->second, work);
   }
 
   /// Passes all of it to `visit(owner, phase, work)`, and forgets it.
   template <typename Visit>
   void release(Visit visit) {
-    for (const auto& [key, flops] : std::exchange(flops_, {})) {
-      const auto [owner, phase, kind, dtype] = key;
-      visit(owner, phase, Arithmetic{flops, kind, dtype});
-    }
-    for (const auto& [owner, phase, work] : std::exchange(open_, {})) visit(owner, phase, work);
+    for (const auto& [owner, phase, work] : std::exchange(apart_, {})) visit(owner, phase, work);
+    for (const auto& [key, work] : std::exchange(sums_, {}))
+      visit(std::get<ModuleId>(key), std::get<Phase>(key), work);
   }
 
  private:
-  absl::btree_map<std::tuple<ModuleId, Phase, Kind, Dtype>, int64_t> flops_;
-  std::vector<Posting> open_;
+  static constexpr size_t kMostHeld = 16'384;
+  using Key = std::tuple<ModuleId, Phase, Kind, Dtype, bool, Shape, std::string_view>;
+
+  std::vector<Posting> apart_;
+  absl::btree_map<Key, Arithmetic> sums_;
 };
 
 /// One thread's way to the ledger. What is done inside a module that has a rule is held back until

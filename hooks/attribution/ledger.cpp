@@ -9,6 +9,7 @@ void Ledger::open(const PeakCosts& costs, StepCounts counts) {
   costs_ = &costs;
   counts_ = std::move(counts);
   total_flops_ = 0;
+  counts_.products.reserve(usual_products_);
   if (counts_.tallies.empty()) return;
   for (const auto& [id, own] : counts_.tallies)
     total_flops_ += std::reduce(own.flops_by_kind.begin(), own.flops_by_kind.end());
@@ -17,6 +18,7 @@ void Ledger::open(const PeakCosts& costs, StepCounts counts) {
 
 StepCounts Ledger::close() {
   counts_.tallies = tallies_.take();
+  usual_products_ = counts_.products.uses().size();
   return std::exchange(counts_, {});
 }
 
@@ -43,7 +45,23 @@ bool Ledger::charge(ModuleId owner, Phase phase, const Arithmetic& work, int64_t
   if (work.kind == Kind::elementwise || flops == 0) return true;
   own.flops[phase] += flops;
   const Dtype dtype = work.dtype == kNoDtype ? tree()[owner].dtype : work.dtype;
-  own.ms_at_peak[phase] += static_cast<double>(flops) * costs_->of(work.kind, dtype);
+  const double ms_at_peak = static_cast<double>(flops) * costs_->of(work.kind, dtype);
+  own.ms_at_peak[phase] += ms_at_peak;
+  if (keeps_postings_) return true;
+  const int64_t sign = flops < 0 ? -1 : 1;
+  counts_.products.add({.op = work.op,
+                        .shape = work.shape,
+                        .owner = owner,
+                        .phase = phase,
+                        .dtype = dtype,
+                        .clocked = work.clocked,
+                        .calls = sign * work.calls,
+                        .flops = flops,
+                        .bytes = sign * work.bytes,
+                        .ms_at_peak = ms_at_peak,
+                        .ticks = sign * static_cast<int64_t>(work.ended - work.began),
+                        .began = work.began,
+                        .launches = work.launches});
   return true;
 }
 

@@ -21,6 +21,7 @@ class Ledger {
   }
   Tally& tally(ModuleId module) { return tallies_[module]; }
 
+  /// `times` multiplies only the FLOPs. Negative ones take back work that has been charged.
   /// Returns false, and warns, if the step's total would overflow.
   bool charge(ModuleId owner, Phase phase, const Arithmetic& work, int64_t times = 1);
   void note_uncounted(ModuleId owner, std::string_view op, int64_t calls = 1);
@@ -35,6 +36,7 @@ class Ledger {
   const PeakCosts* costs_ = nullptr;
   int64_t total_flops_ = 0;
   int64_t reads_ = 0;
+  size_t usual_products_ = 0;  ///< As many as the last step had.
   bool keeps_postings_ = false;
 };
 

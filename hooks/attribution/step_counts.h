@@ -8,6 +8,7 @@
 #include <limits>
 #include <set>
 
+#include "hooks/attribution/product_log.h"
 #include "hooks/modules/by_module.h"
 #include "hooks/tape/entries.h"
 
@@ -77,7 +78,7 @@ struct Gradients {
 
 /// What has been counted in one op of a compiled graph, as it really ran.
 struct LiveOp {
-  /// Adds it to any work of the same kind and type.
+  /// Adds it to any work of the same op, shape and type.
   void add(const Arithmetic& more);
 
   std::string_view op;
@@ -98,6 +99,7 @@ struct GraphUse {
 struct StepCounts {
   SharedTree tree;
   ByModule<Tally>::Items tallies;  ///< Of the modules that did anything.
+  ProductLog products;             ///< The same FLOPs as the tallies', but for the elementwise.
   absl::flat_hash_map<std::string, int64_t> uncounted;
   std::vector<tape::Notice> notices;
   GpuSet gpus;                 ///< Those that ran a product.

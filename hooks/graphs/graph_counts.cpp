@@ -91,7 +91,8 @@ class GraphCounter {
   void charge(const Posting& posting, int64_t times) {
     const auto& [module, phase, work] = posting;
     const bool is_product = work.kind != Kind::elementwise && !work.is_masked_out && !work.open;
-    if (ledger_.charge(module, phase, work, times) && phase == kForward && is_product)
+    if (ledger_.charge(module, phase, in_graph(work, times), times) && phase == kForward &&
+        is_product)
       ledger_.tally(module).graphs.forward_flops += work.flops * times;
   }
 

@@ -44,6 +44,20 @@ inline constexpr Shape kNoShape = {-1, -1, -1, -1};
 
 struct OpenCount;
 
+/// What the clock readings around some work are worth.
+enum class Clocked : uint8_t {
+  no,         ///< It was declared, by a module's rule or `add_flops`.
+  on_cpu,     ///< They give its time.
+  on_device,  ///< They give only the time of its launches.
+  in_graph,   ///< There are none, as a graph's replay or capture stands for it.
+};
+
+/// When a product may have launched kernels, on CUPTI's clock. Both are 0 under another timer.
+struct Launches {
+  int64_t from = 0;
+  int64_t to = 0;
+};
+
 /// An amount of arithmetic, and what is known of the op that did it.
 struct Arithmetic {
   int64_t flops = 0;
@@ -58,6 +72,9 @@ struct Arithmetic {
   std::shared_ptr<const OpenCount> open = nullptr;
   /// It is no further work, but the part of some attention that a mask leaves out.
   bool is_masked_out = false;
+  Clocked clocked = Clocked::no;
+  int64_t calls = 1;  ///< If several have been added up, so have their bytes and ticks.
+  Launches launches = {};
 };
 
 struct Capture;

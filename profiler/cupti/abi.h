@@ -52,6 +52,10 @@ inline constexpr WorkLayout kKernelLayout{{16}, {24}, {40}, {48}, {92}, {156}};
 inline constexpr WorkLayout kMemoryLayout{{16}, {24}, {32}, {40}, {44}, {72}};
 inline constexpr WorkLayout kPeerLayout{{16}, {24}, {32}, {40}, {60}, {80}};
 inline constexpr Field<const char*> kKernelName{104};
+inline constexpr Field<uint8_t> kCopyDirection{4};
+// Those from the first to the last have the host at one end, and a GPU at the other.
+inline constexpr uint8_t kHostToDevice = 1;
+inline constexpr uint8_t kArrayToHost = 4;
 
 inline constexpr Field<uint32_t> kCallFunction{4};
 inline constexpr Field<int64_t> kCallStart{8};

@@ -6,6 +6,7 @@
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <vector>
 
@@ -22,6 +23,8 @@ constexpr std::string_view kProductWords[] = {
 constexpr std::string_view kHelperWords[] = {"prepare",    "setup",       "_args",   "metadata",
                                              "reorder",    "convert",     "combine", "dot_do_o",
                                              "preprocess", "postprocess", "rht_gemm"};
+
+constexpr size_t kMaxNameLength = 200;
 
 // A name, after those of the namespaces around it.
 using QualifiedName = std::vector<std::string>;
@@ -76,16 +79,45 @@ bool sounds_like_product(const std::string& name) {
   return std::ranges::any_of(kProductWords, has) && std::ranges::none_of(kHelperWords, has);
 }
 
+// Torch runs all elementwise ops through a few templates. The op is the first functor among their
+// arguments, or the function that holds its lambda.
+std::string_view operation_in(std::string_view arguments) {
+  for (; !arguments.empty(); arguments.remove_prefix(1)) {
+    size_t length = 0;
+    const auto [end, error] =
+        std::from_chars(arguments.data(), arguments.data() + arguments.size(), length);
+    const auto digits = static_cast<size_t>(end - arguments.data());
+    if (error != std::errc() || length > arguments.size() - digits) continue;
+    const std::string_view part = arguments.substr(digits, length);
+    if (part.ends_with("naryFunctor") || part.starts_with("gpu_kernel")) continue;
+    const auto ends_with = [&](std::string_view suffix) { return part.ends_with(suffix); };
+    if (part.starts_with("CUDAFunctor") ||
+        std::ranges::any_of(std::array{"Functor", "KernelImpl", "_kernel", "_cuda"}, ends_with))
+      return part;
+  }
+  return {};
+}
+
 }  // namespace
 
 std::optional<std::string> product_name_of(std::string_view symbol) {
-  constexpr size_t kMaxLength = 200;
   const QualifiedName name = name_in(symbol);
   if (name.empty()) return std::nullopt;
   // A library of products has other kernels too, so a namespace speaks only for a nameless kernel.
   const bool is_nameless = name.size() > 1 && name.back() == "kernel";
   if (!sounds_like_product(name[name.size() - (is_nameless ? 2 : 1)])) return std::nullopt;
-  return absl::StrJoin(name, "::").substr(0, kMaxLength);
+  return absl::StrJoin(name, "::").substr(0, kMaxNameLength);
+}
+
+std::string kernel_name_of(std::string_view symbol) {
+  const QualifiedName name = name_in(symbol);
+  std::string text = name.empty() ? std::string(symbol) : absl::StrJoin(name, "::");
+  if (text.starts_with("at::native::")) {
+    const std::string_view operation =
+        operation_in(symbol.substr(symbol.find(name.back()) + name.back().size()));
+    if (!operation.empty()) text += "<" + std::string(operation) + ">";
+  }
+  return text.substr(0, kMaxNameLength);
 }
 
 }  // namespace flopwatch::detail::cupti

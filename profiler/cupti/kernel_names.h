@@ -11,4 +11,7 @@ namespace flopwatch::detail::cupti {
 /// people: without mangling, parameters and most template arguments. `symbol` is as CUPTI gives it.
 std::optional<std::string> product_name_of(std::string_view symbol);
 
+/// The same name for any kernel. One of torch's generic kernels is followed by its operation.
+std::string kernel_name_of(std::string_view symbol);
+
 }  // namespace flopwatch::detail::cupti

@@ -58,6 +58,15 @@ Activity activity_of(const uint8_t* record, const abi::WorkLayout& layout, Activ
           .product_name = product_name};
 }
 
+// The names outlast the reader, as steps that are waiting point to them. Only one reader at a time
+// reads in a process.
+const std::string* keep_kernel_name(std::string name) {
+  constexpr size_t kMaxKernelNames = 8192;
+  static auto* const names = new std::set<std::string>;
+  if (names->size() >= kMaxKernelNames && !names->contains(name)) name = "(other)";
+  return &*names->insert(std::move(name)).first;
+}
+
 }  // namespace
 
 RecordReader::RecordReader(const Library& library)
@@ -89,6 +98,7 @@ RecordReader::Kernel RecordReader::kernel_named(const char* name) {
   if (kernels_.size() > kMaxNames) kernels_.clear();
   const auto [known, is_new] = kernels_.try_emplace(name);
   Kernel& kernel = known->second;
+  if (is_new) kernel.name = keep_kernel_name(kernel_name_of(name ? name : ""));
   if (!is_new || !name) return kernel;
   // Names are mangled.
   if (has_any(name, {"ncclDevKernel", "ncclSymDevKernel", "ncclSymkDevKernel", "ncclKernel"})) {
@@ -110,9 +120,17 @@ void RecordReader::read(std::span<uint8_t> buffer, Records& records) {
         const Kernel kernel = kernel_named(abi::kKernelName.of(record));
         records.activities.push_back(
             activity_of(record, abi::kKernelLayout, kernel.type, kernel.product_name));
+        records.activities.back().name = kernel.name;
         break;
       }
-      case abi::kMemcpy:
+      case abi::kMemcpy: {
+        const uint8_t direction = abi::kCopyDirection.of(record);
+        records.activities.push_back(
+            activity_of(record, abi::kMemoryLayout, Activity::Type::memory));
+        records.activities.back().is_transfer =
+            direction >= abi::kHostToDevice && direction <= abi::kArrayToHost;
+        break;
+      }
       case abi::kMemset:
         records.activities.push_back(
             activity_of(record, abi::kMemoryLayout, Activity::Type::memory));

@@ -26,6 +26,7 @@ class RecordReader {
   struct Kernel {
     Activity::Type type = Activity::Type::compute;
     const std::string* product_name = nullptr;
+    const std::string* name = nullptr;
   };
 
   Kernel kernel_named(const char* name);

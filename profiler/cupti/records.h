@@ -49,6 +49,8 @@ struct Activity {
   bool is_from_graph;
   /// Null unless it is a kernel that is named like a product. It lasts as long as the RecordReader.
   const std::string* product_name;
+  const std::string* name = nullptr;  ///< Of any kernel. It lasts as long as the process.
+  bool is_transfer = false;           ///< It is a copy to or from the host.
 };
 
 struct Records {

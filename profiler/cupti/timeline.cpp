@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <map>
 
+#include "profiler/cupti/coverage.h"
+
 namespace flopwatch::detail::cupti {
 namespace {
 
@@ -15,20 +17,6 @@ constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 double to_ms(int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e6; }
 
 uint64_t stream_of(const Activity& work) { return (uint64_t{work.device} << 32U) | work.stream; }
-
-// The length of a union of intervals, which are added in the order of their starts.
-class Coverage {
- public:
-  void add(int64_t start, int64_t end) {
-    length_ += std::max<int64_t>(0, end - std::max(start, until_));
-    until_ = std::max(until_, end);
-  }
-  int64_t length() const { return length_; }
-
- private:
-  int64_t until_ = 0;
-  int64_t length_ = 0;
-};
 
 // The streams that a step used.
 class Streams {
@@ -111,6 +99,18 @@ std::vector<SegmentTime> segment_times(const HostStep& step, std::span<const Lau
   return times;
 }
 
+TracedKernel traced_kernel(const Launched& item, const Segment& segment) {
+  return {.launched_at = item.launched_at,
+          .start = item.start,
+          .end = item.end,
+          .name = item.name,
+          .owner = segment.owner,
+          .device = item.device,
+          .is_extra = segment.phase == kRecompute || segment.activity == LoopActivity::optimizer,
+          .is_in_counted_call = (item.id & kInCountedCall) != 0,
+          .is_named_like_product = item.product_name != nullptr};
+}
+
 void add_busy_times(const HostStep& step, std::span<const Launched> work, int64_t begin,
                     int64_t end, StepTimes& times) {
   std::vector<const Launched*> by_start;
@@ -121,19 +121,25 @@ void add_busy_times(const HostStep& step, std::span<const Launched> work, int64_
   }
 
   struct Device {
-    Coverage busy, communication, compute, kernels;
+    Coverage busy, communication, compute, kernels, all_but_transfers;
   };
   std::map<uint16_t, Device> devices;
   std::vector<Coverage> modules(step.timed_parents ? step.timed_parents->size() : 0);
+  std::vector<TracedKernel>& kernels = times.kernels.emplace();
+  kernels.reserve(work.size());
   for (const Launched* item : by_start) {
     Device& device = devices[item->device];
     const int64_t start = std::max(item->start, begin);
     device.busy.add(start, item->end);
+    if (!item->is_transfer) device.all_but_transfers.add(start, item->end);
     if (item->type != Type::memory) {
       device.kernels.add(start, item->end);
       (item->type == Type::compute ? device.compute : device.communication).add(start, item->end);
     }
     const auto segment = segment_of(*item, step);
+    if (item->type == Type::compute)
+      kernels.push_back(
+          traced_kernel(*item, segment ? step.segments[*segment].segment : Segment{}));
     for (ModuleId id = segment ? step.segments[*segment].segment.owner : kOutside; id != kOutside;
          id = (*step.timed_parents)[id]) {
       modules[id].add(item->start, item->end);
@@ -146,6 +152,7 @@ void add_busy_times(const HostStep& step, std::span<const Launched> work, int64_
                              to_ms(end - begin - device.busy.length()),
                              to_ms(device.communication.length()),
                              to_ms(device.kernels.length() - device.compute.length())});
+    times.exposed_transfer_ms += to_ms(device.busy.length() - device.all_but_transfers.length());
   }
   for (ModuleId id = 1; std::cmp_less(id, modules.size()); ++id) {
     if (modules[id].length() > 0)

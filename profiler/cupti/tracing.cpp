@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "hooks/dispatch/hiding_watcher.h"
+#include "hooks/launch_clock.h"
 #include "hooks/open_step.h"
 #include "profiler/cupti/buffer_pool.h"
 
@@ -41,6 +42,8 @@ std::atomic<bool> is_lent = false;
 std::atomic<bool> has_traced = false;
 std::atomic<int> open_captures = 0;
 std::atomic<bool> has_captured = false;
+
+std::atomic<clockid_t> clock_of_cupti = CLOCK_REALTIME;
 
 thread_local uint64_t id_of_thread = 0;
 // The same id with `kInCountedCall` lies above it on the thread's stack.
@@ -187,6 +190,8 @@ void Tracing::start() {
   process().push_id = library_.push_id;
   process().pop_id = library_.pop_id;
   hiding_watcher = mark_counted_call;
+  clock_of_cupti = clock_;
+  launch_clock = []() noexcept { return read_clock(clock_of_cupti); };
 }
 
 // A function that cannot be switched off only costs records.
@@ -229,6 +234,7 @@ void Tracing::stop() noexcept {
 
 void Tracing::stop_under_lock() noexcept {
   hiding_watcher = nullptr;
+  launch_clock = nullptr;
   if (process().is_exiting) return;
   try {
     if (!enabled_kinds_.empty()) {

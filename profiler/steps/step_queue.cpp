@@ -1,6 +1,7 @@
 #include "profiler/steps/step_queue.h"
 
 #include "hooks/lengths/open_count.h"
+#include "profiler/steps/product_times.h"
 #include "profiler/waiting.h"
 
 namespace flopwatch::detail {
@@ -23,6 +24,7 @@ bool StepQueue::collect_oldest(Patience patience) {
     measured.counts = ledger_.close();
   }
   if (!item.is_untimed) measured.times = *std::move(times);
+  time_products(measured.counts, measured.times);
   measured.in_gap = item.gap.within(measured.times.gap_ms.value_or(0));
   assembler_.add(std::move(item.stretch));
   if (!item.end) return true;

@@ -46,6 +46,7 @@ void add_counts(StepCounts& counts, const StepCounts& more) {
   tallies.assign(std::move(counts.tallies));
   for (const auto& [id, tally] : more.tallies) add_tally(tallies[id], tally);
   counts.tallies = std::move(tallies.items());
+  for (const ProductUse& use : more.products.uses()) counts.products.add(use);
   for (const auto& [op, calls] : more.uncounted) counts.uncounted[op] += calls;
   for (const tape::Notice& notice : more.notices) add_notice(counts, notice);
   counts.gpus |= more.gpus;
@@ -81,6 +82,21 @@ void add_devices(StepTimes& times, const StepTimes& more) {
   times.module_busy_ms = std::move(busy_ms.items());
 }
 
+void add_product_times(ProductTimes& times, const ProductTimes& more) {
+  times.is_measured &= more.is_measured;
+  times.model_ms += more.model_ms;
+  times.extra_ms += more.extra_ms;
+  // Both lists are added up, since an evaluation may have any number of stretches.
+  ByModule<double> by_module;
+  append(times.by_module, more.by_module);
+  for (const auto& [id, ms] : times.by_module) by_module[id] += ms;
+  times.by_module = std::move(by_module.items());
+  std::map<const std::string*, KernelUse> kernels;
+  append(times.other_kernels, more.other_kernels);
+  for (const auto& [name, use] : times.other_kernels) kernels[name].add(use);
+  times.other_kernels.assign(kernels.begin(), kernels.end());
+}
+
 void add_times(StepTimes& times, const StepTimes& more) {
   if (times.timer != more.timer) times.timer = times.timer == "cupti" ? more.timer : times.timer;
   times.time_ms =
@@ -98,6 +114,8 @@ void add_times(StepTimes& times, const StepTimes& more) {
                          own.exposed_ms + more.collectives->exposed_ms};
   }
   add_devices(times, more);
+  times.exposed_transfer_ms += more.exposed_transfer_ms;
+  add_product_times(times.products, more.products);
   add_known(times.missing_records, more.missing_records);
   add_known(times.late_records, more.late_records);
   times.replayed_graph |= more.replayed_graph;

@@ -1,5 +1,7 @@
 #include "profiler/timers/host_timer.h"
 
+#include <c10/util/ApproximateClock.h>
+
 #include <algorithm>
 
 namespace flopwatch::detail {
@@ -21,6 +23,7 @@ void HostTimer::begin_step(GpuSet /*gpus*/) {
   next_folding_at_ = kFewestToFold;
   take_collective_times();  // Those from between the steps.
   step_begin_ = Clock::now();
+  first_tick_ = c10::getApproximateTime();
 }
 
 HostTimer::Open& HostTimer::open_segment(size_t number) {
@@ -47,10 +50,13 @@ void HostTimer::reassign(size_t number, ModuleId owner, Doubt doubt) {
 }
 
 void HostTimer::end_step() {
+  const uint64_t last_tick = c10::getApproximateTime();
   const Time now = Clock::now();
   StepTimes& times = finished_.emplace_back();
   times.timer = "host";
   times.time_ms = milliseconds(now - step_begin_);
+  if (last_tick > first_tick_)
+    times.ms_per_tick = *times.time_ms / static_cast<double>(last_tick - first_tick_);
   if (previous_end_) times.gap_ms = milliseconds(step_begin_ - *previous_end_);
   previous_end_ = now;
   times.collectives = take_collective_times();

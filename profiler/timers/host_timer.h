@@ -31,6 +31,7 @@ class HostTimer final : public Timer {
   void end_segment(const Open& open, Time now);
 
   Time step_begin_;
+  uint64_t first_tick_ = 0;  ///< Of the clock that products read, at that time.
   std::optional<Time> previous_end_;
   std::vector<Open> open_;  ///< One for each thread.
   std::vector<SegmentTime> ended_;

@@ -11,6 +11,7 @@
 #include "hooks/tape/segments.h"
 #include "profiler/timers/collective_watch.h"
 #include "profiler/timers/kernel_audit.h"
+#include "profiler/timers/traced_kernel.h"
 
 namespace flopwatch::detail {
 
@@ -25,6 +26,17 @@ struct SegmentTime {
 /// Adds up those that are alike.
 void fold(std::vector<SegmentTime>& segments);
 
+/// The time that products took. NaN stands for a time that is not known.
+struct ProductTimes {
+  bool is_measured = false;  ///< The timer could time products, though perhaps not all.
+  // These two count overlapping products once on each device.
+  double model_ms = 0;
+  double extra_ms = 0;  ///< Of recompute and the optimizer.
+  /// By the nearest timed module, which may be listed more than once. So may a kernel.
+  std::vector<std::pair<ModuleId, double>> by_module = {};
+  std::vector<std::pair<const std::string*, KernelUse>> other_kernels = {};
+};
+
 struct StepTimes {
   std::optional<std::string> timer;
   std::optional<double> time_ms;
@@ -32,11 +44,15 @@ struct StepTimes {
   /// Nothing if they are not known. Segments that are alike may have been added up.
   std::optional<std::vector<SegmentTime>> segments;
 
-  std::optional<CollectiveTimes> collectives;  ///< From the host's clock only.
+  std::optional<CollectiveTimes> collectives;  ///< From the host's clock only, like the next.
+  std::optional<double> ms_per_tick;           ///< Of the clock that products read.
+  ProductTimes products;                       ///< Set by `time_products`, and not by the timer.
 
   // The rest comes from CUPTI only.
   std::vector<DeviceTimes> devices;  ///< Empty if they are not known.
   std::vector<std::pair<ModuleId, double>> module_busy_ms;
+  double exposed_transfer_ms = 0;                    ///< Summed over the devices.
+  std::optional<std::vector<TracedKernel>> kernels;  ///< In the order of their starts.
   std::optional<int64_t> missing_records;
   std::optional<int64_t> late_records;
   std::optional<std::string>

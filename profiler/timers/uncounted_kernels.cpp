@@ -1,9 +1,8 @@
 #include "profiler/timers/uncounted_kernels.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
-#include <absl/strings/str_split.h>
+
+#include "profiler/product_table.h"
 
 namespace flopwatch::detail {
 namespace {
@@ -26,16 +25,6 @@ bool is_accounted_for(const KernelAudit::Suspect& kernel, const KernelAudit& aud
   return kernel.phase != kForward && std::ranges::any_of(counts.tallies, [&](const auto& each) {
            return each.second.graphs.has_run && is_launcher(each.first);
          });
-}
-
-// All blocks launch the same kernels, so they share an entry.
-std::string path_without_indices(const ModuleTree& tree, ModuleId module) {
-  if (module == kOutside) return "(other)";
-  std::vector<std::string> parts = absl::StrSplit(tree.path(module), '.');
-  for (std::string& part : parts) {
-    if (!part.empty() && std::ranges::all_of(part, absl::ascii_isdigit)) part = "*";
-  }
-  return absl::StrJoin(parts, ".");
 }
 
 }  // namespace

@@ -39,6 +39,10 @@ OPTIONS = {
     "peak_tflops": Option(
         "a number or None", {"metavar": "P", "type": float, "help": "one device's peak, for MFU"}
     ),
+    "peak_gbs": Option(
+        "a number or None",
+        {"metavar": "B", "type": float, "help": "one device's memory bandwidth, in GB/s"},
+    ),
     "causal": Option('"dense", "half" or "mask"', {"help": "dense, half or mask"}),
     "elementwise": _switch("estimate norms, activations and gates"),
     "nvtx": _switch("mark NVTX ranges"),

@@ -89,7 +89,8 @@ void apply_rule(const Call& call, const Arguments& given, py::handle output,
     const auto rule = py::reinterpret_borrow<py::object>(rule_for(given.module));
     const py::tuple counted =
         call_user([&] { return rule(given.module, given.args, given.kwargs, output); });
-    recorder::replace_work(call.entered.token, detail::arithmetic_of(work_from(counted[0])),
+    recorder::replace_work(call.entered.token,
+                           detail::arithmetic_of(work_from(counted[0]), "module_rule"),
                            counted[1].cast<int64_t>(), outputs);
   } catch (...) {
     recorder::abandon_rule(call.entered.token);

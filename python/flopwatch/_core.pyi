@@ -18,6 +18,7 @@ class Options:
     time_all: bool
     timer: str
     peak_tflops: float | None
+    peak_gbs: float | None
     causal: str
     elementwise: bool
     nvtx: bool

@@ -41,6 +41,7 @@ class Options(CountOptions, total=False):
     time_all: bool
     timer: str
     peak_tflops: float | None
+    peak_gbs: float | None
     nvtx: bool
     log_all_ranks: bool
     rank: int | None
@@ -172,6 +173,8 @@ class Profiler:
             first of them that works.
         peak_tflops: one device's peak, for `mfu` and `hfu`. Default: a known GPU's dense peak for
             each dtype.
+        peak_gbs: one device's memory bandwidth in GB/s, for the `floor_ms` of products. Default:
+            a known GPU's.
         causal: "half" counts only the attention that a causal or window flag leaves, and
             "mask" only what flags, mask tensors and block masks leave.
             Default: "dense".

@@ -82,7 +82,11 @@ void RankMerger::add_report(const Report& report) {
   if (!first_) first_ = report;
   // A rank that left early adds its modules' work to only some of the job's steps.
   const int64_t steps = rank.steps_of_job.get(job_.has_steady());
-  if (report.summary.steps > 0 && steps > 0) modules_.join(report.modules, steps);
+  if (report.summary.steps > 0 && steps > 0) {
+    modules_.join(report.modules, steps);
+    products_.join(report.products, steps);
+    kernels_.join(report.kernels);
+  }
   compile_ms_ = std::max(compile_ms_, report.summary.compile_ms);
   for (const auto& [op, calls, ms] : report.uncounted) {
     UncountedOp& most = uncounted_[op];
@@ -136,6 +140,8 @@ Run RankMerger::finish(const std::vector<Warning>& warnings, const std::vector<i
     // A live job shares only its last steps, which may have left the compiling behind.
     summary.compile_ms = std::max(summary.compile_ms, compile_ms_);
     report.modules = modules_.get(summary.steps);
+    report.products = std::move(products_).get(summary.steps, /*peak_gbs=*/std::nullopt);
+    report.kernels = std::move(kernels_).get();
     report.uncounted.clear();
     for (const auto& [op, most] : uncounted_) report.uncounted.push_back(most);
     report.warnings = warnings_;

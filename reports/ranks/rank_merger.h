@@ -4,6 +4,7 @@
 #include <map>
 
 #include "reports/sums/module_rows.h"
+#include "reports/sums/product_rows.h"
 #include "reports/sums/step_series.h"
 
 namespace flopwatch::detail {
@@ -52,6 +53,8 @@ class RankMerger {
 
   std::optional<Report> first_;
   ModuleRows modules_;
+  ProductRows products_;
+  KernelRows kernels_;
   double compile_ms_ = 0;
   std::map<std::string, UncountedOp> uncounted_;
   std::vector<Warning> warnings_;

@@ -57,13 +57,17 @@ void take_modules_from_steps(RunFile& steps, Report& report) {
       static_cast<Figures&>(module) = *found->second;
       std::tie(module.calls, module.std_ms) =
           std::pair(found->second->calls, found->second->std_ms);
+      module.product_ms = found->second->product_ms;
     }
     return;
   }
   report.summary.steps = summarised.steps;
   report.modules = std::move(listed);
-  if (groups.has_steady())
-    std::erase_if(report.warnings, [](const Warning& each) { return each.code == "warmup_only"; });
+  if (!groups.has_steady()) return;
+  std::erase_if(report.warnings, [](const Warning& each) { return each.code == "warmup_only"; });
+  // These are the warm-up's, and no line has them.
+  report.products.clear();
+  report.kernels.clear();
 }
 
 Report report_of_rank(const RankFiles& files) {

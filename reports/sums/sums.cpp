@@ -17,11 +17,11 @@ void combine(Sums& sums, const Sums& more, Operation operation) {
        &Sums::source, &Sums::has_elementwise, &Sums::hides_recompute, &Sums::hides_time);
   each(&Sums::timed_steps, &Sums::forward_ms, &Sums::backward_ms, &Sums::recompute_ms,
        &Sums::busy_ms, &Sums::module_ms, &Sums::time_ms, &Sums::device_ms, &Sums::model_ms_at_peak,
-       &Sums::hardware_ms_at_peak);
+       &Sums::hardware_ms_at_peak, &Sums::product_ms);
   each(&Sums::timed_ranks, &Sums::gap_ms, &Sums::compile_ms, &Sums::idle_ms,
        &Sums::communication_ms, &Sums::exposed_communication_ms, &Sums::tokens, &Sums::samples,
        &Sums::has_tokens, &Sums::has_samples, &Sums::has_record_counts, &Sums::missing_records,
-       &Sums::late_records, &Sums::peak_memory, &Sums::eval_flops, &Sums::loop);
+       &Sums::late_records, &Sums::peak_memory, &Sums::eval_flops, &Sums::loop, &Sums::split);
 }
 
 void forget_time(Sums& sums) {
@@ -33,6 +33,7 @@ void forget_time(Sums& sums) {
   sums.timed_ranks = {};
   sums.time_ms = {};
   sums.loop = {};
+  sums.split = {};
   sums.device_ms = sums.model_ms_at_peak = sums.hardware_ms_at_peak = {};
 }
 
@@ -117,6 +118,7 @@ void set_step_figures(Record& record, const Sums& sums) {
   record.eval_flops = per_step(sums.eval_flops.value, sums);
   if (record.time_ms)
     record.loop_ms = sums.loop.within(*record.time_ms + record.gap_ms.value_or(0));
+  record.device_ms = sums.split.get();
 
   const auto per_second = [&](bool is_known, const Count& count) {
     return is_known ? ratio(1000 * static_cast<double>(count.timed), sums.time_ms.value)
@@ -187,6 +189,7 @@ Sums Sums::of(const StepRecord& step) {
       {step.peak_memory_bytes.value_or(-1), step.peak_memory_source == "allocator"}};
   sums.eval_flops = {step.eval_flops};
   sums.loop = LoopSplit::of(step.loop_ms);
+  if (is_timed) sums.split = DeviceSums::of(step.device_ms, *step.time_ms);
   return sums;
 }
 
@@ -195,6 +198,7 @@ Sums Sums::of(const ModuleRecord& module, int64_t steps) {
   Sums sums = sums_of(module, steps, ms);
   sums.module_ms = Spread::of(ms, module.std_ms, steps);
   sums.calls = Mean::of(module.calls, steps);
+  if (ms) sums.product_ms = Mean::of(module.product_ms.value_or(NAN), steps);
   return sums;
 }
 
@@ -243,6 +247,10 @@ void set_figures(ModuleRecord& module, const Sums& sums) {
   static_cast<Figures&>(module) = figures_of(sums);
   module.calls = sums.calls.get();
   module.std_ms = module.forward_ms ? sums.module_ms.deviation() : std::nullopt;
+  // Products on several streams may overlap, and the module has such time only once.
+  const double product_ms = sums.product_ms.get().value_or(NAN);
+  module.product_ms = known_if(module.forward_ms && product_ms >= 0,
+                               std::min(product_ms, time_of(module).value_or(0)));
 }
 
 void set_figures(StepRecord& step, const Sums& sums) { set_step_figures(step, sums); }

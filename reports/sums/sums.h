@@ -5,6 +5,7 @@
 #pragma once
 
 #include "reports/fields.h"
+#include "reports/sums/device_sums.h"
 #include "reports/sums/terms.h"
 
 namespace flopwatch::detail {
@@ -57,6 +58,7 @@ struct Sums {
   // These are over the steps whose time is known.
   Length<int64_t> timed_steps;
   Mean forward_ms, backward_ms, recompute_ms, busy_ms;
+  Mean product_ms;          ///< Of a module. NaN if some of its products have no time.
   Spread module_ms;         ///< A module's rates are over this, which is the sum of its phases.
   Length<double> time_ms;   ///< A step's rates are over this.
   Total<double> device_ms;  ///< Either of those, once for each rank.
@@ -76,6 +78,7 @@ struct Sums {
   Highest<PeakMemory> peak_memory;
   Total<absl::int128> eval_flops;
   LoopSplit loop;
+  DeviceSums split;
 };
 
 /// Counts and times are means per step. A rate is total work over total time.

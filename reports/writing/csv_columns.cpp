@@ -10,11 +10,13 @@ namespace {
 
 // Programs may read columns by position: the figures from the front, and logged values from the
 // end. So those that the format has gained lie between the two, in the order of their releases.
-enum class Format : uint8_t { first, second, third };
+enum class Format : uint8_t { first, second, third, fourth };
 
 Format format_of(std::string_view name, bool are_rows_modules) {
   if (name.starts_with("logged.")) return Format::first;
   const std::string_view key = name.substr(name.rfind('.') + 1);
+  if (name.starts_with("device_ms.") || key == "product_ms" || key == "started_at")
+    return Format::fourth;
   // A step and a variant have had their source from the start, and a module has not.
   const bool is_of_module = are_rows_modules || key != name;
   if (key == "flops_source" && is_of_module) return Format::third;
@@ -107,6 +109,7 @@ std::vector<std::string> CsvColumns::choose() {
   add({columns_.begin(), logged}, Format::first);
   add(columns_, Format::second);
   add(columns_, Format::third);
+  add(columns_, Format::fourth);
   add({logged, columns_.end()}, Format::first);
   return names;
 }

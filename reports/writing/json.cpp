@@ -96,6 +96,7 @@ std::string merged_step_line(const StepRecord& step, int ranks) {
     json[key] = all.at(key);
   }
   json["ranks"] = ranks;
+  json["device_ms"] = all.at("device_ms");
   return dump(json);
 }
 

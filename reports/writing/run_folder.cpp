@@ -20,7 +20,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kAllFiles[] = {kStepsFile,      kReportFile,      kStepsCsvFile,
-                                     kModulesCsvFile, kFindingsCsvFile, kHtmlFile};
+                                     kModulesCsvFile, kProductsCsvFile, kFindingsCsvFile,
+                                     kHtmlFile};
 
 [[noreturn]] void fail(const fs::path& path) {
   throw std::system_error(errno, std::generic_category(), path.string());
@@ -118,6 +119,7 @@ void RunFolder::write_derived_files(const Report& report) {
     replace_file(path_ / name, [&](std::ostream& out) { write_list_csv(json, key, out); });
   };
   write_list(kModulesCsvFile, "modules");
+  if (!report.products.empty()) write_list(kProductsCsvFile, "products");
   if (!report.findings.empty()) write_list(kFindingsCsvFile, "findings");
   replace_file(path_ / kHtmlFile,
                [&](std::ostream& out) { write_html({report, seen_->series}, out); });

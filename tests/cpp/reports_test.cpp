@@ -79,9 +79,13 @@ TEST(Reports, PutAModulesSourceAfterTheOlderColumns) {
   detail::write_steps_csv(folder.path / "steps.jsonl", steps);
   detail::write_list_csv(folder.read("report.json"), "modules", modules);
   EXPECT_TRUE(has_text(steps.str(), ",gap_ms,flops_source,forward_flops,"));
-  EXPECT_TRUE(has_text(steps.str(),
-                       "vae.is_part,roots.dit.flops_source,roots.vae.flops_source,logged.loss\n"));
-  EXPECT_TRUE(has_text(modules.str(), ",std_ms,optimizer_flops,is_part,flops_source\n"));
+  EXPECT_TRUE(
+      has_text(steps.str(),
+               "vae.is_part,roots.dit.flops_source,roots.vae.flops_source,device_ms.products,"));
+  EXPECT_TRUE(has_text(
+      steps.str(),
+      ",device_ms.idle,started_at,roots.dit.product_ms,roots.vae.product_ms,logged.loss\n"));
+  EXPECT_TRUE(has_text(modules.str(), ",std_ms,optimizer_flops,is_part,flops_source,product_ms\n"));
 }
 
 TEST(Reports, KeepNamesAsText) {

@@ -81,6 +81,9 @@ TEST(RealCupti, HasTheDeclaredInterface) {
   expect_layout<CUpti_ActivityMemcpyPtoP4>(abi::kPeerLayout);
   const std::pair<size_t, size_t> pairs[] = {
       {abi::kKernelName.offset, offsetof(CUpti_ActivityKernel9, name)},
+      {abi::kCopyDirection.offset, offsetof(CUpti_ActivityMemcpy5, copyKind)},
+      {abi::kHostToDevice, CUPTI_ACTIVITY_MEMCPY_KIND_HTOD},
+      {abi::kArrayToHost, CUPTI_ACTIVITY_MEMCPY_KIND_ATOH},
       {abi::kCallFunction.offset, offsetof(CUpti_ActivityAPI, cbid)},
       {abi::kCallStart.offset, offsetof(CUpti_ActivityAPI, start)},
       {abi::kCallEnd.offset, offsetof(CUpti_ActivityAPI, end)},

@@ -53,6 +53,10 @@ class Result:
                 unclaimed[-1][phase] -= flops or 0
             assert module["depth"] == 0 or min(unclaimed[-1]) >= 0, module["path"]
             unclaimed.append([flops or 0 for flops in phases(module)])
+        rows = self.report["products"]
+        for phase in ("forward", "backward", "optimizer"):
+            in_rows = sum(row["flops"] for row in rows if row["phase"] == phase)
+            assert in_rows == self.summary[f"{phase}_flops"] or rows[-1]["op"] == "(other)"
         assert tuple(-flops for flops in step) == tuple(flops or 0 for flops in self.flops)
 
 

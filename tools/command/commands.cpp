@@ -45,8 +45,10 @@ torch::Dtype dtype_in(const ModelArguments& arguments) {
 }
 
 Profiler profiler_for(const BenchArguments& arguments) {
-  return Profiler(
-      {.output = arguments.output, .timer = arguments.timer, .peak_tflops = arguments.peak_tflops});
+  return Profiler({.output = arguments.output,
+                   .timer = arguments.timer,
+                   .peak_tflops = arguments.peak_tflops,
+                   .peak_gbs = arguments.peak_gbs});
 }
 
 void run_steps(const BenchArguments& arguments, Profiler& profiler,

@@ -22,6 +22,7 @@ struct BenchArguments : ModelArguments {
   std::string output;
   std::string timer = "auto";
   std::optional<double> peak_tflops;
+  std::optional<double> peak_gbs;
   std::string flops;  ///< For a model file.
 };
 

@@ -114,6 +114,23 @@ std::string measured_rate(const torch::TensorOptions& tensors, int64_t largest_s
       detail::decimal(static_cast<double>(summary.forward_flops) / 1e9 / best_ms), size, size);
 }
 
+// A copy reads and writes each byte once. It must be much larger than any cache.
+std::string measured_bandwidth(torch::Device device, int64_t largest_size) {
+  const int64_t side = std::min<int64_t>(8192, largest_size);
+  const torch::Tensor source = torch::ones({side, side}, device);
+  const torch::Tensor target = torch::empty_like(source);
+  const NoWarnings quiet;
+  Profiler profiler({.timer = device.is_cuda() ? "events" : "host"});
+  for (int i = 0; i <= 10; ++i) {
+    const StepGuard step = profiler.step();
+    target.copy_(source);
+  }
+  const double best_ms = profiler.report().summary.time_stats_ms.value().min;
+  const auto bytes = static_cast<double>(source.nbytes());
+  return absl::StrFormat("memory %s GB/s (a copy of %.0f MB, the best of 10)",
+                         detail::decimal(2 * bytes / 1e6 / best_ms), bytes / 1e6);
+}
+
 }  // namespace
 
 void doctor(const DoctorArguments& arguments, std::ostream& out) {
@@ -145,6 +162,7 @@ void doctor(const DoctorArguments& arguments, std::ostream& out) {
                                   measured_rate(torch::device(device).dtype(dtype_named(dtype)),
                                                 arguments.largest_size)));
   }
+  line("measured", measured_bandwidth(device, arguments.largest_size));
 }
 
 }  // namespace flopwatch::command

@@ -54,6 +54,7 @@ int run(int argc, char** argv) {
   sub->add_option("--output", bench.output, "Folder for the JSON and CSV files")->type_name("DIR");
   sub->add_option("--timer", bench.timer, "auto, cupti, events or host")->capture_default_str();
   sub->add_option("--peak-tflops", bench.peak_tflops, "The device's peak, for MFU");
+  sub->add_option("--peak-gbs", bench.peak_gbs, "The device's memory bandwidth, in GB/s");
   sub->add_option("--flops", bench.flops,
                   "For a file that hides its ops: the eager model's count, as JSON")
       ->type_name("FILE");

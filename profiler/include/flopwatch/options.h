@@ -46,6 +46,9 @@ struct Options {
   /// Type names or path globs of the models inside an attached one. By default they are its
   /// children that hold blocks, at the first level where there are several.
   std::vector<std::string> parts = {};
+  /// One device's memory bandwidth in GB/s, for the `floor_ms` of products. By default a known
+  /// GPU's.
+  std::optional<double> peak_gbs = std::nullopt;
 };
 
 }  // namespace flopwatch

@@ -221,10 +221,10 @@ void write_work(const Launch& launch, int64_t start, uint32_t correlation) {
     if (launch.fault == Fault::zero_times) from = to = 0;
     if (launch.fault == Fault::reversed) std::swap(from, to);
     if (launch.fault == Fault::far_times) std::tie(from, to) = std::pair(2 * from, 2 * to);
-    const RecordBytes record =
-        work_record({kind, from, to, static_cast<uint32_t>(launch.stream.gpu),
-                     static_cast<uint32_t>(launch.stream.id) + 7, correlation,
-                     launch.kind == Kind::graph ? 1U : 0U, launch.name});
+    RecordBytes record = work_record({kind, from, to, static_cast<uint32_t>(launch.stream.gpu),
+                                      static_cast<uint32_t>(launch.stream.id) + 7, correlation,
+                                      launch.kind == Kind::graph ? 1U : 0U, launch.name});
+    if (kind == kCopy) record.put<uint8_t>(4, launch.is_from_host ? 1 : 8);
     if (settings().late_by_flushes > 0) {
       s.late.push_back({record, start + length, settings().late_by_flushes});
     } else {

@@ -49,7 +49,8 @@ struct Launch {
   const char* name = "_Z4workPf";
   Kind kind = Kind::kernel;
   Fault fault = Fault::none;
-  int nodes = 1;  ///< Each takes `ms`.
+  int nodes = 1;              ///< Each takes `ms`.
+  bool is_from_host = false;  ///< For a copy.
 };
 
 /// Idle GPUs with these settings.

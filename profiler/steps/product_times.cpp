@@ -1,0 +1,193 @@
+#include "profiler/steps/product_times.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "profiler/cupti/coverage.h"
+
+namespace flopwatch::detail {
+namespace {
+
+constexpr double kUnknownMs = std::numeric_limits<double>::quiet_NaN();
+
+bool is_extra(const ProductUse& use) { return use.phase == kRecompute || use.phase == kOptimizer; }
+
+// Neighbours mostly lie in one block, so this keeps the list short.
+void add_to_module(ProductTimes& times, ModuleId timed, double ms) {
+  auto& modules = times.by_module;
+  if (modules.empty() || modules.back().first != timed) modules.emplace_back(timed, 0);
+  modules.back().second += ms;
+}
+
+// Threads may multiply side by side, and the step has such time only once.
+double share_without_overlap(const std::vector<ProductUse>& uses) {
+  std::vector<std::pair<int64_t, int64_t>> spans;
+  spans.reserve(uses.size());
+  for (const ProductUse& use : uses) {
+    if (use.calls == 1) spans.emplace_back(static_cast<int64_t>(use.began), use.ticks);
+  }
+  std::ranges::sort(spans);
+  cupti::Coverage covered;
+  int64_t all = 0;
+  for (const auto& [began, ticks] : spans) {
+    covered.add(began, began + ticks);
+    all += ticks;
+  }
+  return all > 0 ? static_cast<double>(covered.length()) / static_cast<double>(all) : 1;
+}
+
+// Without `ms_per_tick`, all that is known is where no product ran.
+void time_on_host(StepCounts& counts, std::optional<double> ms_per_tick, ProductTimes& times) {
+  std::vector<ProductUse>& uses = counts.products.uses();
+  uint64_t last_end = 0;
+  bool are_in_turn = true;
+  for (ProductUse& use : uses) {
+    if (ms_per_tick && use.clocked == Clocked::on_cpu) {
+      use.ms = static_cast<double>(use.ticks) * *ms_per_tick;
+      are_in_turn &= std::exchange(last_end, use.began + use.ticks) <= use.began;
+    }
+    (is_extra(use) ? times.extra_ms : times.model_ms) += use.ms;
+    add_to_module(times, (*counts.tree)[use.owner].timed, use.ms);
+  }
+  if (are_in_turn) return;
+  const double share = share_without_overlap(uses);
+  times.model_ms *= share;
+  times.extra_ms *= share;
+}
+
+// The calls of products on a GPU, in the order in which they launched their kernels.
+class LaunchingCalls {
+ public:
+  explicit LaunchingCalls(std::vector<ProductUse>& uses) {
+    calls_.reserve(uses.size());
+    for (ProductUse& use : uses) {
+      if (use.clocked == Clocked::on_device && use.calls == 1 && use.launches.from != 0)
+        calls_.push_back({use.launches, &use});
+    }
+    if (!std::ranges::is_sorted(calls_, {}, &Call::from))
+      std::ranges::sort(calls_, {}, &Call::from);
+  }
+
+  /// Gives the kernel to the call that launched it, if one did.
+  const ProductUse* claim(const TracedKernel& kernel) {
+    const auto next = std::ranges::upper_bound(calls_, kernel.launched_at, {}, &Call::from);
+    if (next == calls_.begin() || kernel.launched_at > std::prev(next)->launches.to) return nullptr;
+    std::prev(next)->nanoseconds += kernel.end - kernel.start;
+    return std::prev(next)->use;
+  }
+
+  /// A call keeps an unknown time if it has no kernel, or if another thread's call overlaps it.
+  void set_times() const {
+    int64_t latest_end = 0;
+    for (size_t first = 0, end = 0; first < calls_.size(); first = end) {
+      const Call& call = calls_[first];
+      int64_t ticks = call.use->ticks;
+      for (end = first + 1; end < calls_.size() && is_next_part(end); ++end)
+        ticks += calls_[end].use->ticks;
+      const bool overlaps = call.from() < latest_end ||
+                            (end < calls_.size() && calls_[end].from() < call.launches.to);
+      latest_end = std::max(latest_end, call.launches.to);
+      for (size_t i = first; i < end && call.nanoseconds > 0 && !overlaps; ++i) {
+        ProductUse& use = *calls_[i].use;
+        const double share = static_cast<double>(use.ticks) / static_cast<double>(ticks);
+        use.ms = share * static_cast<double>(call.nanoseconds) / 1e6;
+      }
+    }
+  }
+
+ private:
+  struct Call {
+    int64_t from() const { return launches.from; }
+
+    Launches launches;
+    ProductUse* use;
+    int64_t nanoseconds = 0;
+  };
+
+  // An op that is several products launches all with the first, and shares its ticks among them.
+  bool is_next_part(size_t index) const {
+    const ProductUse& before = *calls_[index - 1].use;
+    const ProductUse& use = *calls_[index].use;
+    return use.op == before.op && use.began == before.began + before.ticks;
+  }
+
+  std::vector<Call> calls_;
+};
+
+// The products of a graph make no calls, so only their names tell their kernels from the others.
+void time_by_kernels(StepCounts& counts, const std::vector<TracedKernel>& kernels,
+                     ProductTimes& times) {
+  LaunchingCalls calls(counts.products.uses());
+  absl::flat_hash_map<const std::string*, KernelUse> others;
+  std::vector<cupti::Coverage> by_device;
+  bool has_found_by_name = false;
+  for (const TracedKernel& kernel : kernels) {
+    const ProductUse* use =
+        kernel.is_in_counted_call || kernel.is_named_like_product ? calls.claim(kernel) : nullptr;
+    const double ms = static_cast<double>(kernel.end - kernel.start) / 1e6;
+    if (!use && !kernel.is_named_like_product) {
+      others[kernel.name].add({1, ms});
+      continue;
+    }
+    if (kernel.device >= by_device.size()) by_device.resize(kernel.device + 1);
+    const int64_t gain = by_device[kernel.device].add(kernel.start, kernel.end);
+    const bool extra = use ? is_extra(*use) : kernel.is_extra;
+    (extra ? times.extra_ms : times.model_ms) += static_cast<double>(gain) / 1e6;
+    if (!use) add_to_module(times, kernel.owner, ms);
+    has_found_by_name |= !use;
+  }
+  times.other_kernels.assign(others.begin(), others.end());
+
+  calls.set_times();
+  for (const ProductUse& use : counts.products.uses()) {
+    if (use.clocked == Clocked::on_cpu || (use.clocked == Clocked::in_graph && has_found_by_name))
+      continue;
+    if (std::isnan(use.ms)) (is_extra(use) ? times.extra_ms : times.model_ms) = kUnknownMs;
+    add_to_module(times, (*counts.tree)[use.owner].timed, use.ms);
+  }
+}
+
+}  // namespace
+
+void time_products(StepCounts& counts, StepTimes& times) {
+  ProductTimes& products = times.products;
+  products.is_measured = times.kernels || times.ms_per_tick;
+  if (const auto kernels = std::exchange(times.kernels, std::nullopt)) {
+    time_by_kernels(counts, *kernels, products);
+    return;
+  }
+  time_on_host(counts, times.ms_per_tick, products);
+  // No time at all would be a claim, where the products could not even be seen.
+  if (counts.is_incomplete && products.model_ms == 0) products.model_ms = kUnknownMs;
+}
+
+DeviceSplit device_split_of(const StepTimes& times) {
+  const auto gpus = static_cast<double>(std::max<size_t>(times.devices.size(), 1));
+  const auto mean = [&](double ms) {
+    return std::isnan(ms) ? std::nullopt : std::optional(std::max(0.0, ms) / gpus);
+  };
+  DeviceSplit split;
+  split.products = mean(times.products.model_ms);
+  split.extra_products = mean(times.products.extra_ms);
+  if (times.collectives) {
+    // A thread that loses its core in a product has not waited for the collective.
+    const double left_ms =
+        times.time_ms.value_or(0) - split.products.value_or(0) - split.extra_products.value_or(0);
+    split.communication = std::max(0.0, std::min(times.collectives->exposed_ms, left_ms));
+  }
+  if (times.devices.empty()) return split;
+  double communication_ms = 0;
+  double idle_ms = 0;
+  for (const DeviceTimes& device : times.devices) {
+    communication_ms += device.exposed_communication_ms;
+    idle_ms += device.idle_ms;
+  }
+  split.communication = mean(communication_ms);
+  split.transfers = mean(times.exposed_transfer_ms);
+  split.idle = mean(idle_ms);
+  return split;
+}
+
+}  // namespace flopwatch::detail
