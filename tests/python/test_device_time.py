@@ -46,7 +46,7 @@ def test_a_row_has_the_work_of_like_modules_and_its_floor():
 
 @pytest.mark.parametrize("peak", [0, -1, float("nan"), float("inf"), "fast"])
 def test_a_bad_bandwidth_is_refused(peak):
-    with pytest.raises((ValueError, TypeError), match="peak_gbs"):
+    with pytest.raises((ValueError, TypeError), match="peak_gbs must be"):
         flopwatch.Profiler({}, peak_gbs=peak)
 
 
