@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "profiler/steps/product_times.h"
+#include "reports/figures.h"
 #include "reports/text/text_table.h"
 
 namespace flopwatch::detail {
@@ -158,12 +159,29 @@ StepRecord Aggregator::add(const EndedStep& step) {
   set_figures(record, sums);
   record.step = step.number;
   record.status = step.status;
+  record.started_at = step.started_at;
   record.timer = times.timer;
   if (times.devices.size() > 1) record.devices = times.devices;
   record.logged = step.logged;
   list_modules(record, tree, times);
-  run_.add(step.status, sums, ModelNames::of(record));
+  const ModelNames models = ModelNames::of(record);
+  run_.add(step.status, sums, models);
+  compare_with_peers(record, models, tree);
   return record;
+}
+
+void Aggregator::compare_with_peers(const StepRecord& record, const ModelNames& models,
+                                    const ModuleTree& tree) {
+  peers_.reset();
+  const std::optional<SlowSteps::Step> step = SlowSteps::step_of(record);
+  if (!step) return;
+  peers_ = slow_steps_.add(models, model_flops(record), *step, [&](SlowSteps::NoteTime note) {
+    list_model_times(record, note);
+    for (const auto& [id, total] : totals_.modules.items()) {
+      if (tree[id].is_block && total.has_time && !total.graphs.hides_time)
+        note(tree.path(id), std::reduce(total.ms.begin(), total.ms.end()));
+    }
+  });
 }
 
 Execution Aggregator::execution_in_run(ModuleId id) const {
@@ -198,6 +216,7 @@ Report Aggregator::report(const RunInfo& run, const ModuleTree& tree) const {
   uncounted_kernels_.append_to(report.uncounted);
   group.products.fill(report, tree);
   report.groups = run_.step_groups();
+  report.slow_steps = slow_steps_.get();
   if (summary.steps == 0) return report;
 
   if (!run_.has_steady()) {

@@ -10,6 +10,7 @@
 #include "profiler/timers/uncounted_kernels.h"
 #include "reports/analysis/figure_warnings.h"
 #include "reports/sums/run_sums.h"
+#include "reports/sums/slow_steps.h"
 
 namespace flopwatch::detail {
 
@@ -23,6 +24,8 @@ class Aggregator {
         seen_{.has_found_its_models = finds_models} {}
 
   StepRecord add(const EndedStep& step);
+  /// Those of the newest step, if it is steady and has a time.
+  const std::optional<SlowSteps::Peers>& peers() const { return peers_; }
   /// With the warnings that follow from its figures.
   Report report(const RunInfo& run, const ModuleTree& tree) const;
 
@@ -38,12 +41,16 @@ class Aggregator {
   void look_for_frozen_weights(const ModuleTree& tree);
   void add_modules(Group& group, const ModuleTree& tree, const StepTimes& times) const;
   void list_modules(StepRecord& record, const ModuleTree& tree, const StepTimes& times) const;
+  void compare_with_peers(const StepRecord& record, const ModelNames& models,
+                          const ModuleTree& tree);
   Execution execution_in_run(ModuleId id) const;
 
   bool has_elementwise_;
   int64_t blocks_every_;
   Seen seen_;
   RunSums run_;
+  SlowSteps slow_steps_;
+  std::optional<SlowSteps::Peers> peers_;
   ByStatus<Group> groups_;
   Group failed_;
   std::map<std::string, int64_t> uncounted_;

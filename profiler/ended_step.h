@@ -13,6 +13,7 @@ struct StepLabel {
   std::optional<int64_t> samples = std::nullopt;
   std::vector<std::pair<std::string, double>> logged = {};
   double paused_ms = 0;  ///< A benchmark has left this out of the step's time.
+  std::optional<double> started_at = std::nullopt;  ///< By the host's clock.
 };
 
 /// A step of which all is known.

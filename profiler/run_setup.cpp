@@ -115,6 +115,10 @@ void check_options(const Options& options) {
   }
 }
 
+double seconds_since_1970() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
 RunInfo describe_run(const Options& options, const std::string& group_id, bool may_be_alone) {
   RunInfo run;
   run.flopwatch = FLOPWATCH_VERSION;
@@ -132,8 +136,7 @@ RunInfo describe_run(const Options& options, const std::string& group_id, bool m
     std::tie(run.rank, run.world_size) = std::pair(*rank, *world_size);
     break;
   }
-  run.started_at =
-      std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+  run.started_at = seconds_since_1970();
   run.id = id_of(options, run, group_id, may_be_alone);
   return run;
 }

@@ -22,4 +22,6 @@ RunInfo describe_run(const Options& options, const std::string& group_id, bool m
 /// With several ranks, each has a folder of its own.
 std::filesystem::path folder_of(const std::filesystem::path& output, const RunInfo& run);
 
+double seconds_since_1970();
+
 }  // namespace flopwatch::detail

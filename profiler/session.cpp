@@ -161,6 +161,7 @@ void Session::begin_step(Role role, ModuleId entry) {
     prepare();
   }
   open_ = StepEnd{{steps_ + 1, steps_ < options_.warmup_steps ? Status::warmup : Status::ok}};
+  open_->label.started_at = seconds_since_1970();
   absl::Cleanup undo = [&] { open_.reset(); };
   begin_stretch(role, entry);
   std::move(undo).Cancel();

@@ -23,7 +23,8 @@ class Inspector {
         summary_(report.summary),
         period_ms_(summary_.time_ms.value_or(0) + summary_.gap_ms.value_or(0)) {}
 
-  std::vector<Finding> inspect() {
+  std::vector<Finding> inspect(std::vector<PricedFinding> of_steps) {
+    for (auto& [ms, finding] : of_steps) found_.push_back({ms, std::move(finding)});
     check_data_wait();
     check_frozen_models();
     check_recompute();
@@ -188,6 +189,8 @@ class Inspector {
 
 }  // namespace
 
-std::vector<Finding> findings_of(const Report& report) { return Inspector(report).inspect(); }
+std::vector<Finding> findings_of(const Report& report, std::vector<PricedFinding> of_steps) {
+  return Inspector(report).inspect(std::move(of_steps));
+}
 
 }  // namespace flopwatch::detail

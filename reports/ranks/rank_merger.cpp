@@ -11,22 +11,6 @@
 namespace flopwatch::detail {
 namespace {
 
-std::optional<int> straggler_among(std::vector<RankRecord> ranks) {
-  std::erase_if(ranks, [](const RankRecord& rank) { return !rank.own_ms || rank.steps < 2; });
-  if (ranks.size() < 2) return std::nullopt;
-  std::ranges::sort(ranks, {}, &RankRecord::own_ms);
-  const RankRecord& slowest = ranks.back();
-  const RankRecord& typical = ranks[(ranks.size() - 1) / 2];
-  const auto error_of = [](const RankRecord& rank) {
-    return rank.own_std_ms.value_or(0) / std::sqrt(rank.steps);
-  };
-  const double excess = slowest.own_ms.value_or(0) - typical.own_ms.value_or(0);
-  const double period = slowest.time_ms.value_or(0) + slowest.gap_ms.value_or(0);
-  const bool stands_out =
-      excess > std::max({1.0, 0.1 * period, 3 * std::hypot(error_of(slowest), error_of(typical))});
-  return stands_out ? std::optional(slowest.rank) : std::nullopt;
-}
-
 void warn_of_lost_ranks(const std::vector<RankRecord>& ranks, const std::vector<int>& damaged,
                         std::vector<Warning>& warnings) {
   const std::tuple<RankState, const char*, const char*> kinds[] = {
@@ -48,14 +32,49 @@ void warn_of_lost_ranks(const std::vector<RankRecord>& ranks, const std::vector<
 }  // namespace
 
 void RankMerger::add_step(int rank, const SummedStep& step) {
-  open_steps_.try_emplace(open_steps_.end(), step.number)->second.join(step);
+  OpenStep& open = open_steps_.try_emplace(open_steps_.end(), step.number)->second;
+  open.join(step);
   Rank& own = ranks_[rank];
   if (Sums* sums = own.own.add(step.status)) sums->add(step.sums);
-  if (step.status == Status::ok) own.own_ms.add(Spread::of(step.own_ms));
+  if (step.status == Status::ok && step.own_ms) {
+    const auto flops = static_cast<double>(step.sums.forward.all + step.sums.backward.all);
+    own.pace.add(flops, *step.own_ms);
+    open.shares.add({rank, flops, *step.own_ms});
+  }
   if (step.status != Status::failed) own.last_step = step.number;
   if (own.stretches.empty() || step.number - 1 != own.stretches.back().second)
     own.stretches.emplace_back(step.number, step.number);
   own.stretches.back().second = step.number;
+}
+
+// A job's step is as large as its largest share, since the other ranks wait for that one.
+void RankMerger::compare_with_peers(const OpenStep& step) {
+  const Sums& sums = step.sums;
+  if (step.status != Status::ok || sums.timed_steps.value == 0) return;
+  const double ms = sums.time_ms.value + sums.gap_ms.get().value_or(0);
+  const Shares::Share& slowest = step.shares.slowest();
+  slow_steps_.add(
+      step.models, step.shares.most_flops(),
+      {step.number, step.started_at, ms, sums.loop.within(ms), slowest.rank, slowest.own_ms},
+      [](SlowSteps::NoteTime /*note*/) {});
+  uneven_work_.add(step.shares);
+}
+
+// Only a rank's own report knows its blocks. A rank that has waited would blame the block that it
+// waited in, so its word is taken only if its own time explains the step.
+std::vector<SlowStep> RankMerger::slow_steps() const {
+  std::vector<SlowStep> steps;
+  for (const SlowSteps::Found& found : slow_steps_.found()) {
+    SlowStep& slow = steps.emplace_back(found.record());
+    const auto awaited = ranks_.find(found.step.rank);
+    if (awaited == ranks_.end()) continue;
+    const Rank& rank = awaited->second;
+    const double own_excess_ms = found.step.own_ms - rank.pace.own_ms().mean.get().value_or(0);
+    if (ranks_.size() > 1 && own_excess_ms < (slow.ms - slow.usual_ms) / 2) continue;
+    const auto known = std::ranges::find(rank.slow_steps, slow.step, &SlowStep::step);
+    if (known != rank.slow_steps.end() && known->cause) slow.cause = known->cause;
+  }
+  return steps;
 }
 
 void RankMerger::flush() {
@@ -71,6 +90,7 @@ void RankMerger::flush() {
   for (const auto& [number, step] : std::exchange(open_steps_, {})) {
     job_.add(step.status, step.sums, step.models);
     series_.add(step);
+    compare_with_peers(step);
     if (on_step_) on_step_(step);
   }
 }
@@ -79,6 +99,7 @@ void RankMerger::add_report(const Report& report) {
   flush();
   Rank& rank = ranks_[report.run.rank];
   rank.has_closed = report.is_final;
+  rank.slow_steps = report.slow_steps;
   if (!first_) first_ = report;
   // A rank that left early adds its modules' work to only some of the job's steps.
   const int64_t steps = rank.steps_of_job.get(job_.has_steady());
@@ -113,7 +134,7 @@ std::vector<RankRecord> RankMerger::rank_records(int world_size) const {
     const RankState closed = is_early ? RankState::stopped_early : RankState::ok;
     Summary own;
     set_figures(own, rank.own.summarised());
-    const std::optional<double> own_ms = rank.own_ms.mean.get();
+    const std::optional<double> own_ms = rank.pace.own_ms().mean.get();
     records.at(number) = {
         number,
         *rank.has_closed ? closed : RankState::unfinished,
@@ -124,7 +145,7 @@ std::vector<RankRecord> RankMerger::rank_records(int world_size) const {
         own.time_ms,
         own.gap_ms,
         own_ms,
-        own_ms ? std::optional(rank.own_ms.deviation().value_or(0)) : std::nullopt,
+        own_ms ? std::optional(rank.pace.own_ms().deviation().value_or(0)) : std::nullopt,
         own.tflops_model,
         own.mfu};
   }
@@ -145,6 +166,7 @@ Run RankMerger::finish(const std::vector<Warning>& warnings, const std::vector<i
     report.uncounted.clear();
     for (const auto& [op, most] : uncounted_) report.uncounted.push_back(most);
     report.warnings = warnings_;
+    report.slow_steps = slow_steps();
     if (job_.has_steady())
       std::erase_if(report.warnings,
                     [](const Warning& each) { return each.code == "warmup_only"; });
@@ -169,10 +191,11 @@ Run RankMerger::finish(const std::vector<Warning>& warnings, const std::vector<i
       return tflops ? std::optional(*tflops * sums.time_ms.value / sums.device_ms.value)
                     : std::nullopt;
     };
+    const auto pace_of = [&](int rank) -> const Pace& { return ranks_.at(rank).pace; };
     report.job = {per_device(summary.tflops_3x), per_device(summary.tflops_model),
-                  straggler_among(ranks), std::move(ranks)};
+                  straggler_among(ranks, pace_of), std::move(ranks)};
   }
-  report.findings = findings_of(report);
+  report.findings = findings_of(report, uneven_work_.findings(summary));
   return {std::move(report), std::move(series_)};
 }
 

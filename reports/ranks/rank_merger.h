@@ -3,8 +3,10 @@
 #include <functional>
 #include <map>
 
+#include "reports/ranks/balance.h"
 #include "reports/sums/module_rows.h"
 #include "reports/sums/product_rows.h"
+#include "reports/sums/slow_steps.h"
 #include "reports/sums/step_series.h"
 
 namespace flopwatch::detail {
@@ -35,20 +37,29 @@ class RankMerger {
  private:
   struct Rank {
     ByStatus<Sums> own;
-    Spread own_ms;
-    int64_t last_step = 0;  ///< The last that did not fail.
+    Pace pace;
+    std::vector<SlowStep> slow_steps;  ///< As its report has them.
+    int64_t last_step = 0;             ///< The last that did not fail.
     /// The first and last number of each stretch of its steps since the last flush.
     std::vector<std::pair<int64_t, int64_t>> stretches;
     ByStatus<int64_t> steps_of_job;  ///< By the status that they have in the job.
     std::optional<bool> has_closed;  ///< Set once its report has come.
   };
 
+  struct OpenStep : SummedStep {
+    Shares shares = {};
+  };
+
+  void compare_with_peers(const OpenStep& step);
+  std::vector<SlowStep> slow_steps() const;
   std::vector<RankRecord> rank_records(int world_size) const;
 
   const StepVisitor on_step_;
-  std::map<int64_t, SummedStep> open_steps_;
+  std::map<int64_t, OpenStep> open_steps_;
   RunSums job_;
   RunSeries series_;
+  SlowSteps slow_steps_;
+  UnevenWork uneven_work_;
   std::map<int, Rank> ranks_;
 
   std::optional<Report> first_;

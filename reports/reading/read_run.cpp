@@ -24,6 +24,15 @@ Report read_report(const std::filesystem::path& path) {
   return file.report();
 }
 
+// The live run has seen every block in every step, so its causes stand.
+void update_slow_steps(std::vector<SlowStep>& reported, std::vector<SlowStep> of_lines) {
+  for (SlowStep& slow : of_lines) {
+    const auto known = std::ranges::find(reported, slow.step, &SlowStep::step);
+    if (known != reported.end() && known->cause) slow.cause = known->cause;
+  }
+  reported = std::move(of_lines);
+}
+
 // An unfinished report is older than the steps' lines, so the modules that those list get their
 // figures from them. Without a report of its steady steps, a rank has only those.
 void take_modules_from_steps(RunFile& steps, Report& report) {
@@ -33,13 +42,16 @@ void take_modules_from_steps(RunFile& steps, Report& report) {
     ModuleRows modules;
   };
   ByStatus<Listed> groups;
+  SlowSteps slow_steps;
   while (const auto step = steps.next_step(/*with_modules=*/true)) {
+    slow_steps.add(*step);
     if (Listed* group = groups.add(step->status)) {
       ++group->steps;
       group->steps_with_blocks += step->blocks.empty() ? 0 : 1;
       group->modules.add(*step);
     }
   }
+  update_slow_steps(report.slow_steps, slow_steps.get());
   const Listed& summarised = groups.summarised();
   if (summarised.steps_with_blocks > 0 && summarised.steps_with_blocks < summarised.steps) {
     report.warnings.push_back({"blocks_sampled",
@@ -195,7 +207,8 @@ Run read_run(RunFiles& files) {
   const RankFiles first = files.ranks.front();
   if (!files.is_whole_job && !first.steps) {
     Run run{read_report(first.report.value())};
-    run.report.findings = findings_of(run.report);
+    // Some findings of a job come from its steps, which a report lacks.
+    if (!run.report.job) run.report.findings = findings_of(run.report);
     return run;
   }
   for (const RankFiles& rank : files.ranks) {

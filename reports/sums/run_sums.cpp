@@ -18,6 +18,7 @@ SummedStep SummedStep::of(const StepRecord& step) {
   SummedStep summed{step.step,      step.status,       1,
                     Sums::of(step), own_time_of(step), ModelNames::of(step)};
   summed.sums.loop.own_ms = summed.own_ms.value_or(0);
+  summed.started_at = step.started_at;
   return summed;
 }
 
@@ -25,6 +26,8 @@ void SummedStep::join(const SummedStep& rank) {
   number = rank.number;
   status = std::max(status, rank.status);
   if (ranks == 0) models = rank.models;
+  if (!started_at || (rank.started_at && rank.started_at < started_at))
+    started_at = rank.started_at;
   ranks += rank.ranks;
   sums.join(rank.sums);
 }

@@ -40,7 +40,8 @@ struct SummedStep {
   Sums sums = {};
   /// Of one rank: the time spent computing and waiting for data, and not waiting for other ranks.
   std::optional<double> own_ms = std::nullopt;
-  ModelNames models = {};  ///< The first rank's.
+  ModelNames models = {};                           ///< The first rank's.
+  std::optional<double> started_at = std::nullopt;  ///< The earliest rank's.
 };
 
 /// Takes memory that does not grow with the steps.

@@ -1,0 +1,182 @@
+#include "reports/sums/slow_steps.h"
+
+#include "reports/figures.h"
+
+namespace flopwatch::detail {
+namespace {
+
+constexpr size_t kMostGroups = 64;
+constexpr size_t kMostPaths = 1024;
+constexpr size_t kSampledSteps = 32;
+constexpr size_t kFewestPeers = 5;
+
+// A slow step exceeds the usual one by this share of it and by so many milliseconds, and lies so
+// many interquartile ranges above the third quartile.
+constexpr double kSlowShare = 0.5;
+constexpr double kSlowMs = 10;
+constexpr double kSlowRanges = 5;
+
+// The lower one, where it lies between two values.
+double quartile(std::vector<double>& values, size_t which) {
+  const auto place = values.begin() + static_cast<ptrdiff_t>((values.size() - 1) * which / 4);
+  std::ranges::nth_element(values, place);
+  return *place;
+}
+
+std::vector<double> times_in(const auto& sample) {
+  std::vector<double> ms;
+  ms.reserve(sample.size());
+  for (const auto& kept : sample) ms.push_back(kept->step.ms);
+  return ms;
+}
+
+void keep_the_worst(std::vector<SlowSteps::Found>& found) {
+  std::ranges::stable_sort(found, std::greater(),
+                           [](const auto& each) { return each.step.ms - each.usual_ms; });
+  if (found.size() > SlowSteps::kListed) found.resize(SlowSteps::kListed);
+}
+
+bool is_in_models(const LoopKey& key) {
+  return key.ms == &LoopTimes::forward || key.ms == &LoopTimes::backward ||
+         key.ms == &LoopTimes::recompute;
+}
+
+}  // namespace
+
+SlowSteps::Group& SlowSteps::group_of(const ModelNames& models, double flops) {
+  const std::pair key(bin_of(capped(absl::int128(flops)), 1), models);
+  if (const auto known = groups_.find(key); known != groups_.end()) return known->second;
+  if (groups_.size() == kMostGroups) {
+    const auto stalest = std::ranges::min_element(
+        groups_, {}, [](const auto& entry) { return entry.second.last_step; });
+    judge(stalest->second, of_dropped_groups_);
+    groups_.erase(stalest);
+  }
+  return groups_[key] = {{++groups_begun_}};
+}
+
+SlowSteps::SharedKept SlowSteps::keep(const Step& step, ListTimes list_times) {
+  Kept kept{step, {}};
+  list_times([&](std::string_view path, double ms) {
+    auto known = paths_.find(path);
+    if (known == paths_.end()) {
+      if (paths_.size() == kMostPaths) return;
+      known = paths_.emplace(path, paths_.size()).first;
+    }
+    if (known->second >= kept.module_ms.size()) kept.module_ms.resize(paths_.size(), NAN);
+    kept.module_ms[known->second] = static_cast<float>(ms);
+  });
+  return std::make_shared<const Kept>(std::move(kept));
+}
+
+SlowSteps::Peers SlowSteps::add(const ModelNames& models, double flops, const Step& step,
+                                ListTimes list_times) {
+  Group& group = group_of(models, flops);
+  group.last_step = step.number;
+  const auto earlier = static_cast<size_t>(group.peers.steps++);
+  const size_t slot = earlier < kSampledSteps
+                          ? earlier
+                          : std::uniform_int_distribution<size_t>(0, earlier)(random_);
+  const bool is_long = group.longest.size() < kListed || step.ms > group.longest.back()->step.ms;
+  if (slot >= kSampledSteps && !is_long) return group.peers;
+
+  const SharedKept kept = keep(step, list_times);
+  if (is_long) {
+    const auto is_shorter = [&](const SharedKept& each) { return each->step.ms < step.ms; };
+    group.longest.insert(std::ranges::find_if(group.longest, is_shorter), kept);
+    if (group.longest.size() > kListed) group.longest.pop_back();
+  }
+  if (slot < kSampledSteps) {
+    (slot < group.sample.size() ? group.sample[slot] : group.sample.emplace_back()) = kept;
+    std::vector<double> ms = times_in(group.sample);
+    group.peers.usual_ms = quartile(ms, 2);
+  }
+  return group.peers;
+}
+
+std::optional<SlowSteps::Step> SlowSteps::step_of(const StepRecord& record) {
+  if (record.status != Status::ok || !record.time_ms) return std::nullopt;
+  return Step{record.step, record.started_at, *record.time_ms + record.gap_ms.value_or(0),
+              record.loop_ms};
+}
+
+void SlowSteps::add(const StepRecord& record) {
+  const std::optional<Step> step = step_of(record);
+  if (!step) return;
+  add(ModelNames::of(record), model_flops(record), *step, [&](NoteTime note) {
+    list_model_times(record, note);
+    for (const ModuleRecord& block : record.blocks) {
+      if (const auto ms = time_of(block)) note(block.path, *ms);
+    }
+  });
+}
+
+std::optional<std::string> SlowSteps::cause_of(const Kept& slow, const Group& group) const {
+  // `ms_in` gives some part of a step, or NaN.
+  const auto explains = [&](auto ms_in) {
+    std::vector<double> usual;
+    for (const SharedKept& peer : group.sample) {
+      if (peer.get() != &slow && !std::isnan(ms_in(*peer))) usual.push_back(ms_in(*peer));
+    }
+    return usual.size() >= 2 &&
+           ms_in(slow) - quartile(usual, 2) >= (slow.step.ms - group.peers.usual_ms) / 2;
+  };
+  const auto key_explains = [&](std::optional<double> LoopTimes::* key) {
+    return explains([key](const Kept& kept) { return (kept.step.loop.*key).value_or(NAN); });
+  };
+
+  // A collection that interrupts a block is in that block's time too, and lies deeper.
+  for (const LoopKey& key : kLoopKeys) {
+    if (!is_in_models(key) && key_explains(key.ms)) return key.name;
+  }
+  // Paths are in order, so a module follows all that hold it.
+  std::optional<std::string> deepest;
+  for (const auto& [path, place] : paths_) {
+    const auto ms_in = [place = place](const Kept& kept) {
+      return place < kept.module_ms.size() ? double{kept.module_ms[place]} : NAN;
+    };
+    if (explains(ms_in)) deepest = path;
+  }
+  if (deepest) return deepest;
+  for (const LoopKey& key : kLoopKeys) {
+    if (is_in_models(key) && key_explains(key.ms)) return key.name;
+  }
+  // Where the models' time is not known it lies in `other`, which then tells nothing.
+  if (slow.step.loop.forward && key_explains(&LoopTimes::other)) return "other";
+  return std::nullopt;
+}
+
+void SlowSteps::judge(const Group& group, std::vector<Found>& found) const {
+  if (group.sample.size() < kFewestPeers) return;
+  std::vector<double> ms = times_in(group.sample);
+  const double usual = group.peers.usual_ms;
+  const double third = quartile(ms, 3);
+  const double limit = std::max({usual * (1 + kSlowShare), usual + kSlowMs,
+                                 third + (kSlowRanges * (third - quartile(ms, 1)))});
+  for (const SharedKept& kept : group.longest) {
+    if (kept->step.ms >= limit) found.push_back({kept->step, usual, cause_of(*kept, group)});
+  }
+  keep_the_worst(found);
+}
+
+std::vector<SlowSteps::Found> SlowSteps::found() const {
+  std::vector<Found> found = of_dropped_groups_;
+  for (const auto& [key, group] : groups_) judge(group, found);
+  return found;
+}
+
+std::vector<SlowStep> SlowSteps::get() const {
+  std::vector<SlowStep> steps;
+  for (const Found& each : found()) steps.push_back(each.record());
+  return steps;
+}
+
+void list_model_times(const StepRecord& record, SlowSteps::NoteTime note) {
+  const Modules models = models_of(record);
+  for (const ModuleRecord* model : models) {
+    const std::optional<double> ms = time_of(*model);
+    if (ms && (models.size() > 1 || model->is_part)) note(model->path, *ms);
+  }
+}
+
+}  // namespace flopwatch::detail
