@@ -21,6 +21,7 @@ struct EndedStep : StepLabel {
   Measured own = {};  ///< Its gap includes the evaluation.
   int64_t eval_flops = 0;
   LoopTimes loop = {};
+  Course evaluation = {};
 };
 
 }  // namespace flopwatch::detail

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "hooks/dispatch/counted_call.h"
+#include "profiler/trace/tracks.h"
 #include "reports/analysis/findings.h"
 
 namespace flopwatch::detail {
@@ -45,6 +46,7 @@ void Publisher::publish(const EndedStep& step) {
   print_live_line(record);
   if (writer_) {
     writer_->add_step(std::move(record));
+    tracer_.add(step, aggregator_.peers());
     if (writer_->wants_report(step.number))
       writer_->set_report(snapshot(counts.tree, /*is_final=*/false));
   }
@@ -97,7 +99,12 @@ void Publisher::close(const SharedTree& tree) {
   if (!writer) return;
   writer->end_steps();
   raise_warnings_of(*writer);
-  writer->finish(report(tree));
+  Report last = report(tree);
+  auto trace = [usual = tracer_.usual(), slowest = tracer_.slowest(last.slow_steps)] {
+    return trace_of(usual.get(), slowest.get());
+  };
+  tracer_ = {};
+  writer->finish(std::move(last), std::move(trace));
   raise_warnings_of(*writer);
 }
 

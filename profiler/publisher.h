@@ -3,6 +3,7 @@
 #include "profiler/aggregator.h"
 #include "profiler/compile_watch.h"
 #include "profiler/run_writer.h"
+#include "profiler/trace/step_tracer.h"
 #include "profiler/warning_log.h"
 #include "reports/ranks/shared_rank.h"
 
@@ -48,6 +49,7 @@ class Publisher {
   CompileWatch compiles_{options_.warmup_steps};
   bool warns_of_recompiles_ = true;
   std::unique_ptr<RunWriter> writer_;
+  StepTracer tracer_;
   std::optional<StepRecord> last_step_;
   RecentSteps recent_steps_;
   std::vector<std::function<void(const StepRecord&)>> callbacks_;

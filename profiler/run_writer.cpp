@@ -43,6 +43,7 @@ class RunWriter::Worker {
     size_t bytes = 0;
     std::optional<RunInfo> run;
     std::function<Report()> report;
+    std::function<std::vector<TracedStep>()> trace;
     std::optional<Stage> stage;
   };
 
@@ -102,6 +103,7 @@ class RunWriter::Worker {
         folder.write_report(report);
         if (report.is_final) folder.write_derived_files(report);
       }
+      if (orders.trace) folder.write_trace(orders.trace());
       if (orders.stage == Stage::ended) return;
       if (orders.stage != Stage::steps_written) continue;
       if (auto warning = folder.end_steps()) warn(*std::move(warning));
@@ -188,9 +190,10 @@ void RunWriter::end_steps() {
   reach(Stage::steps_written);
 }
 
-void RunWriter::finish(Report report) {
+void RunWriter::finish(Report report, std::function<std::vector<TracedStep>()> build_trace) {
   set_run(report.run);
   set_report([report = std::move(report)] { return report; });
+  worker_->order([&](Worker::Orders& orders) { orders.trace = std::move(build_trace); });
   reach(Stage::ended);
 }
 

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "flopwatch/report.h"
+#include "reports/writing/trace.h"
 
 namespace flopwatch::detail {
 
@@ -34,7 +35,8 @@ class RunWriter {
   /// Waits until the steps are written. Only `finish` may follow.
   void end_steps();
   /// Waits until `report` is written, and the files that derive from it and the steps.
-  void finish(Report report);
+  /// `build_trace` runs on the writer's thread too.
+  void finish(Report report, std::function<std::vector<TracedStep>()> build_trace = nullptr);
 
   /// Those since the last call.
   std::vector<Warning> take_warnings();

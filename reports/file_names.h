@@ -4,7 +4,8 @@ namespace flopwatch::detail {
 
 inline constexpr const char* kStepsFile = "steps.jsonl";
 inline constexpr const char* kReportFile = "report.json";
-// These derive from the two above.
+inline constexpr const char* kTraceFile = "trace.json";
+// These derive from the first two.
 inline constexpr const char* kStepsCsvFile = "steps.csv";
 inline constexpr const char* kModulesCsvFile = "modules.csv";
 inline constexpr const char* kProductsCsvFile = "products.csv";

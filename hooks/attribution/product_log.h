@@ -24,6 +24,7 @@ struct ProductUse {
   uint64_t began;  ///< It means nothing unless `calls` is 1, like the next.
   Launches launches;
   double ms = std::numeric_limits<double>::quiet_NaN();  ///< The timer's, once it has answered.
+  std::pair<int64_t, int64_t> kernels = {};  ///< From CUPTI: their first start and last end.
 };
 
 /// If a step has very many, those that are alike are added up, so its memory has a bound.

@@ -64,7 +64,8 @@ class Streams {
 // A kernel on a side stream starts only a segment that has none on a main one. FSDP2 prepares a
 // block's weights there, while the blocks before it are still running.
 std::vector<SegmentTime> segment_times(const HostStep& step, std::span<const Launched> work,
-                                       const Streams& streams, int64_t begin) {
+                                       const Streams& streams, int64_t begin,
+                                       Placement& placement) {
   struct Ends {
     int64_t earlier_work = 0;
     int64_t first_start = kNever;
@@ -95,6 +96,7 @@ std::vector<SegmentTime> segment_times(const HostStep& step, std::span<const Lau
         std::min(frontier, is_on_side ? ends[i].first_side_start : ends[i].first_start);
     const int64_t end = std::max({start, span.close.value_or(step.end), ends[i].last_end});
     times.push_back({span.segment, to_ms(end - start)});
+    placement.place(span.segment, to_ms(start - begin), to_ms(end - start));
   }
   return times;
 }
@@ -250,7 +252,9 @@ StepTimes Timeline::measure(const HostStep& step, std::span<const Launched> work
   times.timer = "cupti";
   times.time_ms = to_ms(bounds.end - bounds.begin);
   if (previous_end_) times.gap_ms = to_ms(bounds.begin - *previous_end_);
-  if (step.has_segments) times.segments = segment_times(step, work, streams, bounds.begin);
+  times.placement.scale = {true, bounds.begin, to_ms(1)};
+  if (step.has_segments)
+    times.segments = segment_times(step, work, streams, bounds.begin, times.placement);
   add_busy_times(step, work, bounds.begin, bounds.end, times);
   pass(work);
   previous_end_ = bounds.end;

@@ -1,5 +1,7 @@
 #include "profiler/steps/loop_times.h"
 
+#include "reports/fields.h"
+
 namespace flopwatch::detail {
 namespace {
 
@@ -48,7 +50,18 @@ void add_evaluation(LoopTimes& loop, const StepTimes& times) {
   add(loop, &LoopTimes::eval, std::max(0.0, rest_ms));
 }
 
+const char* name_of_key(Key key) {
+  const auto* found = std::ranges::find(kLoopKeys, key, &LoopKey::ms);
+  return found == kLoopKeys.end() ? nullptr : found->name;
+}
+
 }  // namespace
+
+const char* loop_key_of(LoopActivity activity) { return name_of_key(key_of(activity)); }
+
+const char* loop_key_of(const Segment& segment, const ModuleTree& tree) {
+  return name_of_key(key_of(segment, tree));
+}
 
 LoopTimes loop_times_of(const Measured& step, const Measured& evaluation, bool has_gap) {
   LoopTimes loop;

@@ -74,6 +74,8 @@ class LaunchingCalls {
   const ProductUse* claim(const TracedKernel& kernel) {
     const auto next = std::ranges::upper_bound(calls_, kernel.launched_at, {}, &Call::from);
     if (next == calls_.begin() || kernel.launched_at > std::prev(next)->launches.to) return nullptr;
+    auto& [start, end] = std::prev(next)->use->kernels;
+    std::tie(start, end) = std::pair(end == 0 ? kernel.start : start, std::max(end, kernel.end));
     std::prev(next)->nanoseconds += kernel.end - kernel.start;
     return std::prev(next)->use;
   }

@@ -101,7 +101,8 @@ EndedStep StepAssembler::Draft::finish() && {
   if (label.paused_ms > 0) leave_out(label.paused_ms, own);
   for (const auto& [code, message] : evaluation.counts.notices)
     add_notice(own.counts, {code, "in evaluation, " + message});
-  return {std::move(label), std::move(own), flops_in(evaluation.counts), loop};
+  return {std::move(label), std::move(own), flops_in(evaluation.counts), loop,
+          std::move(evaluation.course)};
 }
 
 std::optional<EndedStep> StepAssembler::take(bool may_wait) {

@@ -26,6 +26,7 @@ bool StepQueue::collect_oldest(Patience patience) {
   if (!item.is_untimed) measured.times = *std::move(times);
   time_products(measured.counts, measured.times);
   measured.in_gap = item.gap.within(measured.times.gap_ms.value_or(0));
+  place_in_run(measured);
   assembler_.add(std::move(item.stretch));
   if (!item.end) return true;
   if (item.end->is_dropped) {
@@ -38,6 +39,16 @@ bool StepQueue::collect_oldest(Patience patience) {
     label.logged.emplace_back(std::move(name), value.get());
   assembler_.end_step(std::move(label));
   return true;
+}
+
+void StepQueue::place_in_run(Measured& measured) {
+  StepTimes& times = measured.times;
+  if (!times.time_ms) return;
+  times.placement.is_partial |= !times.segments;
+  const double gap_ms = times.gap_ms.value_or(0);
+  measured.course.add(Course::Leg{run_ms_ + gap_ms, *times.time_ms, gap_ms, measured.in_gap,
+                                  std::move(times.placement)});
+  run_ms_ += gap_ms + *times.time_ms;
 }
 
 void StepQueue::collect() {

@@ -41,6 +41,7 @@ class StepQueue {
 
  private:
   bool collect_oldest(Patience patience);
+  void place_in_run(Measured& measured);
   void publish_assembled(bool may_wait);
 
   Instruments& instruments_;
@@ -49,6 +50,7 @@ class StepQueue {
   std::deque<Item> pending_;
   Ledger ledger_;
   StepAssembler assembler_;
+  double run_ms_ = 0;  ///< Of all stretches and gaps so far.
 };
 
 }  // namespace flopwatch::detail

@@ -135,6 +135,7 @@ void Measured::add(Measured other) {
   add_each(in_gap, other.in_gap);
   if (other.memory && (!memory || other.memory->bytes > memory->bytes)) memory = other.memory;
   has_graphs |= other.has_graphs;
+  course.add(std::move(other.course));
 }
 
 ActivityTimes HostGap::within(double gap_ms) const {

@@ -4,6 +4,7 @@
 #include "hooks/activities.h"
 #include "profiler/gpu/memory_watch.h"
 #include "profiler/timers/timer.h"
+#include "profiler/trace/course.h"
 
 namespace flopwatch::detail {
 
@@ -23,6 +24,7 @@ struct Measured {
   ActivityTimes in_gap = {};  ///< The milliseconds of `times.gap_ms` that each activity has cost.
   std::optional<MemoryPeak> memory = std::nullopt;
   bool has_graphs = false;
+  Course course = {};
 };
 
 enum class Role : uint8_t {

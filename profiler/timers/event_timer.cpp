@@ -138,6 +138,8 @@ std::optional<StepTimes> EventTimer::take(Patience patience) {
 StepTimes EventTimer::measure(const Step& step) const {
   StepTimes times;
   times.timer = "events";
+  const Stamp* slowest = nullptr;
+  double begin_ms = 0;
   // Events of different GPUs cannot be compared, so the step is as long as on its slowest.
   for (const size_t first : step.begins) {
     const Stamp& origin = step.stamps[first];
@@ -154,6 +156,7 @@ StepTimes EventTimer::measure(const Step& step) const {
     const auto end = latest(step, step.ends);
     if (!end || *end - begin <= times.time_ms) continue;
     times.time_ms = std::max(0.0, *end - begin);
+    std::tie(slowest, begin_ms) = std::pair(&origin, begin);
     const auto previous_end = latest(taken_, taken_.ends);
     times.gap_ms =
         previous_end ? std::optional(std::max(0.0, begin - *previous_end)) : std::nullopt;
@@ -164,7 +167,28 @@ StepTimes EventTimer::measure(const Step& step) const {
     const double ms = step.stamps[begin].event.elapsedTime(step.stamps[end.value()].event);
     segments.push_back({segment, std::max(0.0, ms)});
   }
+  if (slowest) place_segments(step, *slowest, begin_ms, times);
   return times;
+}
+
+// Most segments begin with the event that ends another, so the driver is seldom asked.
+void EventTimer::place_segments(const Step& step, const Stamp& origin, double begin_ms,
+                                StepTimes& times) {
+  std::vector<std::optional<double>> ms_at(step.stamps.size());
+  times.placement.segments.reserve(std::min(step.segments.size(), Placement::kMostSegments));
+  for (size_t i = 0; i < step.segments.size(); ++i) {
+    const auto& [segment, begin, end] = step.segments[i];
+    if (step.stamps[begin].stream.device() != origin.stream.device()) {
+      times.placement.is_partial = true;
+      continue;
+    }
+    const double from_ms = ms_at[begin]
+                               ? *ms_at[begin]
+                               : origin.event.elapsedTime(step.stamps[begin].event) - begin_ms;
+    const double ms = times.segments.value()[i].ms;
+    ms_at[end.value()] = from_ms + ms;
+    times.placement.place(segment, from_ms, ms);
+  }
 }
 
 }  // namespace flopwatch::detail

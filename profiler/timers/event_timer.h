@@ -55,6 +55,9 @@ class EventTimer final : public Timer {
   size_t record(const c10::Stream& stream);
   void recycle(Step& step);
   StepTimes measure(const Step& step) const;
+  /// The step began `begin_ms` after `origin`.
+  static void place_segments(const Step& step, const Stamp& origin, double begin_ms,
+                             StepTimes& times);
 
   const Warn warn_;
   bool times_segments_ = true;

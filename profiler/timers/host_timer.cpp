@@ -19,6 +19,8 @@ double milliseconds(Clock::duration duration) {
 
 void HostTimer::begin_step(GpuSet /*gpus*/) {
   open_.clear();
+  placement_ = {};
+  placement_.segments.reserve(ended_.size());
   ended_.clear();
   next_folding_at_ = kFewestToFold;
   take_collective_times();  // Those from between the steps.
@@ -32,6 +34,7 @@ HostTimer::Open& HostTimer::open_segment(size_t number) {
 
 void HostTimer::end_segment(const Open& open, Time now) {
   ended_.push_back({open.segment, milliseconds(now - open.begin)});
+  placement_.place(open.segment, milliseconds(open.begin - step_begin_), ended_.back().ms);
   if (ended_.size() < next_folding_at_) return;
   fold(ended_);  // Otherwise memory would grow with the calls in one long step.
   next_folding_at_ = std::max(kFewestToFold, 2 * ended_.size());
@@ -62,6 +65,9 @@ void HostTimer::end_step() {
   times.collectives = take_collective_times();
   for (const Open& open : open_) end_segment(open, now);
   times.segments = ended_;
+  times.placement = std::move(placement_);
+  if (times.ms_per_tick)
+    times.placement.scale = {false, static_cast<int64_t>(first_tick_), *times.ms_per_tick};
 }
 
 std::optional<StepTimes> HostTimer::take(Patience /*patience*/) {

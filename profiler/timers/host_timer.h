@@ -35,6 +35,7 @@ class HostTimer final : public Timer {
   std::optional<Time> previous_end_;
   std::vector<Open> open_;  ///< One for each thread.
   std::vector<SegmentTime> ended_;
+  Placement placement_;
   size_t next_folding_at_ = 0;
   std::deque<StepTimes> finished_;
 };

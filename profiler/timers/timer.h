@@ -11,6 +11,7 @@
 #include "hooks/tape/segments.h"
 #include "profiler/timers/collective_watch.h"
 #include "profiler/timers/kernel_audit.h"
+#include "profiler/timers/placement.h"
 #include "profiler/timers/traced_kernel.h"
 
 namespace flopwatch::detail {
@@ -43,6 +44,7 @@ struct StepTimes {
   std::optional<double> gap_ms;
   /// Nothing if they are not known. Segments that are alike may have been added up.
   std::optional<std::vector<SegmentTime>> segments;
+  Placement placement;
 
   std::optional<CollectiveTimes> collectives;  ///< From the host's clock only, like the next.
   std::optional<double> ms_per_tick;           ///< Of the clock that products read.

@@ -146,15 +146,19 @@ std::optional<std::string> SlowSteps::cause_of(const Kept& slow, const Group& gr
   return std::nullopt;
 }
 
+bool SlowSteps::is_far_above(double ms, double usual_ms) {
+  return ms - usual_ms >= std::max(kSlowShare * usual_ms, kSlowMs);
+}
+
 void SlowSteps::judge(const Group& group, std::vector<Found>& found) const {
   if (group.sample.size() < kFewestPeers) return;
   std::vector<double> ms = times_in(group.sample);
   const double usual = group.peers.usual_ms;
   const double third = quartile(ms, 3);
-  const double limit = std::max({usual * (1 + kSlowShare), usual + kSlowMs,
-                                 third + (kSlowRanges * (third - quartile(ms, 1)))});
+  const double jitter_limit = third + (kSlowRanges * (third - quartile(ms, 1)));
   for (const SharedKept& kept : group.longest) {
-    if (kept->step.ms >= limit) found.push_back({kept->step, usual, cause_of(*kept, group)});
+    if (kept->step.ms >= jitter_limit && is_far_above(kept->step.ms, usual))
+      found.push_back({kept->step, usual, cause_of(*kept, group)});
   }
   keep_the_worst(found);
 }

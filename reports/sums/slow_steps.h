@@ -49,6 +49,9 @@ class SlowSteps {
   void add(const StepRecord& record);
   static std::optional<Step> step_of(const StepRecord& record);
 
+  /// A slow step is at least that, and also lies outside its peers' jitter.
+  static bool is_far_above(double ms, double usual_ms);
+
   /// The worst first.
   std::vector<Found> found() const;
   std::vector<SlowStep> get() const;

@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kAllFiles[] = {kStepsFile,      kReportFile,      kStepsCsvFile,
                                      kModulesCsvFile, kProductsCsvFile, kFindingsCsvFile,
-                                     kHtmlFile};
+                                     kHtmlFile,       kTraceFile};
 
 [[noreturn]] void fail(const fs::path& path) {
   throw std::system_error(errno, std::generic_category(), path.string());
@@ -106,6 +106,11 @@ void RunFolder::append_steps(const RunInfo& run, std::span<const StepRecord> ste
 
 void RunFolder::write_report(const Report& report) const {
   replace_file(path_ / kReportFile, [&](std::ostream& out) { out << report.to_json(); });
+}
+
+void RunFolder::write_trace(const std::vector<TracedStep>& steps) const {
+  if (steps.empty()) return;
+  replace_file(path_ / kTraceFile, [&](std::ostream& out) { write_trace_json(steps, out); });
 }
 
 std::optional<Warning> RunFolder::end_steps() {

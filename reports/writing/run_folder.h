@@ -5,6 +5,7 @@
 #include <span>
 
 #include "flopwatch/report.h"
+#include "reports/writing/trace.h"
 
 namespace flopwatch::detail {
 
@@ -25,6 +26,8 @@ class RunFolder {
   std::optional<Warning> end_steps();
   /// The CSV files and the page.
   void write_derived_files(const Report& report);
+  /// Without any step, there is no file.
+  void write_trace(const std::vector<TracedStep>& steps) const;
 
  private:
   struct Seen;
