@@ -148,7 +148,7 @@ class Inspector {
           is_late
               ? "It loses that between steps: if it waits for data, check its loader and storage."
               : "It loses that inside its steps: if it computes longer, check its device's "
-                "clocks and its share of the work."}});
+                "clocks, and what else runs on its machine."}});
   }
 
   void check_recompiling() {

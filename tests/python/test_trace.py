@@ -1,5 +1,6 @@
 """Slow steps of real runs, and trace.json. A sleep gives a time that cannot be undercut."""
 
+import gc
 import json
 import time
 
@@ -11,6 +12,14 @@ from torch import nn
 from towers import Tower, Wrapper, X, sgd
 
 NAP_MS = 400
+
+
+@pytest.fixture(autouse=True)
+def _no_collections():
+    """A full collection in the test's large process may outlast the nap."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 def nap(*args):
@@ -75,12 +84,7 @@ def test_a_slow_block_is_named_and_traced_beside_a_usual_step(tmp_path):
     assert ms_of(slowest["step"], "step 13") == pytest.approx(line["time_ms"], abs=0.001)
     assert ms_of(slowest["gaps and evaluation"], "gap") == pytest.approx(line["gap_ms"], abs=0.001)
     for key in ("forward", "backward", "optimizer"):
-        traced = ms_of(slowest["loop"], key)
-        assert (
-            line["loop_ms"][key] - 0.05
-            <= traced
-            <= line["loop_ms"][key] + line["loop_ms"]["gc"] + 0.05
-        )
+        assert ms_of(slowest["loop"], key) == pytest.approx(line["loop_ms"][key], abs=0.05)
 
     forward, backward = (event for event in slowest["loop"] if event["name"] == block)
     assert forward["stack"] == ["forward", "model", "model.pipe.dit", block]
@@ -142,7 +146,7 @@ def test_a_huge_step_is_cut_and_names_stay_text(tmp_path):
             model(X[:1, :1])
     step = steps_in(tmp_path)["step 1 (not steady, by host, in part)"]
     assert 16_000 < len(step["products"]) <= 16_384
-    assert {event["name"] for event in step["loop"]} <= {"forward", name, "gc"}
+    assert {event["name"] for event in step["loop"]} <= {"forward", name}
 
     with flopwatch.Profiler(model, output=tmp_path):
         pass
