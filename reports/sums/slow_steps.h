@@ -3,6 +3,7 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <memory>
 #include <random>
 
 #include "reports/sums/step_groups.h"
