@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "reports/analysis/like_steps.h"
+#include "reports/analysis/waterfall.h"
 #include "reports/figures.h"
 #include "reports/text/bounds.h"
 #include "reports/text/text_table.h"
@@ -141,6 +142,36 @@ std::vector<Change> block_changes(const Report& before, const Report& after) {
   return changes;
 }
 
+// Otherwise time would seem to move between parts that only one of the runs tells apart.
+bool are_split_alike(const Waterfall& before, const Waterfall& after) {
+  return before.has_products == after.has_products && before.has_idle == after.has_idle &&
+         before.is_incomplete == after.is_incomplete;
+}
+
+// The parts have no deviations of their own, so a move must exceed the whole step's noise.
+std::vector<Row> rows_of_moves(const Waterfall& before, const Waterfall& after, double noise_ms) {
+  constexpr size_t kShown = 5;
+  const double least_ms = std::max(noise_ms, 0.01 * before.period_ms);
+  const std::vector<Portion> was = before.portions(), is = after.portions();
+  const auto size_of = [](const Change& move) { return std::abs(move.after - move.before); };
+  std::vector<Change> moves;
+  for (size_t i = 0; i < was.size(); ++i) {
+    Change move{was[i].name + " ms", was[i].ms, is[i].ms, std::nullopt};
+    if (size_of(move) > least_ms) moves.push_back(std::move(move));
+  }
+  std::ranges::stable_sort(moves, std::greater(), size_of);
+  moves.resize(std::min(moves.size(), kShown));
+  std::vector<Row> rows;
+  rows.reserve(moves.size());
+  for (const Change& move : moves) {
+    rows.push_back({move.name, decimal(move.before), decimal(move.after),
+                    signed_percent(move.before, move.after), "",
+                    absl::StrCat(move.after > move.before ? "+" : "-", decimal(size_of(move)),
+                                 " ms", rows.empty() ? ", which moved most" : "")});
+  }
+  return rows;
+}
+
 // A lower bound says nothing of how the work or a rate has changed.
 bool are_complete(const Summary& before, const Summary& after) {
   return !is_incomplete(before) && !is_incomplete(after);
@@ -234,6 +265,17 @@ Difference diff_of(const Report& before, const Report& after) {
                     : change_of(pairs);
   std::vector<Row> rows = {{"", "A", "B", "change", "noise", ""}, {}, row_of(step)};
   std::ranges::move(rows_of_means(before.summary, after.summary), std::back_inserter(rows));
+  std::string note_on_parts;
+  if (const auto was = waterfall_of(before), is = waterfall_of(after); was && is) {
+    if (!are_split_alike(*was, *is)) {
+      note_on_parts = wrapped(
+          "Note: the waterfalls are not compared, as the runs differ in what was timed or "
+          "counted.");
+    } else if (auto moves = rows_of_moves(*was, *is, step.margin.value_or(0)); !moves.empty()) {
+      rows.emplace_back();
+      std::ranges::move(moves, std::back_inserter(rows));
+    }
+  }
   const std::vector<Change> blocks = block_changes(before, after);
   if (!blocks.empty()) rows.emplace_back();
   for (const Change& block : blocks) rows.push_back(row_of(block));
@@ -242,7 +284,7 @@ Difference diff_of(const Report& before, const Report& after) {
       aligned(rows, 1, /*ends_in_text=*/true) +
       (pairs.empty() ? notes_on_work(before, after) : note_on_groups(pairs, before, after)) +
       note_on_missing_flops(before.summary, after.summary) + note_on_machines(before, after) +
-      note_on_threads(before.run, after.run)};
+      note_on_threads(before.run, after.run) + note_on_parts};
   if (!step.is_noise() && step.before > 0)
     difference.slowdown_percent = 100 * ((step.after / step.before) - 1);
   return difference;

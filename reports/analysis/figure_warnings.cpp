@@ -61,7 +61,7 @@ std::vector<Warning> figure_warnings(const Report& report, const Seen& seen) {
     const double excess = (*summary.tflops_3x / *summary.tflops_model) - 1;
     if (std::abs(excess) > 0.05) {
       warnings.push_back({"rates_differ",
-                          absl::StrFormat("3 x forward is %.0f%% %s the work done: %s",
+                          absl::StrFormat("3 x forward is %.0f%% %s forward plus backward: %s",
                                           std::abs(excess) * 100, excess > 0 ? "above" : "below",
                                           excess > 0 ? why_backward_is_small(report, seen)
                                                      : "backward is more than twice the forward")});

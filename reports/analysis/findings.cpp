@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reports/analysis/losses.h"
 #include "reports/figures.h"
 #include "reports/text/bounds.h"
 #include "reports/text/text_table.h"
@@ -32,6 +33,7 @@ class Inspector {
     check_straggler();
     check_recompiling();
     check_uncounted();
+    for (Found& loss : common_losses(report_, found_)) found_.push_back(std::move(loss));
     std::ranges::stable_sort(found_, std::greater(), &Found::ms);
     std::vector<Finding> findings;
     findings.reserve(found_.size());
@@ -40,17 +42,10 @@ class Inspector {
   }
 
  private:
-  struct Found {
-    double ms;  ///< Lost in each step.
-    Finding finding;
-  };
-
   bool matters(double ms) const {
     return period_ms_ > 0 && ms >= std::max(kLeastMs, kLeastShare * period_ms_);
   }
-  std::string cost(double ms) const {
-    return absl::StrCat(decimal(ms), " ms a step, ", percent(ms / period_ms_), " of the time");
-  }
+  std::string cost(double ms) const { return cost_in_words(ms, period_ms_); }
 
   void check_data_wait() {
     if (summary_.steps < 2) return;

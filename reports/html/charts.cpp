@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "reports/fields.h"
+#include "reports/html/markup.h"
 #include "reports/text/bounds.h"
 #include "reports/text/text_table.h"
 
@@ -30,11 +31,6 @@ double round_top(double most) {
   if (most < 1e-300) return 1;
   const double power = std::pow(10, std::floor(std::log10(most)));
   return power * std::max(1.0, 2 * std::ceil(most / power / 2));
-}
-
-std::string axis_text(double x, double y, const char* anchor, const std::string& text) {
-  return absl::StrFormat(R"(<text x="%.1f" y="%.1f" text-anchor="%s">%s</text>)", x, y, anchor,
-                         text);
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <cmath>
@@ -13,6 +12,8 @@
 #include "reports/figures.h"
 #include "reports/html/assets.h"
 #include "reports/html/charts.h"
+#include "reports/html/explanations.h"
+#include "reports/html/markup.h"
 #include "reports/text/bounds.h"
 #include "reports/text/facts.h"
 #include "reports/text/text_table.h"
@@ -23,19 +24,6 @@ namespace {
 // With more in a table, a browser takes too long to show the page.
 constexpr size_t kMostRows = 5000;
 
-// All that comes from a run goes through this.
-std::string escaped(std::string_view text) {
-  return absl::StrReplaceAll(
-      printable(text),
-      {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&#39;"}});
-}
-
-std::string text_td(std::string_view text) { return "<td>" + escaped(text) + "</td>"; }
-
-std::string number_td(std::optional<double> value, const std::string& text) {
-  return absl::StrFormat(R"(<td data-value="%.9g">%s</td>)", value.value_or(-1), text);
-}
-std::string number_td(std::optional<double> value) { return number_td(value, decimal(value)); }
 std::string count_td(int64_t count) { return number_td(count, metric(count)); }
 
 // These three are for figures that are lower bounds if `source` is incomplete.
@@ -62,19 +50,6 @@ std::string bar_td(std::initializer_list<Stretch> stretches, double longest) {
                           kind, kind, decimal(ms), 99 * std::min(ms / longest, 1.0));
   }
   return absl::StrFormat(R"(<td class="bar" data-value="%.9g">%s</td>)", total, bars);
-}
-
-std::string section(const char* title, const std::string& content) {
-  return content.empty() ? "" : absl::StrCat("<h2>", title, "</h2>\n", content);
-}
-
-std::string sortable(const char* id, const Row& headings, const std::string& rows) {
-  if (rows.empty()) return "";
-  std::string html =
-      absl::StrCat(R"(<div class="scroll"><table class="sortable" id=")", id, "\"><thead><tr>");
-  for (const std::string& heading : headings)
-    absl::StrAppend(&html, "<th><button>", heading, "</button></th>");
-  return absl::StrCat(html, "</tr></thead><tbody>\n", rows, "</tbody></table></div>\n");
 }
 
 std::string note_on_rows(size_t shown, int64_t all, const char* what) {
@@ -277,10 +252,12 @@ void write_html(const Run& run, std::ostream& out) {
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
 <title>flopwatch report</title><style>)"
       << kStyle << "</style></head><body>\n"
-      << headline(report) << section("Over the run", charts(run.series))
-      << section("Where a step's time goes", time_split(report))
+      << headline(report) << waterfall_section(report)
+      << section("Over the run", charts(run.series)) << slow_steps_section(report)
+      << section("Time by model and activity", time_split(report))
       << section("Groups of like steps", group_bars(report)) << section("Ranks", rank_bars(report))
-      << section("Blocks", block_bars(report)) << section("Modules", module_tree(report.modules))
+      << section("Blocks", block_bars(report)) << products_section(report)
+      << kernels_section(report) << section("Modules", module_tree(report.modules))
       << section("Details", details(report)) << "<script>" << kScript
       << "</script></body></html>\n";
 }

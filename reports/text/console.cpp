@@ -11,6 +11,7 @@
 #include "reports/figures.h"
 #include "reports/sums/sums.h"
 #include "reports/text/bounds.h"
+#include "reports/text/explanations.h"
 #include "reports/text/facts.h"
 #include "reports/text/module_table.h"
 #include "reports/text/text_table.h"
@@ -135,6 +136,10 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
     text = detail::block_table(report);
     for (const auto& [label, value] : detail::facts_of(report))
       text += detail::wrapped(absl::StrCat(label, ": ", value));
+    if (const std::string tables = detail::explanation_tables(report); !tables.empty()) {
+      const bool has_remarks = !report.warnings.empty() || !report.findings.empty();
+      absl::StrAppend(&text, tables, has_remarks && !report.job ? "\n" : "");
+    }
   }
   if (report.job) {
     std::vector<detail::Row> rows = detail::rank_rows(*report.job, report.summary, kMostRanks);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "reports/analysis/waterfall.h"
 #include "reports/fields.h"
 #include "reports/figures.h"
 #include "reports/text/bounds.h"
@@ -17,6 +18,12 @@ std::string counted(int64_t count, const char* thing) {
   return absl::StrCat(count, " ", thing, count == 1 ? "" : "s");
 }
 
+const char* note_on_phases(const Summary& summary) {
+  if (summary.optimizer_flops == 0) return summary.recompute_flops > 0 ? " (with recompute)" : "";
+  return summary.recompute_flops > 0 ? " (with recompute and the optimizer)"
+                                     : " (with the optimizer)";
+}
+
 void add_loop_facts(const Report& report, std::vector<Fact>& facts) {
   const Summary& summary = report.summary;
   const double period = summary.time_ms.value_or(0) + summary.gap_ms.value_or(0);
@@ -24,7 +31,7 @@ void add_loop_facts(const Report& report, std::vector<Fact>& facts) {
   visit_fields(summary.loop_ms, [&](const char* name, std::optional<double> ms) {
     if (ms > 0.001 * period) shares.push_back(absl::StrCat(name, " ", decimal(ms)));
   });
-  if (!shares.empty()) {
+  if (!shares.empty() && !waterfall_of(report)) {  // The waterfall says the same, and more.
     facts.emplace_back(
         "Loop",
         absl::StrCat(decimal(period), " ms a step with its gap: ", absl::StrJoin(shares, ", ")));
@@ -118,16 +125,19 @@ void add_compile_facts(const Report& report, std::vector<Fact>& facts) {
 std::vector<Fact> facts_of(const Report& report) {
   const Summary& summary = report.summary;
   const FlopsByKind& kinds = summary.flops_by_kind;
+  const int64_t recompute = summary.recompute_flops.value_or(0);
   std::vector<Fact> facts = {
       {"FLOPs per step",
        absl::StrCat(
            "forward ", grouped(summary.forward_flops), ", backward ",
            grouped(summary.backward_flops),
+           recompute > 0 ? ", recompute " + grouped(recompute) : "",
            summary.optimizer_flops > 0 ? ", optimizer " + grouped(summary.optimizer_flops) : "",
            summary.flops_source == "observed" ? "" : " (" + summary.flops_source + ")")},
-      {"By kind", absl::StrCat("matmul ", bounded(summary, metric(kinds.matmul)), ", attention ",
-                               bounded(summary, metric(kinds.attention)), ", convolution ",
-                               bounded(summary, metric(kinds.convolution)))}};
+      {"By kind",
+       absl::StrCat("matmul ", bounded(summary, metric(kinds.matmul)), ", attention ",
+                    bounded(summary, metric(kinds.attention)), ", convolution ",
+                    bounded(summary, metric(kinds.convolution)), note_on_phases(summary))}};
   if (summary.eval_flops > 0) {
     facts.emplace_back("Evaluation", metric(summary.eval_flops) +
                                          " FLOP for each step, which no other figure includes");

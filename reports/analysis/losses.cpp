@@ -1,0 +1,242 @@
+#include "reports/analysis/losses.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+
+#include "reports/analysis/product_faults.h"
+#include "reports/analysis/waterfall.h"
+#include "reports/figures.h"
+#include "reports/text/text_table.h"
+
+namespace flopwatch::detail {
+namespace {
+
+struct TrainedWeights {
+  double parameters = 0;
+  double layers = 0;
+};
+
+// Frozen weights inside a model that trains are included, which only makes the finding rarer.
+TrainedWeights trained_weights_of(const Report& report) {
+  TrainedWeights weights;
+  const std::vector<ModuleRecord>& rows = report.modules;
+  for (const ModuleRecord* model : models_of(report)) {
+    if (model->backward_flops == 0 && model->backward_ms.value_or(0) == 0) continue;
+    weights.parameters += static_cast<double>(model->parameters);
+    for (auto i = static_cast<size_t>(model - rows.data()); i < rows.size(); ++i) {
+      const bool is_last = i + 1 == rows.size();
+      if (rows[i].parameters > 0 && (is_last || rows[i + 1].depth <= rows[i].depth))
+        ++weights.layers;
+      if (is_last || rows[i + 1].depth <= model->depth) break;
+    }
+  }
+  return weights;
+}
+
+// What the slowest step adds to the mean. One full collection in a short run is no steady loss.
+double one_slow_steps_share(const Report& report) {
+  const Summary& summary = report.summary;
+  double excess = 0;
+  if (const auto& stats = summary.time_stats_ms) excess = std::max(0.0, stats->max - stats->p50);
+  for (const SlowStep& step : report.slow_steps) excess = std::max(excess, step.ms - step.usual_ms);
+  return excess / static_cast<double>(summary.steps);
+}
+
+class LossInspector {
+ public:
+  LossInspector(const Report& report, const Waterfall& fall, std::span<const Found> earlier)
+      : report_(report), fall_(fall), earlier_(earlier) {}
+
+  std::vector<Found> inspect() {
+    check_garbage_collection();
+    // On a GPU the host's clock times the launches, which say nothing of the device.
+    if (is_gpu_ && report_.run.timer == "host") return std::move(found_);
+    check_host_bound();
+    check_communication();
+    check_optimizer();
+    // Unfused attention's softmax lies in the other ops, and compiling is not its best remedy.
+    if (!check_attention()) check_elementwise();
+    if (is_gpu_) {
+      check_float32();
+      check_alignment();
+    }
+    return std::move(found_);
+  }
+
+ private:
+  bool takes(double share, double ms) const { return ms >= std::max(1.0, share * fall_.period_ms); }
+  bool steadily_takes(double share, double ms) const { return takes(share, ms - one_off_ms_); }
+  std::string cost(double ms) const { return cost_in_words(ms, fall_.period_ms); }
+
+  double blamed_on(std::string_view code) const {
+    double ms = 0;
+    for (const Found& each : earlier_) ms += each.finding.code == code ? each.ms : 0;
+    return ms;
+  }
+
+  double time_in_models() const {
+    const LoopTimes& loop = report_.summary.loop_ms;
+    return loop.forward.value_or(0) + loop.backward.value_or(0) + loop.recompute.value_or(0);
+  }
+
+  void check_garbage_collection() {
+    if (!steadily_takes(0.1, fall_.gc)) return;
+    found_.push_back(
+        {fall_.gc,
+         {"garbage_collection", "Python's garbage collector takes " + cost(fall_.gc) + ".",
+          "Call gc.freeze() after set-up, and collect less often: on all ranks in the "
+          "same step."}});
+  }
+
+  void check_host_bound() {
+    // The waterfall puts waits into the gap first. Those that may have lain in the step are left
+    // out here, as they would make the GPU idle too.
+    const Summary& summary = report_.summary;
+    const double in_gap = summary.gap_ms.value_or(0) - fall_.between_steps - fall_.eval;
+    const double outside_models = summary.time_ms.value_or(0) - time_in_models() - fall_.optimizer;
+    const double ms =
+        fall_.idle - std::max(0.0, std::min(in_gap, outside_models)) - blamed_on("slow_block");
+    if (!is_gpu_ || !steadily_takes(0.2, ms)) return;
+    found_.push_back({ms,
+                      {"host_bound", "The GPU waits for the host for " + cost(fall_.idle) + ".",
+                       "Remove waits for the device, such as .item(), from the step. Launch fewer "
+                       "kernels, with torch.compile or CUDA graphs, or use larger batches."}});
+  }
+
+  void check_communication() {
+    const double ms = fall_.communication - blamed_on("straggler") - blamed_on("uneven_work");
+    if (!steadily_takes(0.2, ms)) return;
+    found_.push_back(
+        {ms,
+         {"exposed_communication",
+          absl::StrCat("Communication that no compute hides takes ", cost(fall_.communication),
+                       ". That includes any wait for a slower rank."),
+          "Overlap it with compute, by smaller buckets or prefetching, or send less: reduce in "
+          "bfloat16, or accumulate gradients under no_sync."}});
+  }
+
+  // Beside a small batch a sound optimizer takes much of the step, so it is judged by its weights.
+  double sound_optimizer_ms() const {
+    const TrainedWeights weights = trained_weights_of(report_);
+    if (is_gpu_) {
+      // Adam in float32 reads four values and writes three. Twice that time is allowed.
+      constexpr double kBytesPerParameter = 2 * 7 * 4;
+      const double gbs = report_.run.peak_gbs.value_or(0);
+      return gbs > 0 ? weights.parameters * kBytesPerParameter / (gbs * 1e6) : 0;
+    }
+    if (weights.parameters == 0) return fall_.period_ms;  // Nothing is known of what it updates.
+    // These are about three times what an unfused AdamW takes on one slow core.
+    constexpr double kMsPerParameter = 30e-6;
+    constexpr double kMsPerLayer = 0.3;
+    return (weights.parameters * kMsPerParameter) + (weights.layers * kMsPerLayer);
+  }
+
+  void check_optimizer() {
+    // Muon's and Shampoo's products are their purpose, so they must be known to be left out.
+    if (report_.summary.optimizer_flops > 0 && !report_.summary.device_ms.extra_products) return;
+    const double ms = fall_.optimizer - fall_.optimizer_products;
+    if (!steadily_takes(0.2, ms) || ms - one_off_ms_ <= sound_optimizer_ms()) return;
+    found_.push_back({ms,
+                      {"slow_optimizer",
+                       absl::StrCat("The optimizer takes ", cost(ms),
+                                    fall_.optimizer_products > 0 ? ", beside its products." : "."),
+                       "Use a fused one (fused=True), keep its state on the device, or accumulate "
+                       "gradients so that it steps less often."}});
+  }
+
+  // On a CPU the other ops include Python and dispatch, and outweigh the products in any narrow
+  // model. Only beside large products do they show that too much elementwise work is done.
+  bool has_large_products() const {
+    double flops = 0;
+    double bytes = 0;
+    for (const ProductRecord& product : report_.products) {
+      flops += static_cast<double>(product.flops);
+      bytes += static_cast<double>(product.bytes);
+    }
+    return bytes > 0 && flops >= 32 * bytes;
+  }
+
+  void check_elementwise() {
+    const bool has_compiler =
+        report_.summary.flops_source != "observed" ||
+        std::ranges::count(report_.modules, Execution::compiled, &ModuleRecord::execution) > 0;
+    if (!fall_.has_products || has_compiler) return;
+    const double products = fall_.products + fall_.recomputed_products;
+    // What runs outside the models may be anything, such as a loader that was not seen.
+    const double in_models =
+        time_in_models() - products - idle_in_models(report_) - (is_gpu_ ? 0 : fall_.communication);
+    const double measured = std::min(fall_.other_ops, in_models);
+    const double ms = measured - blamed_on("slow_block");
+    const bool are_only_kernels = is_gpu_ && fall_.has_idle;
+    const bool is_too_much = are_only_kernels
+                                 ? ms - one_off_ms_ >= products
+                                 : ms - one_off_ms_ >= 2 * products && has_large_products();
+    if (!is_too_much || !steadily_takes(0.3, ms)) return;
+    found_.push_back(
+        {ms,
+         {"elementwise_work",
+          absl::StrCat("Ops that are no products",
+                       are_only_kernels ? "" : ", with the host's own work,", " take ",
+                       cost(measured), ", beside ", decimal(products), " ms of products."),
+          "torch.compile, or a fused kernel, can merge those that are elementwise."}});
+  }
+
+  bool check_attention() {
+    const std::optional<UnfusedAttention> attention = unfused_attention_of(report_);
+    if (!attention || !steadily_takes(0.05, attention->ms)) return false;
+    found_.push_back(
+        {attention->ms,
+         {"math_attention",
+          absl::StrCat("Attention runs on the unfused math path. Its products alone take ",
+                       attention->is_estimate ? "about " : "", cost(attention->ms), "."),
+          "Check whether sdpa_kernel, the mask, dropout, the dtype or the width of a head rules "
+          "out the fused kernels."}});
+    return true;
+  }
+
+  void check_float32() {
+    const double ms = float32_products_ms(report_);
+    if (!steadily_takes(0.1, ms)) return;
+    found_.push_back({ms,
+                      {"fp32_products", "Large products in float32 take " + cost(ms) + ".",
+                       "If their precision allows, run them under autocast in 16 bits. If TF32 is "
+                       "off, torch.set_float32_matmul_precision(\"high\") turns it on."}});
+  }
+
+  void check_alignment() {
+    const std::optional<MisalignedSize> worst = worst_misaligned_size(report_);
+    if (!worst || !steadily_takes(0.05, worst->lost_ms)) return;
+    const int64_t padding = worst->multiple - (worst->size % worst->multiple);
+    found_.push_back(
+        {worst->lost_ms,
+         {"misaligned_size",
+          absl::StrCat(worst->module, " multiplies with a size of ", worst->size,
+                       ", which misses the tensor cores' multiple of ", worst->multiple,
+                       ". Those products take ", cost(worst->ms), ", which is ",
+                       decimal(worst->lost_ms), " ms more than at the rate of the aligned ones."),
+          absl::StrCat("Pad that size by ", padding, ", or better to a multiple of 64.")}});
+  }
+
+  const Report& report_;
+  const Waterfall& fall_;
+  const std::span<const Found> earlier_;
+  const bool is_gpu_ = report_.run.device_name || report_.run.device.starts_with("cuda");
+  const double one_off_ms_ = one_slow_steps_share(report_);
+  std::vector<Found> found_;
+};
+
+}  // namespace
+
+std::string cost_in_words(double ms, double period_ms) {
+  return absl::StrCat(decimal(ms), " ms a step, ", percent(ms / period_ms), " of the time");
+}
+
+std::vector<Found> common_losses(const Report& report, std::span<const Found> found) {
+  constexpr int64_t kFewestSteps = 5;  // Fewer do not tell what is steady.
+  const std::optional<Waterfall> fall = waterfall_of(report);
+  if (!fall || report.summary.steps < kFewestSteps) return {};
+  return LossInspector(report, *fall, found).inspect();
+}
+
+}  // namespace flopwatch::detail

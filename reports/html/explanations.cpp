@@ -1,0 +1,109 @@
+#include "reports/html/explanations.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+#include <span>
+
+#include "reports/html/markup.h"
+#include "reports/html/roofline.h"
+#include "reports/text/explanations.h"
+
+namespace flopwatch::detail {
+namespace {
+
+template <typename Record>
+std::span<const Record> worst_for_page(const std::vector<Record>& records) {
+  return std::span(records).first(std::min<size_t>(records.size(), 20));
+}
+
+// A kernel's name can fill many lines. The whole of it shows under the pointer.
+std::string long_name_td(const std::string& name, size_t width) {
+  return absl::StrCat(R"(<td title=")", escaped(name), "\">", escaped(shortened(name, width)),
+                      "</td>");
+}
+
+std::string calls_td(double calls) { return number_td(calls, absl::StrFormat("%.6g", calls)); }
+
+std::string utc_text(std::optional<double> seconds) {
+  constexpr double kYear10000 = 253'402'300'800;
+  if (!seconds || *seconds < 0 || *seconds >= kYear10000) return "-";
+  const auto whole = static_cast<std::time_t>(*seconds);
+  std::tm parts{};
+  gmtime_r(&whole, &parts);
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M:%S", &parts)};
+}
+
+}  // namespace
+
+std::string waterfall_section(const Report& report) {
+  const std::optional<Waterfall> fall = waterfall_of(report);
+  if (!fall) return "";
+  const bool has_peak = fall->at_peak.has_value();
+  std::string html =
+      absl::StrCat(R"(<div class="scroll"><table id="waterfall"><thead><tr><th></th><th>ms</th>)",
+                   has_peak ? "<th>points</th><th>MFU</th>" : "<th>share</th>",
+                   "<th></th></tr></thead><tbody>\n");
+  const std::vector<WaterfallLine> lines = waterfall_lines(*fall, 0.001);
+  for (const WaterfallLine& line : lines) {
+    const char* colour = &line == &lines.front() ? "rest" : "wait";
+    if (has_peak ? &line == &lines.back() : line.name == "products") colour = "forward";
+    absl::StrAppendFormat(
+        &html,
+        R"(<tr>%s%s%s%s<td class="bar"><i class="%s" style="margin-left:%.2f%%;width:%.2f%%"></i></td></tr>)",
+        text_td(line.name), text_td(line.ms), text_td(line.points),
+        has_peak ? text_td(line.mfu) : "", colour, 99 * line.left, 99 * line.share);
+  }
+  html += "</tbody></table></div>\n";
+  if (const std::string caveat = waterfall_caveat(*fall); !caveat.empty())
+    absl::StrAppend(&html, "<small>", caveat, "</small>\n");
+  return section(has_peak ? "From the peak to the wall clock" : "Where the time goes", html);
+}
+
+std::string products_section(const Report& report) {
+  std::string rows;
+  const auto shown = worst_for_page(report.products);
+  for (const ProductRecord& product : shown) {
+    absl::StrAppend(&rows, "<tr>", long_name_td(product.module, 36), long_name_td(product.op, 28),
+                    text_td(product.phase), text_td(shape_text(product)), text_td(product.dtype),
+                    calls_td(product.calls), number_td(product.ms), number_td(product.tflops),
+                    number_td(above_floor_ms(product)), "</tr>\n");
+  }
+  std::string html = roofline_chart(report) + sortable("products",
+                                                       {"module", "op", "phase", "shape", "dtype",
+                                                        "calls", "ms", "TFLOPS", "above floor"},
+                                                       rows);
+  if (shown.size() < report.products.size()) {
+    absl::StrAppend(&html, "<small>These are the worst ", shown.size(), " of ",
+                    report.products.size(), "; report.json has them all.</small>\n");
+  }
+  return section("Products", html);
+}
+
+std::string kernels_section(const Report& report) {
+  std::string rows;
+  for (const KernelRecord& kernel : worst_for_page(report.kernels)) {
+    absl::StrAppend(&rows, "<tr>", long_name_td(kernel.name, 110), calls_td(kernel.calls),
+                    number_td(kernel.ms), "</tr>\n");
+  }
+  return section("Kernels that are no products",
+                 sortable("kernels", {"kernel", "calls", "ms"}, rows));
+}
+
+std::string slow_steps_section(const Report& report) {
+  std::string rows;
+  for (const SlowStep& step : worst_for_page(report.slow_steps)) {
+    absl::StrAppend(&rows, "<tr>", number_td(step.step, absl::StrCat(step.step)),
+                    text_td(utc_text(step.started_at)), number_td(step.ms),
+                    number_td(step.usual_ms), text_td(step.cause.value_or("-")), "</tr>\n");
+  }
+  return section(
+      "Slow steps",
+      sortable("slow-steps", {"step", "started (UTC)", "ms", "usual ms", "cause"}, rows));
+}
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,136 @@
+#include "reports/text/explanations.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <span>
+
+#include "reports/text/bounds.h"
+#include "reports/text/text_table.h"
+
+namespace flopwatch::detail {
+namespace {
+
+constexpr size_t kWorstShown = 3;
+
+// The widest of the first `names` columns is narrowed until the table fits a line.
+std::string fitted_table(std::vector<Row> rows, size_t names) {
+  if (rows.size() < 2) return "";
+  constexpr size_t kNarrowest = 8;
+  std::vector<size_t> widths = column_widths(rows);
+  while (table_width(widths) > kLineWidth) {
+    size_t& widest = *std::ranges::max_element(std::span(widths).first(names));
+    if (widest <= kNarrowest) break;
+    --widest;
+  }
+  for (Row& row : rows) {
+    for (size_t i = 0; i < names; ++i) row[i] = shortened(row[i], widths[i]);
+  }
+  rows.emplace(rows.begin() + 1);
+  return "\n" + aligned(rows, names);
+}
+
+std::string waterfall_table(const Report& report) {
+  const std::optional<Waterfall> fall = waterfall_of(report);
+  if (!fall) return "";
+  std::vector<Row> rows = {fall->at_peak
+                               ? Row{"from the peak to the wall clock", "ms", "points", "MFU"}
+                               : Row{"where the time goes", "ms", "share"}};
+  for (const WaterfallLine& line : waterfall_lines(*fall, 0.01)) {
+    rows.push_back({line.name, line.ms, line.points});
+    if (fall->at_peak) rows.back().push_back(line.mfu);
+  }
+  return fitted_table(rows, 1) + wrapped(waterfall_caveat(*fall));
+}
+
+// As in "addmm" and "flash_attention_backward".
+std::string short_op_name(std::string_view op) {
+  for (const std::string_view prefix : {"aten::", "_scaled_dot_product_"}) {
+    if (op.starts_with(prefix)) op.remove_prefix(prefix.size());
+  }
+  return std::string(op);
+}
+
+std::string worst_products_table(const Report& report) {
+  const bool has_floors = std::ranges::any_of(
+      report.products, [](const ProductRecord& each) { return above_floor_ms(each).has_value(); });
+  std::vector<Row> rows = {{has_floors ? "worst products" : "longest products", "op", "phase",
+                            "shape", "dtype", "ms", "TFLOPS"}};
+  if (has_floors) rows.front().emplace_back("floor ms");
+  for (const ProductRecord& product : report.products) {
+    if (rows.size() > kWorstShown) break;
+    if (!product.ms) continue;
+    rows.push_back({product.module, short_op_name(product.op), product.phase, shape_text(product),
+                    product.dtype, decimal(product.ms), decimal(product.tflops)});
+    if (has_floors) rows.back().push_back(decimal(product.floor_ms));
+  }
+  return fitted_table(rows, 5);
+}
+
+std::string worst_kernels_table(const Report& report) {
+  std::vector<Row> rows = {{"longest other kernels", "calls", "ms"}};
+  for (const KernelRecord& kernel : report.kernels) {
+    if (rows.size() > kWorstShown) break;
+    rows.push_back({kernel.name, absl::StrFormat("%.6g", kernel.calls), decimal(kernel.ms)});
+  }
+  return fitted_table(rows, 1);
+}
+
+std::string slowest_steps_table(const Report& report) {
+  std::vector<Row> rows = {{"slow steps", "cause", "ms", "usual ms"}};
+  for (const SlowStep& step : report.slow_steps) {
+    if (rows.size() > kWorstShown) break;
+    rows.push_back({absl::StrCat("step ", step.step), step.cause.value_or("-"), decimal(step.ms),
+                    decimal(step.usual_ms)});
+  }
+  return fitted_table(rows, 2);
+}
+
+}  // namespace
+
+std::vector<WaterfallLine> waterfall_lines(const Waterfall& fall, double least_share) {
+  const bool has_peak = fall.at_peak.has_value();
+  std::vector<WaterfallLine> lines = {{"a step and its gap", decimal(fall.period_ms),
+                                       has_peak ? "" : percent(1), has_peak ? percent(1) : "", 0,
+                                       1}};
+  double left = 1;
+  // Uncounted products may lie in any of the losses, so more may be left after each.
+  const std::string bound = fall.is_incomplete ? kAtLeast : "";
+  for (const auto& [name, ms] : fall.losses(least_share)) {
+    const double share = ms / fall.period_ms;
+    left = std::max(0.0, left - share);
+    lines.push_back({name, decimal(ms),
+                     has_peak ? absl::StrFormat("-%.1f", 100 * share) : percent(share),
+                     has_peak ? bound + percent(left) : "", left, share});
+  }
+  if (fall.at_peak) {
+    const double share = *fall.at_peak / fall.period_ms;
+    lines.push_back({"the model's FLOPs at the peak", bound + decimal(fall.at_peak), "",
+                     bound + percent(share), 0, share});
+  }
+  return lines;
+}
+
+std::string waterfall_caveat(const Waterfall& fall) {
+  if (!fall.is_peak_contradicted) return "";
+  return "The products took less time than the peak allows, so there are no points of MFU. The "
+         "peak is too low, or some products were not timed.";
+}
+
+std::optional<double> above_floor_ms(const ProductRecord& product) {
+  if (!product.ms || !product.floor_ms) return std::nullopt;
+  return *product.ms - *product.floor_ms;
+}
+
+std::string shape_text(const ProductRecord& product) {
+  return product.shape.empty() ? "-" : absl::StrJoin(product.shape, "x");
+}
+
+std::string explanation_tables(const Report& report) {
+  return waterfall_table(report) + worst_products_table(report) + worst_kernels_table(report) +
+         slowest_steps_table(report);
+}
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,32 @@
+// Where the rest of the time goes, as text: the waterfall, and the worst products, kernels and
+// steps. The page shares the words.
+#pragma once
+
+#include "reports/analysis/waterfall.h"
+
+namespace flopwatch::detail {
+
+/// Short tables, each after an empty line. Empty if the report has none of their figures.
+std::string explanation_tables(const Report& report);
+
+/// One line of the waterfall. Its bar reaches from `left` to `left + share` of the period.
+struct WaterfallLine {
+  std::string name;
+  std::string ms;
+  std::string points;  ///< Of MFU, or without a peak the share of the time.
+  std::string mfu;     ///< What is left after this line. Empty without a peak.
+  double left = 0;
+  double share = 0;
+};
+
+/// The whole period, then each loss, and with a peak the time at it.
+std::vector<WaterfallLine> waterfall_lines(const Waterfall& fall, double least_share);
+/// What the waterfall cannot show. Empty if there is nothing to say.
+std::string waterfall_caveat(const Waterfall& fall);
+
+/// Nothing unless it has a time and a floor.
+std::optional<double> above_floor_ms(const ProductRecord& product);
+/// As in "512x256x1024".
+std::string shape_text(const ProductRecord& product);
+
+}  // namespace flopwatch::detail

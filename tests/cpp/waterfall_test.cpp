@@ -1,0 +1,172 @@
+// The waterfall and the worst products, in the table, on the page and in a difference.
+#include "reports/analysis/waterfall.h"
+
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "reports/analysis/diff.h"
+#include "reports/html/page.h"
+#include "tests/cpp/explained_report.h"
+
+namespace flopwatch::test {
+namespace {
+
+using testing::IsNotSubstring;
+using testing::IsSubstring;
+
+std::string single_spaced(const std::string& text) {
+  return absl::StrJoin(absl::StrSplit(text, ' ', absl::SkipEmpty()), " ");
+}
+std::string table_text(const Report& report) {
+  return single_spaced(testing::PrintToString(report));
+}
+std::string page_text(const Report& report) {
+  std::ostringstream page;
+  detail::write_html({report, {}}, page);
+  return page.str();
+}
+
+// Of the idle 6 ms, 4 lie in the model. So the optimizer's 5 are 2 idle and 3 of the other ops.
+TEST(Waterfall, LeadsFromThePeakToTheWallClock) {
+  EXPECT_PRED_FORMAT2(IsSubstring,
+                      "\na step and its gap 100 100.0%\n"
+                      "other ops 27.0 -27.0 73.0%\n"
+                      "products below the peak 12.0 -12.0 61.0%\n"
+                      "optimizer 5.00 -5.0 56.0%\n"
+                      "idle, waiting for the host 4.00 -4.0 52.0%\n"
+                      "waiting for data 3.00 -3.0 49.0%\n"
+                      "between steps 1.00 -1.0 48.0%\n"
+                      "the model's FLOPs at the peak 48.0 48.0%\n",
+                      table_text(healthy_on_gpu()));
+  EXPECT_PRED_FORMAT2(IsSubstring, "<td>other ops</td><td>27.0</td><td>-27.0</td><td>73.0%</td>",
+                      page_text(healthy_on_gpu()));
+}
+
+TEST(Waterfall, TakesAWaitInTheStepOutOfTheDevicesParts) {
+  Report gpu = healthy_on_gpu();
+  lengthen(gpu, &LoopTimes::data, &DeviceSplit::idle, 50);
+  const detail::Waterfall fall = detail::waterfall_of(gpu).value();
+  EXPECT_EQ(std::tuple(fall.data, fall.idle), std::tuple(53, 4));
+  Report cpu = healthy_on_cpu();
+  lengthen(cpu, &LoopTimes::gc, &DeviceSplit::other_ops, 50);
+  // The optimizer takes 5, and the collection is put into the 1 ms that is left of the gap.
+  EXPECT_EQ(detail::waterfall_of(cpu).value().other_ops, 36 - 5 + 1);
+}
+
+TEST(Waterfall, CountsTheOptimizersProductsOnce) {
+  Report report = healthy_on_cpu();
+  lengthen(report, &LoopTimes::optimizer, &DeviceSplit::extra_products, 20);
+  lengthen(report, &LoopTimes::recompute, &DeviceSplit::extra_products, 7);
+  std::tie(report.summary.optimizer_flops, report.summary.recompute_flops) = std::pair(1, 1);
+  report.products.push_back(scripted_product("optimizer", "optimizer", {8, 8, 8}, 20));
+  const detail::Waterfall fall = detail::waterfall_of(report).value();
+  EXPECT_EQ(std::tuple(fall.optimizer, fall.recomputed_products, fall.other_ops),
+            std::tuple(25, 7, 31));
+  EXPECT_PRED_FORMAT2(IsSubstring, ", recompute 1, optimizer 1\nBy kind", table_text(report));
+  EXPECT_PRED_FORMAT2(IsSubstring, "0 (with recompute and the optimizer)\n", table_text(report));
+}
+
+TEST(Waterfall, AddsUpWhateverTheFiguresAre) {
+  std::mt19937 random(1);
+  const auto any = [&] {
+    return random() % 4 == 0 ? std::nullopt : std::optional(static_cast<double>(random() % 40));
+  };
+  for (int i = 0; i < 1000; ++i) {
+    Report report = healthy_on_gpu();
+    Summary& summary = report.summary;
+    summary.loop_ms = {any(), any(), any(), any(), any(), any(), any(), any(), any(), any()};
+    summary.device_ms = {any(), any(), 0, any(), any(), any()};
+    std::tie(summary.mfu, summary.optimizer_flops) = std::pair(0.1, i % 2);
+    const detail::Waterfall fall = detail::waterfall_of(report).value();
+    double ms = fall.at_peak.value_or(0);
+    for (const detail::Portion& loss : fall.losses(0.01)) {
+      ASSERT_GT(loss.ms, 0);
+      ms += loss.ms;
+    }
+    ASSERT_NEAR(ms, 100, 1e-9);
+  }
+}
+
+TEST(Waterfall, IsInMillisecondsWithoutAPeakOrWithAWrongOne) {
+  for (const std::optional<double> mfu : {std::optional<double>(), std::optional(0.9)}) {
+    Report report = healthy_on_cpu();
+    report.summary.mfu = mfu;
+    const std::string text = table_text(report);
+    EXPECT_PRED_FORMAT2(IsSubstring, "\nproducts 60.0 60.0%\nother ops 31.0 31.0%\n", text);
+    EXPECT_EQ(text.find("peak is too low") != std::string::npos, mfu.has_value());
+  }
+}
+
+TEST(Waterfall, ClaimsNoMoreThanIsKnown) {
+  Report report = healthy_on_cpu();
+  report.summary.flops_source = "incomplete";
+  EXPECT_PRED_FORMAT2(IsSubstring, "other ops and uncounted products 31.0 -31.0 ≥69.0%",
+                      table_text(report));
+  EXPECT_PRED_FORMAT2(IsSubstring, "at the peak ≥48.0 ≥48.0%", table_text(report));
+  EXPECT_PRED_FORMAT2(IsSubstring, "<td>≥48.0%</td>", page_text(report));
+  report.summary.device_ms = {};
+  EXPECT_PRED_FORMAT2(IsNotSubstring, "at the peak", table_text(report));
+  EXPECT_PRED_FORMAT2(IsSubstring, "\nLoop: 100 ms", table_text(report));
+  report.summary.device_ms.other_ops = 96;
+  EXPECT_PRED_FORMAT2(IsSubstring, "products and other ops below the peak 43.0",
+                      table_text(report));
+}
+
+TEST(Waterfall, IsFollowedByTheWorstFewWhoseNamesStayText) {
+  Report report = healthy_on_gpu();
+  EXPECT_PRED_FORMAT2(IsSubstring,
+                      "\ndit.blocks.*.up mm backward 16000x10000x10000 bfloat16 40.0 80.0 32.0\n",
+                      table_text(report));
+  const std::string name = "\"><img src=x>\033[2J" + std::string(300, 'x');
+  ProductRecord product = report.products[0];
+  product.module = product.op = product.phase = product.dtype = name;
+  for (int i = 1; i <= 30; ++i) {
+    report.products.push_back(product);
+    report.kernels.push_back({name, 2, 1.5});
+    report.slow_steps.push_back({1000 + i, 86'400, 400, 100, name});
+  }
+  const std::string text = testing::PrintToString(report);
+  for (const auto line : absl::StrSplit(text, '\n')) EXPECT_LE(line.size(), 100) << line;
+  EXPECT_PRED_FORMAT2(IsNotSubstring, "\033", text);
+  EXPECT_PRED_FORMAT2(IsSubstring, "step 1003", text);
+  EXPECT_PRED_FORMAT2(IsNotSubstring, "step 1004", text);
+  const std::string page = page_text(report);
+  EXPECT_PRED_FORMAT2(IsNotSubstring, "<img", page);
+  for (const char* part : {">1004<", "1970-01-02 00:00:00", "id=\"kernels\"", "worst 20 of 32"})
+    EXPECT_PRED_FORMAT2(IsSubstring, part, page);
+}
+
+TEST(Waterfall, HasARooflineWithTheRoofsThatAreKnown) {
+  Report report = healthy_on_gpu();
+  report.products.push_back(scripted_product("dit.head", "forward", {1000, 1000, 8}, 1, "float32"));
+  const std::string page = page_text(report);
+  EXPECT_PRED_FORMAT2(IsSubstring, ">bfloat16: 100 TFLOPS<", page);
+  EXPECT_PRED_FORMAT2(IsSubstring, ">1000 GB/s<", page);
+  EXPECT_PRED_FORMAT2(IsNotSubstring, ">float32: ", page);  // Memory sets its only floor.
+  report.run.peak_gbs.reset();
+  for (ProductRecord& product : report.products) product.floor_ms.reset();
+  EXPECT_PRED_FORMAT2(IsSubstring, "<circle", page_text(report));
+  EXPECT_PRED_FORMAT2(IsNotSubstring, "class=\"roof\"", page_text(report));
+}
+
+TEST(Waterfall, TellsADifferenceWhichPartMoved) {
+  Report after = healthy_on_gpu();
+  lengthen(after, &LoopTimes::forward, &DeviceSplit::other_ops, 27);
+  lengthen(after, &LoopTimes::forward, &DeviceSplit::products, -6);
+  lengthen(after, &LoopTimes::forward, &DeviceSplit::transfers, 0.5);
+  const std::string text = single_spaced(detail::diff_of(healthy_on_gpu(), after).text);
+  EXPECT_PRED_FORMAT2(IsSubstring,
+                      "\nother ops ms 27.0 54.0 +100.0% +27.0 ms, which moved most\n"
+                      "products ms 60.0 54.0 -10.0% -6.00 ms\n",
+                      text);
+  EXPECT_PRED_FORMAT2(IsNotSubstring, "copies", text);
+  const std::string unlike = detail::diff_of(healthy_on_cpu(), after).text;
+  EXPECT_PRED_FORMAT2(IsNotSubstring, "moved most", unlike);
+  EXPECT_PRED_FORMAT2(IsSubstring, "waterfalls are not compared", unlike);
+}
+
+}  // namespace
+}  // namespace flopwatch::test
