@@ -85,8 +85,8 @@ class LossInspector {
     found_.push_back(
         {fall_.gc,
          {"garbage_collection", "Python's garbage collector takes " + cost(fall_.gc) + ".",
-          "Call gc.freeze() after set-up, and collect less often: on all ranks in the "
-          "same step."}});
+          "Call gc.freeze() after set-up, and collect less often. Several ranks should collect in "
+          "the same step."}});
   }
 
   void check_host_bound() {

@@ -13,7 +13,9 @@ bool is_batched_product(const ProductRecord& product) {
 
 // The sizes m, k and n. Empty unless it is a matrix product.
 std::span<const int64_t> matrix_sizes(const ProductRecord& product) {
-  if (!product.op.ends_with("mm") || product.shape.size() < 3) return {};
+  constexpr std::string_view kOps[] = {"aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm",
+                                       "aten::_scaled_mm"};
+  if (std::ranges::count(kOps, product.op) == 0 || product.shape.size() < 3) return {};
   return std::span(product.shape).last(3);
 }
 

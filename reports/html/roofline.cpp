@@ -48,12 +48,21 @@ struct Dot {
   double ms;
 };
 
+// A job's rows have the rate of all its ranks together, and the roofs are one device's.
+double ranks_in_rows(const Report& report) {
+  if (!report.job) return 1;
+  const auto has_steps = [](const RankRecord& rank) { return rank.steps > 0; };
+  return std::max(1.0, static_cast<double>(std::ranges::count_if(report.job->ranks, has_steps)));
+}
+
 std::vector<Dot> dots_of(const Report& report) {
   constexpr size_t kMostDots = 512;
+  const double ranks = ranks_in_rows(report);
   std::vector<Dot> dots;
   for (const ProductRecord& product : report.products) {
+    if (product.phase.empty()) continue;  // It sums all that has no row.
     const Dot dot{&product, static_cast<double>(product.flops) / static_cast<double>(product.bytes),
-                  product.tflops.value_or(0), product.ms.value_or(0)};
+                  product.tflops.value_or(0) / ranks, product.ms.value_or(0)};
     if (product.flops > 0 && product.bytes > 0 && dot.tflops > 0 && dot.ms > 0 &&
         dots.size() < kMostDots)
       dots.push_back(dot);
@@ -67,8 +76,8 @@ std::map<std::string, double> peaks_by_dtype(const std::vector<Dot>& dots, doubl
   std::map<std::string, double> peaks;
   for (const Dot& dot : dots) {
     const double floor_ms = dot.product->floor_ms.value_or(0);
-    if (floor_ms <= 0 || dot.product->shape.empty()) continue;
-    const double tflops = static_cast<double>(dot.product->flops) / floor_ms / 1e9;
+    if (floor_ms <= 0) continue;
+    const double tflops = dot.tflops * dot.ms / floor_ms;
     if (tb_per_s > 0 && tflops > 0.99 * tb_per_s * dot.flops_per_byte) continue;
     double& peak = peaks[dot.product->dtype];
     peak = std::max(peak, tflops);
@@ -79,7 +88,7 @@ std::map<std::string, double> peaks_by_dtype(const std::vector<Dot>& dots, doubl
 std::string grid_of(const LogAxis& x, const LogAxis& y) {
   const double left = x.at(x.least()), right = x.at(x.most());
   const double bottom = y.at(y.least()), top = y.at(y.most());
-  std::string svg = axis_text(left, 13, "start", "TFLOPS") +
+  std::string svg = axis_text(left, 13, "start", "TFLOPS per device") +
                     axis_text((left + right) / 2, bottom + 34, "middle", "FLOPs per byte");
   for (int power = x.first(); power <= x.last(); ++power) {
     const double value = std::pow(10, power);

@@ -56,6 +56,14 @@ TEST(Waterfall, TakesAWaitInTheStepOutOfTheDevicesParts) {
   EXPECT_EQ(detail::waterfall_of(cpu).value().other_ops, 36 - 5 + 1);
 }
 
+TEST(Waterfall, TakesAStragglersWaitOutOfTheOthersCommunication) {
+  Report report = healthy_on_cpu();
+  lengthen(report, &LoopTimes::data, &DeviceSplit::communication, 50);
+  report.job = Job{std::nullopt, std::nullopt, 1, {}};
+  const detail::Waterfall fall = detail::waterfall_of(report).value();
+  EXPECT_EQ(std::tuple(fall.data, fall.communication, fall.other_ops), std::tuple(53, 1, 31));
+}
+
 TEST(Waterfall, CountsTheOptimizersProductsOnce) {
   Report report = healthy_on_cpu();
   lengthen(report, &LoopTimes::optimizer, &DeviceSplit::extra_products, 20);
@@ -96,7 +104,7 @@ TEST(Waterfall, IsInMillisecondsWithoutAPeakOrWithAWrongOne) {
     report.summary.mfu = mfu;
     const std::string text = table_text(report);
     EXPECT_PRED_FORMAT2(IsSubstring, "\nproducts 60.0 60.0%\nother ops 31.0 31.0%\n", text);
-    EXPECT_EQ(text.find("peak is too low") != std::string::npos, mfu.has_value());
+    EXPECT_EQ(text.find("no points of MFU") != std::string::npos, mfu.has_value());
   }
 }
 
@@ -146,6 +154,12 @@ TEST(Waterfall, HasARooflineWithTheRoofsThatAreKnown) {
   EXPECT_PRED_FORMAT2(IsSubstring, ">bfloat16: 100 TFLOPS<", page);
   EXPECT_PRED_FORMAT2(IsSubstring, ">1000 GB/s<", page);
   EXPECT_PRED_FORMAT2(IsNotSubstring, ">float32: ", page);  // Memory sets its only floor.
+  Report job = report;
+  RankRecord rank;
+  rank.steps = 20;
+  job.job = Job{std::nullopt, std::nullopt, std::nullopt, {rank, rank}};
+  for (ProductRecord& product : job.products) product.tflops = 2 * product.tflops.value();
+  EXPECT_PRED_FORMAT2(IsSubstring, ">bfloat16: 100 TFLOPS<", page_text(job));
   report.run.peak_gbs.reset();
   for (ProductRecord& product : report.products) product.floor_ms.reset();
   EXPECT_PRED_FORMAT2(IsSubstring, "<circle", page_text(report));
