@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "reports/analysis/product_faults.h"
 #include "reports/analysis/waterfall.h"
@@ -146,15 +147,17 @@ class LossInspector {
   }
 
   // On a CPU the other ops include Python and dispatch, and outweigh the products in any narrow
-  // model. Only beside large products do they show that too much elementwise work is done.
-  bool has_large_products() const {
+  // model. In small Wans and Llamas they took up to 40 / (FLOPs per byte) times as long as the
+  // products. Twice that is allowed, and a tiny model is not judged at all.
+  double most_other_ops_per_product() const {
     double flops = 0;
     double bytes = 0;
     for (const ProductRecord& product : report_.products) {
       flops += static_cast<double>(product.flops);
       bytes += static_cast<double>(product.bytes);
     }
-    return bytes > 0 && flops >= 32 * bytes;
+    if (bytes <= 0 || flops < 16 * bytes) return INFINITY;
+    return std::max(2.0, 80 * bytes / flops);
   }
 
   void check_elementwise() {
@@ -169,9 +172,8 @@ class LossInspector {
     const double measured = std::min(fall_.other_ops, in_models);
     const double ms = measured - blamed_on("slow_block");
     const bool are_only_kernels = is_gpu_ && fall_.has_idle;
-    const bool is_too_much = are_only_kernels
-                                 ? ms - one_off_ms_ >= products
-                                 : ms - one_off_ms_ >= 2 * products && has_large_products();
+    const bool is_too_much =
+        ms - one_off_ms_ >= products * (are_only_kernels ? 1 : most_other_ops_per_product());
     if (!is_too_much || !steadily_takes(0.3, ms)) return;
     found_.push_back(
         {ms,

@@ -79,6 +79,11 @@ TEST(Losses, AreNotSeenInSoundRunsOnACpu) {
          r.products = {scripted_product("dit", "forward", {32, 64, 64}, 60, "float32")};
          lengthen(r, &Loop::forward, &Split::other_ops, 900);
        }},
+      {"a narrow model has 21 FLOPs per byte, and three times the products' time in other ops",
+       [](Report& r) {
+         r.products = {scripted_product("dit", "forward", {128, 128, 128}, 60, "float32")};
+         lengthen(r, &Loop::forward, &Split::other_ops, 150);
+       }},
       {"AdamW takes 10 ns a parameter, beside a small batch",
        [](Report& r) {
          r.modules[0].parameters = 30'000'000;
