@@ -33,11 +33,11 @@ class Inspector {
     check_straggler();
     check_recompiling();
     check_uncounted();
-    for (Found& loss : common_losses(report_, found_)) found_.push_back(std::move(loss));
-    std::ranges::stable_sort(found_, std::greater(), &Found::ms);
+    for (PricedFinding& loss : common_losses(report_, found_)) found_.push_back(std::move(loss));
+    std::ranges::stable_sort(found_, std::greater(), &PricedFinding::ms);
     std::vector<Finding> findings;
     findings.reserve(found_.size());
-    for (Found& each : found_) findings.push_back(std::move(each.finding));
+    for (PricedFinding& each : found_) findings.push_back(std::move(each.finding));
     return findings;
   }
 
@@ -179,7 +179,7 @@ class Inspector {
   const double period_ms_;
   const Modules models_ = models_of(report_);
   const ShortNames names_{models_};
-  std::vector<Found> found_;
+  std::vector<PricedFinding> found_;
 };
 
 }  // namespace

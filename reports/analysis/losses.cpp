@@ -46,10 +46,10 @@ double one_slow_steps_share(const Report& report) {
 
 class LossInspector {
  public:
-  LossInspector(const Report& report, const Waterfall& fall, std::span<const Found> earlier)
+  LossInspector(const Report& report, const Waterfall& fall, std::span<const PricedFinding> earlier)
       : report_(report), fall_(fall), earlier_(earlier) {}
 
-  std::vector<Found> inspect() {
+  std::vector<PricedFinding> inspect() {
     check_garbage_collection();
     // On a GPU the host's clock times the launches, which say nothing of the device.
     if (is_gpu_ && report_.run.timer == "host") return std::move(found_);
@@ -72,7 +72,7 @@ class LossInspector {
 
   double blamed_on(std::string_view code) const {
     double ms = 0;
-    for (const Found& each : earlier_) ms += each.finding.code == code ? each.ms : 0;
+    for (const PricedFinding& each : earlier_) ms += each.finding.code == code ? each.ms : 0;
     return ms;
   }
 
@@ -222,10 +222,10 @@ class LossInspector {
 
   const Report& report_;
   const Waterfall& fall_;
-  const std::span<const Found> earlier_;
+  const std::span<const PricedFinding> earlier_;
   const bool is_gpu_ = report_.run.device_name || report_.run.device.starts_with("cuda");
   const double one_off_ms_ = one_slow_steps_share(report_);
-  std::vector<Found> found_;
+  std::vector<PricedFinding> found_;
 };
 
 }  // namespace
@@ -234,7 +234,8 @@ std::string cost_in_words(double ms, double period_ms) {
   return absl::StrCat(decimal(ms), " ms a step, ", percent(ms / period_ms), " of the time");
 }
 
-std::vector<Found> common_losses(const Report& report, std::span<const Found> found) {
+std::vector<PricedFinding> common_losses(const Report& report,
+                                         std::span<const PricedFinding> found) {
   constexpr int64_t kFewestSteps = 5;  // Fewer do not tell what is steady.
   const std::optional<Waterfall> fall = waterfall_of(report);
   if (!fall || report.summary.steps < kFewestSteps) return {};

@@ -3,19 +3,15 @@
 
 #include <span>
 
-#include "flopwatch/report.h"
+#include "reports/analysis/findings.h"
 
 namespace flopwatch::detail {
-
-struct Found {
-  double ms;  ///< Lost in each step. Findings are ranked by it.
-  Finding finding;
-};
 
 /// As in "25.0 ms a step, 20.0% of the time".
 std::string cost_in_words(double ms, double period_ms);
 
 /// What is in `found` already is not blamed on something else again.
-std::vector<Found> common_losses(const Report& report, std::span<const Found> found);
+std::vector<PricedFinding> common_losses(const Report& report,
+                                         std::span<const PricedFinding> found);
 
 }  // namespace flopwatch::detail
