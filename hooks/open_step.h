@@ -44,6 +44,7 @@ struct ThreadState {
   /// Rises whenever the user's word, a rule for a function or a flag stands for unseen work.
   uint64_t vouched = 0;
   InGraph graph = InGraph::none;
+  int live = 0;  ///< The LiveScopes that are open.
 };
 extern constinit thread_local ThreadState thread_state;
 

@@ -1,5 +1,6 @@
 #include "hooks/recorder.h"
 
+#include "hooks/device.h"
 #include "hooks/dispatch/thread_callback.h"
 #include "hooks/launch_clock.h"
 
@@ -148,6 +149,16 @@ void abandon_rule(const ScopeToken& token) noexcept {
   });
 }
 
+[[gnu::hot]] void follow_product(Pen& pen, const Arithmetic& work, const Weight* weight) {
+  const ModuleTree& tree = *pen.track.tree;
+  GraphFollower* follower = pen.track.segmenter.follower_at(pen.at);
+  if (!follower || !follower->before_product(work, weight, tree)) return;
+  // While a compiler captures a CUDA graph, the products are dispatched and do not run.
+  const int8_t gpu = tree[follower->owner()].gpu;
+  if (gpu >= 0 && is_capturing(current_stream(gpu))) follower->give_up();
+  pen.track.segmenter.obey_follower(pen.at);
+}
+
 [[gnu::hot]] RunningProduct::RunningProduct(ThreadState& thread, Arithmetic work, Tensors operands,
                                             Tensors inputs, const Address& packed) noexcept
     : product_{std::move(work)} {
@@ -185,6 +196,7 @@ void abandon_rule(const ScopeToken& token) noexcept {
           addresses_.clear();
           product_.weight = nullptr;
         }
+        if (thread.live == 0) follow_product(pen, product_.work, product_.weight);
         if (pen.track.segmenter.before_product(product_.weight, at_) && at_.grad_mode)
           time_backward_from_newest(inputs);
       },

@@ -115,6 +115,9 @@ class RunningProduct {
   uint64_t epoch_ = 0;
 };
 
+/// Tells the follower of the running graph, if there is one, that a product is about to run.
+void follow_product(Pen& pen, const Arithmetic& work, const Weight* weight);
+
 /// An op that is no product is about to read `weight`, which may be null in backward. If that has
 /// returned true, `end_read` must follow the op.
 bool begin_read(const Weight* weight, Tensors inputs, bool is_layer) noexcept;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "hooks/tape/graph_follower.h"
+
 namespace flopwatch::detail {
 namespace {
 
@@ -37,12 +39,14 @@ void LiveOp::add(const Arithmetic& more) {
   }
 }
 
-GraphUse& GraphLog::count(const GraphRun& run, const Gradients& gradients,
-                          std::vector<LiveOp> live) {
+GraphUse& GraphLog::count(const GraphRun& run, const Gradients& gradients, std::vector<LiveOp> live,
+                          const GraphFollower* follower) {
+  const uint64_t trail = follower ? follower->trail() : Trail::kNone;
   auto& candidates = by_hash_[absl::Hash<std::vector<ModuleId>>()(run.modules)];
   for (const size_t index : candidates) {
     GraphUse& use = uses_[index];
-    if (!are_alike(use.run, run) || use.gradients != gradients || !are_alike(use.live, live))
+    if (!are_alike(use.run, run) || use.gradients != gradients || use.trail != trail ||
+        !are_alike(use.live, live))
       continue;
     ++use.times;
     for (size_t i = 0; i < live.size(); ++i) {
@@ -52,11 +56,11 @@ GraphUse& GraphLog::count(const GraphRun& run, const Gradients& gradients,
     return use;
   }
   candidates.push_back(uses_.size());
-  return uses_.emplace_back(GraphUse{run, gradients, 1, std::move(live), run.masks});
+  return uses_.emplace_back(GraphUse{run, gradients, 1, std::move(live), run.masks, trail});
 }
 
 void GraphLog::note_again(const GraphUse& use) {
-  count(use.run, use.gradients, use.live).times += use.times - 1;
+  count(use.run, use.gradients, use.live, nullptr).times += use.times - 1;
 }
 
 void GraphLog::note_live(LiveOp op, int pass) {
@@ -71,8 +75,10 @@ void GraphLog::note_gradient(const tape::GraphGradient& entry, int pass) {
   });
   if (found == backwards_.rend()) {
     if (backwards_.size() == kMaxOpenBackwards) count_oldest_backward();
-    backwards_.push_back(
-        {entry.run, pass, {std::vector<bool>(entry.outputs), entry.unwanted_inputs}});
+    backwards_.push_back({entry.run,
+                          pass,
+                          {std::vector<bool>(entry.outputs), entry.unwanted_inputs},
+                          entry.follower});
     found = backwards_.rbegin();
   }
   found->gradients.reached_outputs[entry.output] = true;
@@ -80,7 +86,7 @@ void GraphLog::note_gradient(const tape::GraphGradient& entry, int pass) {
 
 void GraphLog::count_oldest_backward() {
   Backward& oldest = backwards_.front();
-  count(*oldest.run, oldest.gradients, std::move(oldest.live));
+  count(*oldest.run, oldest.gradients, std::move(oldest.live), oldest.follower.get());
   backwards_.pop_front();
 }
 

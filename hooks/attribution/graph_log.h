@@ -10,7 +10,7 @@ namespace flopwatch::detail {
 class GraphLog {
  public:
   void note_forward(const GraphRun& run, std::vector<LiveOp> live) {
-    count(run, {}, std::move(live));
+    count(run, {}, std::move(live), run.follower.get());
   }
   /// `entry.run` is not null. Its outputs are reached one by one, and make one backward in a pass.
   void note_gradient(const tape::GraphGradient& entry, int pass);
@@ -25,10 +25,12 @@ class GraphLog {
     std::shared_ptr<const GraphRun> run;
     int pass;
     Gradients gradients;
+    std::shared_ptr<const GraphFollower> follower;
     std::vector<LiveOp> live = {};
   };
 
-  GraphUse& count(const GraphRun& run, const Gradients& gradients, std::vector<LiveOp> live);
+  GraphUse& count(const GraphRun& run, const Gradients& gradients, std::vector<LiveOp> live,
+                  const GraphFollower* follower);
   void count_oldest_backward();
 
   std::vector<GraphUse> uses_;

@@ -94,6 +94,7 @@ struct GraphUse {
   int64_t times = 0;
   std::vector<LiveOp> live = {};  ///< In the order of one run, with the work of all runs.
   std::vector<std::shared_ptr<const Reading>> masks = {};  ///< Of one run after the other.
+  uint64_t trail = 0;                                      ///< As GraphFollower::trail.
 };
 
 struct StepCounts {

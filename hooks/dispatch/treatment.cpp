@@ -1,5 +1,6 @@
 #include "hooks/dispatch/treatment.h"
 
+#include "hooks/graphs/followed_op.h"
 #include "hooks/graphs/live_op.h"
 #include "hooks/rules/harmless.h"
 #include "hooks/rules/table.h"
@@ -74,7 +75,13 @@ bool Treatment::is_live(const c10::FunctionSchema& schema, Values inputs) const 
   std::optional<LiveScope> live;
   if (is_wanted && is_hidden_by_graph(thread_state) && is_live(schema, inputs))
     live.emplace(op_.c_str(), hash_of_sizes(inputs));
-  if (!is_wanted || !is_countable(inputs)) {
+  if (is_wanted && is_in_followed_graph(this_thread()) && (custom || has_count(schema))) {
+    const FollowedOp followed(op_.c_str(), [&] {
+      // The user's rule gives no shape, and stands for the ops inside.
+      return custom ? Products(1) : rule_->count(OpCall(schema, inputs, open_settings().masking));
+    });
+    run();
+  } else if (!is_wanted || !is_countable(inputs)) {
     run();
   } else if (custom) {
     run_counted(op_.c_str(), *custom, inputs, run);

@@ -8,6 +8,8 @@
 #include <ATen/ops/mm_ops.h>
 #include <ATen/ops/mul_ops.h>
 
+#include "hooks/graphs/followed_op.h"
+
 namespace flopwatch::detail {
 namespace {
 
@@ -54,6 +56,10 @@ at::Tensor run_product(c10::DispatchKeySet keys, const at::Tensor& a, const at::
   ThreadState& thread = this_thread();
   if (const CustomRule* rule = thread.track ? treatment_of<Op>->custom_rule() : nullptr)
     return run_by_rule<Op>(*rule, keys, arguments...);
+  if (is_in_followed_graph(thread)) {
+    const FollowedOp followed(Op::name, [&] { return Products{matrix_product(a, b, bias)}; });
+    return Op::redispatch(keys & kBelow, arguments...);
+  }
   std::optional<recorder::RunningProduct> running;
   if (!thread.track || !begin_product(thread, Op::name, a, b, bias, running))
     return Op::redispatch(keys & kBelow, arguments...);

@@ -4,6 +4,7 @@
 
 #include <absl/functional/function_ref.h>
 
+#include "hooks/graphs/block_times.h"
 #include "hooks/recording.h"
 
 namespace flopwatch::detail {
@@ -12,6 +13,8 @@ namespace flopwatch::detail {
 struct Replay {
   StepCounts forward;
   StepCounts backward;
+  std::shared_ptr<const ProductOrder> forward_order = order_of(forward);
+  std::shared_ptr<const ProductOrder> backward_order = order_of(backward);
 };
 
 /// Counts two functions on this thread, apart from any open step. `places` stand for the modules.
@@ -45,6 +48,10 @@ class GraphCall {
   /// Whether the compiler may run some of its forward products again in backward.
   bool may_recompute() const { return may_recompute_ || obstacle_; }
 
+  const std::shared_ptr<ExpectedOrders>& orders() const { return orders_; }
+  /// Before its first run. `other` is the same graph at other shapes.
+  void share_orders_of(const GraphCall& other) { orders_ = other.orders_; }
+
   /// Why it cannot be replayed, if so. What reaches the dispatcher is counted instead.
   const std::optional<std::string>& obstacle() const { return obstacle_; }
   void give_up(std::string obstacle) { obstacle_ = std::move(obstacle); }
@@ -68,6 +75,7 @@ class GraphCall {
   const bool is_forward_only_ = false;
   std::optional<std::string> obstacle_;
   std::vector<Known> known_;
+  std::shared_ptr<ExpectedOrders> orders_ = std::make_shared<ExpectedOrders>();
 };
 
 }  // namespace flopwatch::detail

@@ -24,9 +24,13 @@ class GraphCounter {
     if (call && !is_backward && run.phase == kForward) add_calls(use, call->places());
     const Replay* replay = call && run.is_replayed ? replay_of(*call, use.gradients) : nullptr;
     if (replay) {
-      post(is_backward ? replay->backward : replay->forward, use,
-           is_backward ? kBackward : run.phase);
+      const StepCounts& part = is_backward ? replay->backward : replay->forward;
+      hide_times(run, confirms_times(part, use, ledger_.tree()));
+      call->orders()->set(is_backward,
+                          is_backward ? replay->backward_order : replay->forward_order);
+      post(part, use, is_backward ? kBackward : run.phase);
     } else {
+      hide_times(run, /*has_block_times=*/false);
       note_unreplayed(run, call.get());
     }
   }
@@ -66,11 +70,17 @@ class GraphCounter {
     };
     describe(run.owner);
     for (const ModuleId module : run.modules) {
+      if (module != run.caller) describe(module);
+    }
+  }
+
+  void hide_times(const GraphRun& run, bool has_block_times) {
+    const ModuleTree& tree = ledger_.tree();
+    for (const ModuleId module : run.modules) {
       if (module == run.caller) continue;
-      describe(module);
-      for (ModuleId id = module;
-           id > run.owner && !std::exchange(ledger_.tally(id).graphs.hides_time, true);) {
-        id = ledger_.tree()[id].parent;
+      for (ModuleId id = tree[module].timed; id > run.owner; id = tree[tree[id].parent].timed) {
+        if (!has_block_times || !is_timed_in_graphs(tree[id]))
+          ledger_.tally(id).graphs.hides_time = true;
       }
     }
   }

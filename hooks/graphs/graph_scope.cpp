@@ -1,5 +1,6 @@
 #include "hooks/graphs/graph_scope.h"
 
+#include <ATen/record_function.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 namespace flopwatch::detail {
@@ -48,8 +49,20 @@ struct Backward {
           entry.obstacle = "its backward ended at one of its own results";
         if (pen.at.grad_mode) entry.obstacle = "its backward made a graph for a second one";
       }
+      if (entry.run && order) entry.follower = follow(pen);
       pen.append(std::move(entry));
     });
+  }
+
+  // Null if another output has begun to follow this pass.
+  std::shared_ptr<GraphFollower> follow(recorder::Pen& pen) const {
+    const GraphFollower* known = pen.track.segmenter.follower_at(pen.at);
+    if (known && known->follows(*owners, pen.at.pass)) return nullptr;
+    GraphFollower::Extent extent = nodes;
+    extent.pass = pen.at.pass;
+    auto follower = std::make_shared<GraphFollower>(order, owners, extent);
+    pen.track.segmenter.set_follower(follower);
+    return follower;
   }
 
   std::shared_ptr<GraphRun> run;
@@ -57,6 +70,10 @@ struct Backward {
   size_t outputs;
   /// Set unless the graph has one node, which does the same work whatever a pass asks of it.
   std::optional<Edges> edges;
+  // These are set if the blocks in the graph are to be timed.
+  std::shared_ptr<const ProductOrder> order = nullptr;
+  std::shared_ptr<const GraphFollower::Owners> owners = nullptr;
+  GraphFollower::Extent nodes = {};
 };
 
 }  // namespace
@@ -87,6 +104,16 @@ GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call, std::span<const v
     ModuleId owner = run_->owner;
     is_optimizers_ = segmenter.is_in_optimizer(pen.at) && owner == run_->caller;
     if (owner == kOutside && pen.at.pass != kNoPass) owner = segmenter.node_owner(pen.at);
+    if (is_replayed && phase_ != kBackward) owners_ = owners_in(*run_, *pen.track.tree);
+    if (owners_) orders_ = call->orders();
+    std::shared_ptr<GraphFollower> follower;
+    if (auto order = orders_ ? orders_->get(/*is_backward=*/false) : nullptr) {
+      run_->follower = follower = std::make_shared<GraphFollower>(
+          std::move(order), owners_,
+          GraphFollower::Extent{phase_, pen.at.pass, pen.at.node_thread, pen.at.node, pen.at.node});
+    }
+    outer_follower_ = segmenter.set_follower(std::move(follower));
+    step_ = pen.track.step;
     pen.append(tape::GraphBegan{run_});
     // A custom backward that calls a graph keeps its time.
     if (phase_ != kBackward) token_ = {pen.track.step, segmenter.enter(owner, pen.at, false)};
@@ -102,6 +129,7 @@ GraphScope::~GraphScope() {
   if (run_) {
     recorder::write([&](recorder::Pen& pen) {
       pen.track.segmenter.note_graph(/*is_inside=*/false);
+      if (pen.track.step == step_) pen.track.segmenter.set_follower(std::move(outer_follower_));
       // A non-reentrant checkpoint ends its recompute with an exception, once the graph has run.
       if (pen.track.recording == recording_ && (has_finished_ || phase_ == kRecompute))
         pen.append(tape::GraphEnded{run_, gpu_, is_optimizers_});
@@ -131,6 +159,12 @@ void GraphScope::finish(recorder::Tensors inputs, recorder::Tensors outputs) noe
     const auto backward =
         std::make_shared<Backward>(Backward{run_, recording_, with_gradient.back() + 1, {}});
     if (!is_one_node) backward->edges = {GradientEdges(inputs), GradientEdges(outputs)};
+    if (orders_) {
+      backward->order = orders_->get(/*is_backward=*/true);
+      backward->owners = owners_;
+      backward->nodes = {kBackward, kNoPass, at::RecordFunction::currentThreadId(), first_node_,
+                         current_position().next_node - 1};
+    }
     for (const size_t i : with_gradient)
       before_gradient_of(*results[i], [backward, i] { backward->note_gradient(i); });
     recorder::time_backward_from_newest(inputs);

@@ -10,7 +10,8 @@ namespace flopwatch::detail {
 /// Whether vmap, jvp or their like would make a graph do other work than its ops say.
 bool is_under_transform(recorder::Tensors inputs);
 
-/// One run of a compiled graph. Its time goes to the lowest module that holds all the others in it.
+/// One run of a compiled graph. Its time goes to the lowest module that holds all the others in it,
+/// or to the blocks below that module once a replay has shown the order of their products.
 /// Does nothing outside a step, and never throws.
 class [[nodiscard]] GraphScope {
  public:
@@ -28,7 +29,12 @@ class [[nodiscard]] GraphScope {
 
  private:
   std::shared_ptr<GraphRun> run_;
+  // These two are null unless the graph has blocks to time.
+  std::shared_ptr<const GraphFollower::Owners> owners_;
+  std::shared_ptr<ExpectedOrders> orders_;
+  std::shared_ptr<GraphFollower> outer_follower_;
   ScopeToken token_;
+  uint64_t step_ = 0;
   uint64_t recording_ = 0;
   uint64_t first_node_ = 0;
   Phase phase_ = kForward;

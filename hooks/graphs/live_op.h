@@ -30,6 +30,7 @@ inline uint64_t hash_of_sizes(Values inputs) {
 class [[nodiscard]] LiveScope {
  public:
   LiveScope(const char* op, uint64_t sizes) noexcept {
+    ++thread_.live;
     if (is_in_forward_) std::tie(thread_.graph, thread_.hidden) = std::pair(InGraph::observed, 0);
     // Only the tape's reader knows whether a replay stands for the running node.
     recorder::write([&](recorder::Pen& pen) {
@@ -40,6 +41,7 @@ class [[nodiscard]] LiveScope {
   LiveScope(const LiveScope&) = delete;
   LiveScope& operator=(const LiveScope&) = delete;
   ~LiveScope() {
+    --thread_.live;
     if (has_begun_) recorder::append(tape::LiveEnded{});
     if (is_in_forward_) std::tie(thread_.graph, thread_.hidden) = std::pair(InGraph::replayed, 1);
   }

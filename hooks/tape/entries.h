@@ -79,6 +79,7 @@ struct Arithmetic {
 
 struct Capture;
 class GraphCall;
+class GraphFollower;
 class Reading;
 
 /// One run of a compiled graph. Once it is on a tape, only the tape's reader may change it.
@@ -95,6 +96,7 @@ struct GraphRun {
   std::vector<ModuleId> modules = {};  ///< By place.
   /// The pairs that each block mask among its inputs keeps. Empty if they have not been read.
   std::vector<std::shared_ptr<const Reading>> masks = {};
+  std::shared_ptr<const GraphFollower> follower = nullptr;  ///< Of its forward, if it has one.
 };
 
 namespace tape {
@@ -221,6 +223,7 @@ struct GraphGradient {
   size_t outputs = 0;
   std::vector<bool> unwanted_inputs = {};  ///< Empty if the pass computes all their gradients.
   const char* obstacle = nullptr;          ///< Why no replay can stand for this pass.
+  std::shared_ptr<const GraphFollower> follower = nullptr;
 };
 
 struct Compiled {

@@ -67,6 +67,14 @@ void SegmentLog::split(const std::shared_ptr<Lane>& lane) {
   tell_timer(*thread, /*on_its_thread=*/true);
 }
 
+void SegmentLog::cut(const std::shared_ptr<Lane>& lane, const Segment& segment) {
+  const Lock lock(mutex_);
+  Thread* thread = find(*lane);
+  if (!thread) return;
+  if (!thread->lane) thread->lane = lane;
+  begin(*thread, segment, /*on_its_thread=*/true);
+}
+
 void SegmentLog::note_graph(const Lane& lane, bool is_inside) {
   const Lock lock(mutex_);
   if (find(lane)) listener_->note_graph(is_inside);

@@ -50,6 +50,8 @@ class SegmentLog {
   void settle(const Lane& lane, ModuleId owner, Doubt doubt);
   /// Goes on with the same owner and phase, in a segment that has the lane's new activity.
   void split(const std::shared_ptr<Lane>& lane);
+  /// Begins a segment that changes the owner of no autograd node.
+  void cut(const std::shared_ptr<Lane>& lane, const Segment& segment);
   void note_graph(const Lane& lane, bool is_inside);
   /// For the kernels of a `ruled` module, or else for those of the lane's open segment.
   void vouch(const Lane& lane, std::optional<ModuleId> ruled);

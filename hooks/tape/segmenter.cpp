@@ -11,6 +11,7 @@ void Segmenter::begin_step(uint64_t thread, uint64_t step) {
   scopes_.clear();
   calls_.begin_step();
   current_.reset();
+  follower_.reset();
   phase_ = kForward;
   pass_ = kNoPass;
   anchor_ = previous_ = tail_of_ = host_ = kOutside;
@@ -104,10 +105,24 @@ void Segmenter::begin(const Segment& segment, uint64_t first_node, std::optional
     anchor_ = scope();
     begin_tail(ended, at.next_node);
   }
+  obey_follower(at);
   if (activity_ != LoopActivity::none) show_activity();
 }
 
+[[gnu::hot]] bool Segmenter::obey_follower(const Position& at) {
+  const GraphFollower* follower = follower_at(at);
+  if (!follower) return false;
+  enter_phase(scopes_.phase_at(at), at);
+  if (const Segment next{timed(follower->owner()), phase_}; current_ != next) {
+    settle_tail(anchor_);
+    log_.cut(lane_, next);
+    current_ = next;
+  }
+  return true;
+}
+
 [[gnu::hot]] bool Segmenter::before_product(const Weight* weight, const Position& at) {
+  if (obey_follower(at)) return false;
   enter_phase(scopes_.phase_at(at), at);
   // A product's own node is made before the product gets here.
   const uint64_t first_node = at.next_node - (at.next_node > unclaimed_node_ ? 1 : 0);
@@ -144,10 +159,15 @@ bool Segmenter::before_broadcast(const Weight& weight, const Position& at) {
 
 [[gnu::hot]] void Segmenter::after_product(const Position& at) {
   if (std::exchange(has_read_weight_, false)) begin_tail(previous_, at.next_node);
+  if (GraphFollower* follower = follower_at(at)) {
+    follower->after_product();
+    obey_follower(at);
+  }
 }
 
 void Segmenter::follow_node(const Position& at) {
   if (at.node == kAccumulatingNode) return;  // It runs right after the node that feeds it.
+  if (obey_follower(at)) return;
   enter_phase(kBackward, at);
   switch_to(node_owner(at), at.next_node);
 }

@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include "hooks/tape/call_finder.h"
+#include "hooks/tape/graph_follower.h"
 #include "hooks/tape/scopes.h"
 #include "hooks/tape/segment_log.h"
 
@@ -17,6 +18,8 @@ namespace flopwatch::detail {
 /// The time after a module's last weight is its tail. That is its model's only if the same call of
 /// the model goes on, which the next owner shows. Where a call begins or ends unseen, the span
 /// around that place is in doubt.
+///
+/// Inside a compiled graph that has a follower, the time goes to whomever that names.
 class Segmenter {
  public:
   /// `log` must outlive it.
@@ -50,6 +53,18 @@ class Segmenter {
   bool before_broadcast(const Weight& weight, const Position& at);
   /// Before a backward node runs.
   void follow_node(const Position& at);
+
+  /// Returns the one before it. Either may be null.
+  std::shared_ptr<GraphFollower> set_follower(std::shared_ptr<GraphFollower> follower) {
+    return std::exchange(follower_, std::move(follower));
+  }
+  bool has_follower() const { return follower_ != nullptr; }
+  /// Null unless work at this position is part of the run that it follows.
+  GraphFollower* follower_at(const Position& at) const {
+    return follower_ && follower_->covers(scopes_.phase_at(at), at) ? follower_.get() : nullptr;
+  }
+  /// Gives the time to the follower's owner. Returns false if this position has no follower.
+  bool obey_follower(const Position& at);
 
   /// It lasts until the next call, apart from the modules that run meanwhile.
   void set_activity(LoopActivity activity, const Position& at);
@@ -92,6 +107,8 @@ class Segmenter {
   uint64_t unclaimed_node_ = 0;   ///< Lower numbers were made before the last product or scope.
   bool has_read_weight_ = false;  ///< In the product that is running.
   std::optional<uint64_t> node_with_weights_;  ///< Its time goes by the weights that it reads.
+
+  std::shared_ptr<GraphFollower> follower_;
 
   LoopActivity activity_ = LoopActivity::none;
   ModuleId scope_of_activity_ = kOutside;

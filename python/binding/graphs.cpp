@@ -101,7 +101,8 @@ void bind_graphs(py::module_& module) {
   const py::class_<detail::Replay> replay_class(module, "Replay");
   py::class_<GraphCall, std::shared_ptr<GraphCall>>(module, "GraphCall")
       .def(py::init(&replayed_call))
-      .def(py::init(&observed_call));
+      .def(py::init(&observed_call))
+      .def("share_orders_of", &GraphCall::share_orders_of);
   module.def("run_graph", run_graph);
   module.def("count_replay", [](py::handle places, const Settings& settings,
                                 const py::function& forward, const py::function& backward) {

@@ -148,8 +148,8 @@ def test_a_whole_training_step_is_exact(backend):
     assert result["student.blocks.1"] == BLOCK
     assert result["teacher.blocks.1"] == (block_flops(), 0, 0)
     assert result.flops == (6 * block_flops(), 6 * block_flops(), 0)
-    # They share a graph.
-    assert result.modules["student"]["forward_ms"] is result.summary["forward_ms"] is None
+    # They share a graph, whose products tell their times.
+    assert 0 < result.modules["student"]["forward_ms"] < result.summary["forward_ms"]
     assert result.summary["tflops_model"] > 0
 
 

@@ -40,6 +40,7 @@ class Graph:
         places = {place: index for index, place in enumerate(program.places.walk())}
         self._places = [(places[p.parent] if p.parent else None, p.calls) for p in places]
         self._replayer: Replayer | None = None
+        self._first_call: _core.GraphCall | None = None
         self._calls: dict[object, _core.GraphCall] = {}
 
     @classmethod
@@ -120,6 +121,8 @@ class Graph:
         call = self._calls[shapes] = _core.GraphCall(
             self._places, program.may_recompute, functools.partial(_replay, program, replay)
         )
+        self._first_call = self._first_call or call
+        call.share_orders_of(self._first_call)
         return call
 
     def _observed(self, obstacle: str) -> _core.GraphCall:

@@ -1,0 +1,72 @@
+#include "hooks/graphs/block_times.h"
+
+#include <absl/container/flat_hash_set.h>
+
+namespace flopwatch::detail {
+namespace {
+
+uint32_t place_of(const Posting& posting) { return std::max(posting.owner - 1, 0); }
+
+// The caller stands at every place that has no attached module, and need not lie in the owner.
+ModuleId owner_of_time(ModuleId module, const GraphRun& run, const ModuleTree& tree) {
+  return module == run.caller ? run.owner : owner_in_graph(tree, module, run.owner);
+}
+
+}  // namespace
+
+std::shared_ptr<const ProductOrder> order_of(const StepCounts& part) {
+  ProductOrder order;
+  for (const Posting& posting : part.postings) {
+    if (showing_of(posting.work) == Showing::dispatched) order.push_back(place_of(posting));
+  }
+  return order.empty() ? nullptr : std::make_shared<const ProductOrder>(std::move(order));
+}
+
+std::shared_ptr<const GraphFollower::Owners> owners_in(const GraphRun& run,
+                                                       const ModuleTree& tree) {
+  const auto owner_of = [&](ModuleId module) { return owner_of_time(module, run, tree); };
+  if (std::ranges::all_of(run.modules, [&](ModuleId id) { return owner_of(id) == run.owner; }))
+    return nullptr;
+  GraphFollower::Owners owners{run.owner, std::vector<ModuleId>(run.modules.size())};
+  std::ranges::transform(run.modules, owners.by_place.begin(), owner_of);
+  return std::make_shared<const GraphFollower::Owners>(std::move(owners));
+}
+
+bool confirms_times(const StepCounts& part, const GraphUse& use, const ModuleTree& tree) {
+  if (use.trail == Trail::kNone) return false;
+  const GraphRun& run = use.run;
+  const Phase phase = use.gradients.reached_outputs.empty() ? kForward : kBackward;
+  Trail trail;
+  absl::flat_hash_set<ModuleId> with_products = {run.owner};
+  ModuleId timed = run.owner;
+  // Those of the opaque ops since the last dispatched product, whose time is `timed`'s unless that
+  // product is the graph's last.
+  absl::InlinedVector<ModuleId, 4> opaque_owners;
+  const auto are_timed_as = [&](ModuleId owner) {
+    return std::ranges::all_of(opaque_owners, [&](ModuleId id) { return id == owner; });
+  };
+  for (const Posting& posting : part.postings) {
+    const Showing showing = showing_of(posting.work);
+    if (showing == Showing::elementwise) continue;
+    if (posting.phase != phase) return false;
+    const ModuleId owner = owner_of_time(run.modules.at(place_of(posting)), run, tree);
+    if (showing == Showing::opaque) {
+      opaque_owners.push_back(owner);
+      continue;
+    }
+    if (!are_timed_as(timed)) return false;
+    opaque_owners.clear();
+    trail.add(owner, posting.work.shape);
+    if (std::exchange(timed, owner) == owner) continue;
+    for (ModuleId id = owner; id > run.owner && with_products.insert(id).second;)
+      id = tree[id].parent;
+  }
+  if (!are_timed_as(run.owner) || trail.value() != use.trail) return false;
+  // The time of a block without products would lie in its neighbour's. A frozen block has no
+  // backward, so only the forward tells.
+  return phase == kBackward || std::ranges::all_of(run.modules, [&](ModuleId module) {
+           return with_products.contains(owner_of_time(module, run, tree));
+         });
+}
+
+}  // namespace flopwatch::detail
