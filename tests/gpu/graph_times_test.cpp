@@ -1,6 +1,6 @@
 // The GPU's timers give the blocks inside one compiled graph their times.
 #include "hooks/graphs/graph_scope.h"
-#include "tests/gpu/support.h"
+#include "tests/gpu/reset.h"
 
 namespace flopwatch::test {
 namespace {
@@ -39,7 +39,7 @@ Tensor run_as_graph(const std::shared_ptr<detail::GraphCall>& call, TwoBlocks& m
 
 TEST(GraphTimes, RunFromABlocksFirstProductToTheNextBlocks) {
   for (const char* timer : {"cupti", "events"}) {
-    sim::configure({.product_ms = 10, .other_op_ms = 0});
+    reset({.product_ms = 10});
     Scripted run({.timer = timer});
     const auto call = graph_of_two_blocks();
     const Tensor x = torch::ones({4, 8}, torch::kCUDA).requires_grad_();
@@ -57,7 +57,7 @@ TEST(GraphTimes, RunFromABlocksFirstProductToTheNextBlocks) {
 }
 
 TEST(GraphTimes, AreNullWhileTheProductsAreOnlyCaptured) {
-  sim::configure();
+  reset();
   Scripted run({.timer = "cupti"});
   const auto call = graph_of_two_blocks();
   const Tensor x = torch::ones({4, 8}, torch::kCUDA);
@@ -68,8 +68,10 @@ TEST(GraphTimes, AreNullWhileTheProductsAreOnlyCaptured) {
     run_as_graph(call, run.model, x);
     sim::set_capturing(kSide, false);
   });
+  run.step([&] { run_as_graph(call, run.model, x); });
   run.finish();
   EXPECT_FALSE(run.steps.at(1).blocks.at(0).forward_ms);
+  EXPECT_MS(run.steps.at(2).blocks.at(0).forward_ms, 2 + 5);
 }
 
 }  // namespace
