@@ -17,7 +17,8 @@ ModuleId owner_of_time(ModuleId module, const GraphRun& run, const ModuleTree& t
 std::shared_ptr<const ProductOrder> order_of(const StepCounts& part) {
   ProductOrder order;
   for (const Posting& posting : part.postings) {
-    if (showing_of(posting.work) == Showing::dispatched) order.push_back(place_of(posting));
+    if (showing_of(posting.work) == Showing::dispatched)
+      order.push_back({place_of(posting), volume_of(posting.work.shape)});
   }
   return order.empty() ? nullptr : std::make_shared<const ProductOrder>(std::move(order));
 }
@@ -32,11 +33,23 @@ std::shared_ptr<const GraphFollower::Owners> owners_in(const GraphRun& run,
   return std::make_shared<const GraphFollower::Owners>(std::move(owners));
 }
 
+std::shared_ptr<const ProductOrder> ExpectedOrders::get(bool is_backward) const {
+  auto own = own_.get(is_backward);
+  return own ? own : common_->get(is_backward);
+}
+
+void ExpectedOrders::set(bool is_backward, const std::shared_ptr<const ProductOrder>& order) {
+  if (!own_.replace(is_backward, order) || !order) return;
+  auto at_any_shape = std::make_shared<ProductOrder>(*order);
+  for (ExpectedProduct& product : *at_any_shape) product.volume = kAnyVolume;
+  common_->replace(is_backward, at_any_shape);
+}
+
 bool confirms_times(const StepCounts& part, const GraphUse& use, const ModuleTree& tree) {
   if (use.trail == Trail::kNone) return false;
   const GraphRun& run = use.run;
   const Phase phase = use.gradients.reached_outputs.empty() ? kForward : kBackward;
-  Trail trail;
+  Trail trail(run.owner);
   absl::flat_hash_set<ModuleId> with_products = {run.owner};
   ModuleId timed = run.owner;
   // Those of the opaque ops since the last dispatched product, whose time is `timed`'s unless that
@@ -56,7 +69,7 @@ bool confirms_times(const StepCounts& part, const GraphUse& use, const ModuleTre
     }
     if (!are_timed_as(timed)) return false;
     opaque_owners.clear();
-    trail.add(owner, posting.work.shape);
+    trail.add(owner, volume_of(posting.work.shape));
     if (std::exchange(timed, owner) == owner) continue;
     for (ModuleId id = owner; id > run.owner && with_products.insert(id).second;)
       id = tree[id].parent;

@@ -17,23 +17,35 @@ std::shared_ptr<const GraphFollower::Owners> owners_in(const GraphRun& run, cons
 /// Whether the segments that were cut in these runs are those that their replay would have cut.
 bool confirms_times(const StepCounts& part, const GraphUse& use, const ModuleTree& tree);
 
-/// The orders of a graph's latest replays. All its shapes share them, so that even the first run
-/// of a new shape is timed. Thread-safe.
+/// The orders of a graph's latest replays at one set of shapes. Until there is one, that of other
+/// shapes stands in, without its volumes. Thread-safe, apart from `share_with`.
 class ExpectedOrders {
  public:
-  std::shared_ptr<const ProductOrder> get(bool is_backward) {
-    const Lock lock(mutex_);
-    return is_backward ? backward_ : forward_;
-  }
-  void set(bool is_backward, std::shared_ptr<const ProductOrder> order) {
-    const Lock lock(mutex_);
-    (is_backward ? backward_ : forward_) = std::move(order);
-  }
+  std::shared_ptr<const ProductOrder> get(bool is_backward) const;
+  void set(bool is_backward, const std::shared_ptr<const ProductOrder>& order);
+  void share_with(const ExpectedOrders& other) { common_ = other.common_; }
 
  private:
-  Mutex mutex_;  // No other lock is taken under it.
-  std::shared_ptr<const ProductOrder> forward_ ABSL_GUARDED_BY(mutex_);
-  std::shared_ptr<const ProductOrder> backward_ ABSL_GUARDED_BY(mutex_);
+  class Pair {
+   public:
+    std::shared_ptr<const ProductOrder> get(bool is_backward) const {
+      const Lock lock(mutex_);
+      return is_backward ? backward_ : forward_;
+    }
+    /// Returns whether it was another before.
+    bool replace(bool is_backward, const std::shared_ptr<const ProductOrder>& order) {
+      const Lock lock(mutex_);
+      return std::exchange(is_backward ? backward_ : forward_, order) != order;
+    }
+
+   private:
+    mutable Mutex mutex_;  // No other lock is taken under it.
+    std::shared_ptr<const ProductOrder> forward_ ABSL_GUARDED_BY(mutex_);
+    std::shared_ptr<const ProductOrder> backward_ ABSL_GUARDED_BY(mutex_);
+  };
+
+  Pair own_;
+  std::shared_ptr<Pair> common_ = std::make_shared<Pair>();
 };
 
 }  // namespace flopwatch::detail

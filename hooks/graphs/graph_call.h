@@ -50,7 +50,7 @@ class GraphCall {
 
   const std::shared_ptr<ExpectedOrders>& orders() const { return orders_; }
   /// Before its first run. `other` is the same graph at other shapes.
-  void share_orders_of(const GraphCall& other) { orders_ = other.orders_; }
+  void share_orders_of(const GraphCall& other) { orders_->share_with(*other.orders_); }
 
   /// Why it cannot be replayed, if so. What reaches the dispatcher is counted instead.
   const std::optional<std::string>& obstacle() const { return obstacle_; }

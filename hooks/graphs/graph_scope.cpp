@@ -60,7 +60,7 @@ struct Backward {
     if (known && known->follows(*owners, pen.at.pass)) return nullptr;
     GraphFollower::Extent extent = nodes;
     extent.pass = pen.at.pass;
-    auto follower = std::make_shared<GraphFollower>(order, owners, extent);
+    auto follower = std::make_shared<GraphFollower>(*order, owners, extent);
     pen.track.segmenter.set_follower(follower);
     return follower;
   }
@@ -109,7 +109,7 @@ GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call, std::span<const v
     std::shared_ptr<GraphFollower> follower;
     if (auto order = orders_ ? orders_->get(/*is_backward=*/false) : nullptr) {
       run_->follower = follower = std::make_shared<GraphFollower>(
-          std::move(order), owners_,
+          *order, owners_,
           GraphFollower::Extent{phase_, pen.at.pass, pen.at.node_thread, pen.at.node, pen.at.node});
     }
     outer_follower_ = segmenter.set_follower(std::move(follower));

@@ -25,37 +25,88 @@ namespace flopwatch::detail {
   return std::max(id, graph_owner);
 }
 
-// The volume stays the same where a compiler transposes a product or folds its batch.
-[[gnu::hot]] void Trail::add(ModuleId owner, const Shape& shape) {
-  if (std::exchange(owner_, owner) != owner || turns_ == 0) ++turns_;
+[[gnu::hot]] uint64_t volume_of(const Shape& shape) {
   uint64_t volume = 1;
   for (const int64_t size : shape) volume *= size < 0 ? 1 : static_cast<uint64_t>(size);
-  sum_ += absl::HashOf(turns_, owner, volume);
+  return volume;
+}
+
+[[gnu::hot]] void Trail::add(ModuleId owner, uint64_t volume) {
+  const bool has_turn = owner != graph_owner_;
+  if (has_turn && std::exchange(owner_, owner) != owner) ++turns_;
+  sum_ += absl::HashOf(has_turn ? turns_ : 0, owner, volume);
+}
+
+GraphFollower::GraphFollower(const ProductOrder& order, std::shared_ptr<const Owners> owners,
+                             const Extent& extent)
+    : owners_(std::move(owners)), extent_(extent) {
+  of_turns_.products.reserve(order.size());
+  for (const auto& [place, volume] : order) {
+    const Awaited product{owners_->by_place.at(place), volume, of_turns_.products.size()};
+    (product.owner == owners_->of_graph ? of_graph_ : of_turns_).products.push_back(product);
+  }
+}
+
+template <typename IsOpen>
+bool GraphFollower::Queue::take(uint64_t volume, IsOpen is_open) {
+  const auto next = products.begin() + static_cast<ptrdiff_t>(seen);
+  for (auto each = next; each != products.end() && is_open(*each); ++each) {
+    if (each->volume != volume && each->volume != kAnyVolume) continue;
+    std::rotate(next, each, each + 1);
+    ++seen;
+    return true;
+  }
+  return false;
+}
+
+bool GraphFollower::is_within_turn() const {
+  const auto& [products, seen] = of_turns_;
+  return seen > 0 && seen < products.size() && products[seen].owner == products[seen - 1].owner;
+}
+
+// Blocks have products of the same volumes, so only a weight shows that two have changed places.
+[[gnu::hot]] std::optional<ModuleId> GraphFollower::match(uint64_t volume, const Weight* weight,
+                                                          const ModuleTree& tree) {
+  const ModuleId graph = owners_->of_graph;
+  const auto may_be_of = [&](ModuleId owner) {
+    return !weight || !weight->is_parameter ||
+           std::ranges::any_of(weight->owners, [&](ModuleId module) {
+             return owner_in_graph(tree, module, graph) == owner;
+           });
+  };
+  const auto is_due = [&](const Awaited& product) { return product.due <= of_turns_.seen; };
+  if (!is_within_turn() && may_be_of(graph) && of_graph_.take(volume, is_due)) return graph;
+  if (!of_turns_.is_done()) {
+    const ModuleId block = of_turns_.products[of_turns_.seen].owner;
+    const auto is_of_turn = [&](const Awaited& product) { return product.owner == block; };
+    if (may_be_of(block) && of_turns_.take(volume, is_of_turn)) return block;
+  }
+  if (may_be_of(graph) && of_graph_.take(volume, [](const Awaited&) { return true; })) return graph;
+  return std::nullopt;
 }
 
 [[gnu::hot]] bool GraphFollower::before_product(const Arithmetic& work, const Weight* weight,
                                                 const ModuleTree& tree) {
   if (has_given_up_ || showing_of(work) != Showing::dispatched) return false;
   const ModuleId before = owner_;
-  const auto is_owner = [&](ModuleId module) {
-    return owner_in_graph(tree, module, owners_->of_graph) == owner_;
-  };
-  const bool is_expected = seen_ < order_->size();
-  if (is_expected) owner_ = owners_->by_place.at((*order_)[seen_++]);
-  // Blocks have products of the same sizes, so only a weight shows that two have changed places.
-  if (!is_expected ||
-      (weight && weight->is_parameter && std::ranges::none_of(weight->owners, is_owner))) {
-    give_up();
+  const uint64_t volume = volume_of(work.shape);
+  if (const std::optional<ModuleId> owner = match(volume, weight, tree)) {
+    owner_ = *owner;
+    trail_.add(owner_, volume);
   } else {
-    trail_.add(owner_, work.shape);
+    give_up();
   }
   return owner_ != before;
 }
 
 [[gnu::hot]] void GraphFollower::after_product() {
-  if (has_given_up_ || seen_ < order_->size()) return;
-  owner_ = owners_->of_graph;
-  whole_trail_.store(trail_.value(), std::memory_order_relaxed);
+  if (has_given_up_) return;
+  if (is_within_turn()) {
+    owner_ = of_turns_.products[of_turns_.seen].owner;
+  } else if (of_turns_.is_done() && of_graph_.is_done()) {
+    owner_ = owners_->of_graph;
+    whole_trail_.store(trail_.value(), std::memory_order_relaxed);
+  }
 }
 
 void GraphFollower::give_up() {

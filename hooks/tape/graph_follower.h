@@ -3,6 +3,9 @@
 // A segment cannot be cut afterwards, and a replay comes only after its step. So a run is cut by
 // the order of an earlier replay, and leaves a trail of what it saw. Its times stand only if its
 // own replay leaves the same trail.
+//
+// A turn is a series of one block's products, which may come in any order. The products of the
+// graph's owner belong to no turn, since Inductor moves those of embedders and tied heads about.
 #pragma once
 
 #include <atomic>
@@ -11,8 +14,16 @@
 
 namespace flopwatch::detail {
 
-/// The place of each product that a run is expected to dispatch, counted from 0.
-using ProductOrder = std::vector<uint32_t>;
+inline constexpr uint64_t kAnyVolume = 0;
+/// It stays the same where a compiler transposes a product or folds its batch.
+uint64_t volume_of(const Shape& shape);
+
+/// A product that a run is expected to dispatch.
+struct ExpectedProduct {
+  uint32_t place;  ///< Counted from 0.
+  uint64_t volume;
+};
+using ProductOrder = std::vector<ExpectedProduct>;
 
 /// How a piece of work shows in the run of a graph.
 enum class Showing : uint8_t {
@@ -29,19 +40,22 @@ inline bool is_timed_in_graphs(const ModuleNode& node) {
 /// The module that gets the time of `module`, in a graph whose time is `graph_owner`'s.
 ModuleId owner_in_graph(const ModuleTree& tree, ModuleId module, ModuleId graph_owner);
 
-/// A hash of the owners in their order, and of the sizes of each owner's products in any order.
+/// A hash of the turns in their order, and of the volumes of all products.
 class Trail {
  public:
   /// No trail that has a product has this value.
   static constexpr uint64_t kNone = 0;
 
-  void add(ModuleId owner, const Shape& shape);
-  uint64_t value() const { return turns_ == 0 ? kNone : sum_ | 1U; }
+  explicit Trail(ModuleId graph_owner) : graph_owner_(graph_owner), owner_(graph_owner) {}
+
+  void add(ModuleId owner, uint64_t volume);
+  uint64_t value() const { return sum_ == 0 ? kNone : sum_ | 1U; }
 
  private:
-  uint64_t sum_ = 0;
+  const ModuleId graph_owner_;
+  ModuleId owner_;
   uint64_t turns_ = 0;
-  ModuleId owner_ = kOutside;
+  uint64_t sum_ = 0;
 };
 
 /// Follows one run of a graph, or of its backward. Only `trail` may be called by other threads.
@@ -60,9 +74,8 @@ class GraphFollower {
     uint64_t last_node;
   };
 
-  GraphFollower(std::shared_ptr<const ProductOrder> order, std::shared_ptr<const Owners> owners,
-                const Extent& extent)
-      : order_(std::move(order)), owners_(std::move(owners)), extent_(extent) {}
+  GraphFollower(const ProductOrder& order, std::shared_ptr<const Owners> owners,
+                const Extent& extent);
 
   bool covers(Phase phase, const Position& at) const {
     return at.pass == extent_.pass && phase == extent_.phase &&
@@ -85,13 +98,32 @@ class GraphFollower {
   uint64_t trail() const { return whole_trail_.load(std::memory_order_relaxed); }
 
  private:
-  const std::shared_ptr<const ProductOrder> order_;
+  struct Awaited {
+    ModuleId owner;
+    uint64_t volume;
+    size_t due;  ///< How many products of turns precede it in the replay.
+  };
+  /// Those before `seen` have come.
+  struct Queue {
+    /// Looks among the next products for as long as `is_open` holds.
+    template <typename IsOpen>
+    bool take(uint64_t volume, IsOpen is_open);
+    bool is_done() const { return seen == products.size(); }
+
+    std::vector<Awaited> products;
+    size_t seen = 0;
+  };
+
+  bool is_within_turn() const;
+  std::optional<ModuleId> match(uint64_t volume, const Weight* weight, const ModuleTree& tree);
+
   const std::shared_ptr<const Owners> owners_;
   const Extent extent_;
+  Queue of_turns_;
+  Queue of_graph_;
   ModuleId owner_ = owners_->of_graph;
-  size_t seen_ = 0;
   bool has_given_up_ = false;
-  Trail trail_;
+  Trail trail_{owners_->of_graph};
   std::atomic<uint64_t> whole_trail_ = Trail::kNone;
 };
 

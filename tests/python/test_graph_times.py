@@ -173,6 +173,24 @@ def test_blocks_that_change_places_leave_times_null():
     assert_untimed(train(model, backend(hoist), steps=2))
 
 
+def test_a_product_of_the_model_may_move_into_a_block():
+    def sink(products):
+        """The gradient of the head's weight comes in the midst of the second block's."""
+        if len(products) == 14:
+            head = next(node for node in products if 3 in node.meta["val"].shape)
+            for node in reversed([head, *_descendants(head)]):
+                products[7].append(node)
+
+    model = stack(lambda m, x: m.head(m.blocks(x)))
+    model.head = nn.Linear(WIDTH, 3, bias=False)
+    assert_timed(train(model, backend(sink)))
+
+
+def _descendants(node):
+    users = [user for user in node.users if user.op != "output"]
+    return [each for user in users for each in (user, *_descendants(user))]
+
+
 def test_a_block_without_products_leaves_times_null():
     model = stack()
     model.blocks[1].up = model.blocks[1].down = nn.Identity()

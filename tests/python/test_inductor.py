@@ -19,7 +19,7 @@ def wan():
         ffn_dim=256,
         num_layers=2,
     )
-    inputs = torch.randn(1, 16, 2, 8, 8), torch.tensor([500.0]), torch.randn(1, 32, 64)
+    inputs = torch.randn(1, 16, 2, 8, 8), torch.tensor([500.0]), torch.randn(1, 24, 64)
     return model, lambda call: call(*inputs, return_dict=False)[0].square().mean()
 
 
@@ -44,6 +44,8 @@ def test_every_module_has_its_eager_count(build, mode):
     assert compiled.summary["flops_by_kind"] == eager.summary["flops_by_kind"]
     assert sum(module["is_block"] for module in eager.modules.values()) == 2
     assert {path: compiled[path] for path in eager.modules} == {p: eager[p] for p in eager.modules}
+    blocks = [module for module in compiled.modules.values() if module["is_block"]]
+    assert all(block["forward_ms"] and block["backward_ms"] for block in blocks)
 
 
 @pytest.mark.skipif(torch.__version__ < (2, 9), reason="its template for this does not compile")
