@@ -1,5 +1,5 @@
 # These targets install what they need first. Plain CMake works too: see docs/building.md.
-.PHONY: demo wheel offline-kit test test-sanitizers test-libraries gpu-check test-torch-versions lint overhead overhead-python block-times long-runs count-agreement clean
+.PHONY: demo wheel offline-kit test test-sanitizers test-libraries gpu-check test-torch-versions lint overhead overhead-python block-times long-runs count-agreement diagnosis clean
 
 demo:
 	@tools/setup/build.sh flopwatch_command
@@ -51,6 +51,9 @@ long-runs:
 
 count-agreement:
 	@tools/setup/python.sh count-agreement
+
+diagnosis:
+	@tools/setup/python.sh diagnosis
 
 clean:
 	rm -rf build

@@ -21,8 +21,8 @@ flopwatch_use_models(torch_double)
 target_link_libraries(torch_double PUBLIC simulator)
 
 flopwatch_add_program(
-  flopwatch_gpu_tests audit_test.cpp captures_test.cpp cupti_test.cpp device_test.cpp graph_times_test.cpp
-  lengths_test.cpp split_test.cpp timers_test.cpp trace_test.cpp)
+  flopwatch_gpu_tests audit_test.cpp captures_test.cpp cupti_test.cpp device_test.cpp diagnosis_test.cpp
+  graph_times_test.cpp lengths_test.cpp split_test.cpp timers_test.cpp trace_test.cpp)
 target_link_libraries(flopwatch_gpu_tests PRIVATE flopwatch_commands flopwatch_gpu_checks)
 set_property(SOURCE cupti_test.cpp PROPERTY COMPILE_DEFINITIONS OLD_CUPTI="$<TARGET_FILE:old_cupti_double>")
 add_dependencies(flopwatch_gpu_tests old_cupti_double)

@@ -7,6 +7,7 @@
 #   python.sh libraries       the tests with real kernel libraries, on the newest Python
 #   python.sh wheel           only builds, into dist/
 #   python.sh count-agreement flopwatch.count against real steps of small models
+#   python.sh diagnosis       what the report says of planted faults
 #   python.sh gpu-check       the checks of a GPU, in C++ and in Python
 source "$(dirname "$0")/common.sh"
 
@@ -103,11 +104,11 @@ case ${1:-} in
     on_both_pythons "${pytest[@]}"
     ;;
   overhead) on_both_pythons bench/overhead.py ;;
-  count-agreement)
+  count-agreement | diagnosis)
     environment=$(users_environment)
     set_up_test_tools "$environment"
     install_package "$environment" wheel
-    "$environment/bin/python" bench/count_agreement.py
+    "$environment/bin/python" "bench/${1/-/_}.py"
     ;;
   torch-versions)
     test_on_torch torch-oldest '3\.1[0-3]' 'torch==2.8.*'
@@ -128,5 +129,5 @@ case ${1:-} in
     wait $! || rm -f build/release/tools/flopwatch_gpu_check
     "$environment/bin/python" tools/gpu_check/run.py --program build/release/tools/flopwatch_gpu_check
     ;;
-  *) die "usage: $0 test|overhead|count-agreement|torch-versions|libraries|wheel|gpu-check" ;;
+  *) die "usage: $0 test|overhead|count-agreement|diagnosis|torch-versions|libraries|wheel|gpu-check" ;;
 esac

@@ -73,7 +73,8 @@ def watch_compiled_copies(undo: ExitStack, note: Callable[[CodeType, CodeType], 
     with probing(_WHAT):
         from torch._dynamo.convert_frame import register_bytecode_hook
 
-        undo.callback(register_bytecode_hook(note).remove)
+        hook = register_bytecode_hook(lambda code, new_code: note(code, new_code))
+        undo.callback(hook.remove)
 
 
 def _watch_call(key: object) -> Callable[[], None]:

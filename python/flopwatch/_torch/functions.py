@@ -147,8 +147,9 @@ def judge_functions(undo: ExitStack) -> None:
 
     with probing(_WHAT):
         base: type = function.BackwardCFunction
-        for each in (initialise, *filter(inspect.isfunction, vars(_Judge).values())):
-            leave_untraced(each)
+        leave_untraced(initialise)
+        for _, method in inspect.getmembers(_Judge, inspect.isfunction):
+            leave_untraced(method)
         setattr(base, "__init__", initialise)  # noqa: B010  To mypy, a method cannot be assigned.
         undo.callback(delattr, base, "__init__")
         watch_backward(base, "apply")
