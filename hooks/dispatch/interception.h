@@ -24,7 +24,7 @@ uint64_t rules_version();
 void note_new_rule();
 
 /// Counts the op with `rule` where it has no other and nothing is counted inside it.
-void register_last_resort(const std::string& op, CustomRule rule);
+void register_last_resort(const std::string& op, std::function<Work(Values, Values)> rule);
 
 /// From now on, elementwise ops are intercepted too.
 void intercept_elementwise_ops();

@@ -62,4 +62,6 @@ def watch_activities(undo: ExitStack) -> None:
     for package in SAVERS:
         undo.callback(after_import(package, functools.partial(_wrap_savers, undo)))
     gc.callbacks.append(_core.on_collection)
+    # A collection may itself close the last profiler, and its end would then go unheard.
+    undo.callback(_core.on_collection, "stop", None)
     undo.callback(gc.callbacks.remove, _core.on_collection)

@@ -218,3 +218,14 @@ def test_rates_by_the_wall_clock_and_groups():
         (["model"], TOWER, 1),
         (["model"], 2 * TOWER, 3),
     ]
+
+
+def test_a_profiler_that_a_collection_closes_leaves_no_collection_open():
+    gc.collect()
+    cycle = [flopwatch.Profiler({})]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    with flopwatch.Profiler({}, warmup_steps=0) as profiler, profiler.step():
+        time.sleep(0.05)
+    assert profiler.last_step()["loop_ms"]["gc"] < 50

@@ -36,7 +36,8 @@ def test_the_models_in_a_wrapper_are_its_parts():
     assert min(times) > 0
     assert sum(times) <= step["roots"]["model"]["forward_ms"] - 50
 
-    names = [line.split()[0] for line in str(profiler.report()).splitlines() if line.strip()]
+    table = str(profiler.report()).partition("FLOPs per step")[0]
+    names = [line.split()[0] for line in table.splitlines() if line.strip()]
     assert names.index("dit.cells.0") < names.index("text") < names.index("dit")
     assert not any("spare" in name or "..." in name or "pipe" in name for name in names)
 
