@@ -60,7 +60,7 @@ class Loop(IterableDataset[int]):
         self.subject, self.undo, self.number = subject, undo, 0
         self.models = {"m": subject.model}
         self.blocks = subject.model.get_submodule(subject.blocks)
-        self.optimizer = torch.optim.AdamW(subject.model.parameters(), 1e-6)
+        self.optimizer: torch.optim.Optimizer = torch.optim.AdamW(subject.model.parameters(), 1e-6)
         self.in_loader: Callable[[], object] = tuple
         self.in_step: Callable[[], object] = tuple
         self.after_step: Callable[[], object] = tuple
@@ -140,8 +140,11 @@ def elementwise_passes(loop: Loop) -> str:
 
 
 def slow_optimizer(loop: Loop) -> str:
-    closure: Any = partial(loop.pause, 1.5)
-    vars(loop.optimizer)["step"] = partial(loop.optimizer.step, closure)
+    class Slow(torch.optim.SGD):
+        def step(self, closure: Any = None) -> Any:
+            loop.pause(1.5)
+
+    loop.optimizer = Slow(loop.subject.model.parameters())
     return "slow_optimizer"
 
 

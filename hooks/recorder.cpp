@@ -37,6 +37,16 @@ uint64_t identity_of(const Address& address) {
   return reinterpret_cast<uint64_t>(address.storage) + (address.byte * kOddFactor);
 }
 
+void describe_device(const at::Tensor& first, const ThreadState& thread, tape::Product& product) {
+  const auto is_on = [&](c10::BackendComponent end) { return first.key_set().has_backend(end); };
+  if (product.work.dtype == kNoDtype) product.work.dtype = dtype_of(first.scalar_type());
+  product.work.clocked =
+      is_on(c10::BackendComponent::CPUBit) ? Clocked::on_cpu : Clocked::on_device;
+  if (is_on(c10::BackendComponent::CUDABit)) product.gpu = first.get_device();
+  product.is_trial =
+      is_on(c10::BackendComponent::MetaBit) && thread.track && thread.track->settings.doubts_meta;
+}
+
 void describe_factors(Tensors operands, tape::Product& product) {
   for (size_t i = 0; i < std::min<size_t>(operands.size(), 2); ++i) {
     if (!address_of(*operands[i]).storage) continue;
@@ -163,17 +173,8 @@ void abandon_rule(const ScopeToken& token) noexcept {
                                             Tensors inputs, const Address& packed) noexcept
     : product_{std::move(work)} {
   ++thread.accounted;
-  if (!inputs.empty() && inputs.front()->defined()) {
-    const at::Tensor& first = *inputs.front();
-    if (product_.work.dtype == kNoDtype) product_.work.dtype = dtype_of(first.scalar_type());
-    product_.work.clocked = first.key_set().has_backend(c10::BackendComponent::CPUBit)
-                                ? Clocked::on_cpu
-                                : Clocked::on_device;
-    if (first.key_set().has_backend(c10::BackendComponent::CUDABit))
-      product_.gpu = first.get_device();
-    product_.is_trial = first.key_set().has_backend(c10::BackendComponent::MetaBit) &&
-                        thread.track && thread.track->settings.doubts_meta;
-  }
+  if (!inputs.empty() && inputs.front()->defined())
+    describe_device(*inputs.front(), thread, product_);
   write(
       [&](Pen& pen) {
         std::tie(at_, step_, epoch_) = std::tuple(pen.at, pen.track.step, thread.epoch);

@@ -23,7 +23,7 @@ bool is_plain_product(const tape::Product& product) {
 }
 
 bool lie_alike(const tape::Product& a, const tape::Product& b) {
-  return ((a.transposed ^ b.transposed) & kFactors) == 0;
+  return (a.transposed & kFactors) == (b.transposed & kFactors);
 }
 
 bool is_same_weight(const tape::Product& a, const tape::Product& b) {

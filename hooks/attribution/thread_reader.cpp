@@ -194,7 +194,9 @@ void ThreadReader::read(const tape::LiveBegan& entry, const Position& at) {
 }
 
 void ThreadReader::read(const tape::LiveEnded& /*entry*/, const Position& at) {
-  if (live_depth_ == 0 || --live_depth_ > 0 || is_live_in_forward_) return;
+  if (live_depth_ == 0) return;
+  --live_depth_;
+  if (live_depth_ > 0 || is_live_in_forward_) return;
   books_.graphs.note_live(std::move(live_.back()), at.pass);
   live_.pop_back();
 }
@@ -271,13 +273,13 @@ void ThreadReader::read_backward(const tape::Product& product, const Position& a
 void ThreadReader::book_backward(ModuleId owner, const tape::Product& product,
                                  const Arithmetic& work, const Position& at) {
   if (running_ && !is_same_node(running_->at, at)) end_node();
-  if (!running_) running_ = {at};
+  RunningNode& node = running_ ? *running_ : running_.emplace(RunningNode{at});
   const Repeat repeat = repeats_forward(product, creator_of_node(at).forward_of_node(at));
   if (repeat == Repeat::no) {
-    running_->has_others = true;
+    node.has_others = true;
     bookkeeper_.book(owner, kBackward, work);
   } else {
-    running_->repeats.push_back({{owner, kBackward, work}, repeat});
+    node.repeats.push_back({{owner, kBackward, work}, repeat});
   }
 }
 

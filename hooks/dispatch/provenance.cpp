@@ -13,12 +13,11 @@ using Storages = c10::SmallVector<const void*, 8>;
 constexpr std::string_view kBlankMakers[] = {"aten::empty",          "aten::empty_like",
                                              "aten::empty_permuted", "aten::empty_strided",
                                              "aten::new_empty",      "aten::new_empty_strided"};
-constexpr std::string_view kZeroMakers[] = {"aten::new_zeros", "aten::zero_", "aten::zeros",
-                                            "aten::zeros_like"};
+constexpr std::string_view kZeroMakers[] = {"aten::new_zeros", "aten::zeros", "aten::zeros_like"};
 constexpr std::string_view kOtherMakers[] = {"aten::full_like", "aten::new_full",
                                              "aten::new_ones",  "aten::ones_like",
                                              "aten::rand_like", "aten::randn_like"};
-// These write without reading their target. So do `out=` and all collectives but the next two.
+// These write without reading their target. So do `out=` and all collectives but the reductions.
 constexpr std::string_view kOverwriters[] = {"aten::_foreach_copy_",
                                              "aten::bernoulli_",
                                              "aten::copy_",
@@ -32,6 +31,8 @@ constexpr std::string_view kOverwriters[] = {"aten::_foreach_copy_",
                                              "aten::set_",
                                              "aten::uniform_",
                                              "aten::zero_"};
+// Both torch.tensor and from_numpy end with this op.
+constexpr std::string_view kWrapsHostData = "aten::lift_fresh";
 constexpr std::string_view kReductions[] = {"c10d::allreduce_", "c10d::reduce_"};
 
 bool is_one_of(std::span<const std::string_view> names, std::string_view name) {
@@ -127,12 +128,29 @@ void Provenance::on_end(const at::RecordFunction& function, at::ObserverContext*
     op->provenance->end_op(*op, function.outputs());
 }
 
+// Nothing unless the op makes or marks a tensor, whatever that has held.
+std::optional<Provenance::Origin> Provenance::origin_made_by(std::string_view op, Values inputs) {
+  // What is hidden is counted as a whole, and a checkpoint's recompute is the work of others.
+  if (is_one_of(kOtherMakers, op) || is_hidden() || current_position().recomputing)
+    return Origin::known;
+  if (is_one_of(kBlankMakers, op)) return Origin::blank;
+  if (is_one_of(kZeroMakers, op)) return Origin::zeros;
+  if (inputs.empty() || !inputs[0].isTensor() || !address_of(inputs[0].toTensor()).storage)
+    return std::nullopt;
+  const at::Tensor& first = inputs[0].toTensor();
+  if (op == "aten::zero_") return fills_storage(first) ? Origin::zeros : Origin::known;
+  if (op == "aten::resize_" && bytes_of(first) == 0) return Origin::blank;
+  if (op != kWrapsHostData) return std::nullopt;
+  return is_borrowed(first) && first.dim() > 1 ? Origin::foreign : Origin::known;
+}
+
 std::unique_ptr<Provenance::Op> Provenance::begin_op(const at::RecordFunction& function) {
   const std::string_view name = function.name();
   const c10::FunctionSchema schema = function.operator_schema().value();
   const Values inputs = function.inputs();
   const bool is_collective = name.starts_with("c10d::");
   const bool is_librarys = !is_collective && !name.starts_with("aten::");
+  const bool writes_first = is_collective || name == kWrapsHostData;
   const bool skips_first = is_one_of(kOverwriters, name) || has_no_beta(schema, inputs) ||
                            (is_collective && !is_one_of(kReductions, name));
   auto op = std::make_unique<Op>();
@@ -141,32 +159,20 @@ std::unique_ptr<Provenance::Op> Provenance::begin_op(const at::RecordFunction& f
   for (size_t i = 0; i < std::min(schema.arguments().size(), inputs.size()); ++i) {
     const c10::Argument& argument = schema.arguments()[i];
     const bool is_target =
-        (argument.alias_info() && argument.alias_info()->isWrite()) || (is_collective && i == 0);
+        (argument.alias_info() && argument.alias_info()->isWrite()) || (writes_first && i == 0);
+    const bool is_read = !argument.is_out() && (i > 0 || !skips_first);
     visit_tensors(inputs[i], [&](const at::Tensor& tensor) {
       const void* storage = address_of(tensor).storage;
-      // Both torch.tensor and from_numpy end with this op.
-      if (name == "aten::lift_fresh")
-        origins_[storage] =
-            is_borrowed(tensor) && tensor.dim() > 1 ? Origin::foreign : Origin::known;
       const Origin origin = origin_of(storage);
       // A library's op need not say what it writes into.
       const bool is_filled = is_librarys && origin != Origin::foreign;
       op->inputs.push_back(storage);
       if (is_target || is_filled) op->written.push_back(storage);
-      if (name == "aten::resize_" && bytes_of(tensor) == 0) read = Origin::blank;
-      if (name == "aten::zero_" && !fills_storage(tensor)) read = Origin::known;
-      if (is_filled || argument.is_out() || (i == 0 && skips_first) ||
-          is_only_a_shape(tensor, origin == Origin::known))
-        return;
-      read = merged(read, origin);
+      if (is_read && !is_filled && !is_only_a_shape(tensor, origin == Origin::known))
+        read = merged(read, origin);
     });
   }
-  op->result = read.value_or(Origin::known);
-  if (is_one_of(kBlankMakers, name)) op->result = Origin::blank;
-  if (is_one_of(kZeroMakers, name) && !(name == "aten::zero_" && read)) op->result = Origin::zeros;
-  // What is hidden is counted as a whole, and a checkpoint's recompute is the work of others.
-  if (is_one_of(kOtherMakers, name) || is_hidden() || current_position().recomputing)
-    op->result = Origin::known;
+  op->result = origin_made_by(name, inputs).value_or(read.value_or(Origin::known));
   is_in_op_ = true;
   return op;
 }

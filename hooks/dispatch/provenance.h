@@ -37,6 +37,7 @@ class [[nodiscard]] Provenance {
   static void on_end(const at::RecordFunction& function, at::ObserverContext* context);
   std::unique_ptr<Op> begin_op(const at::RecordFunction& function);
   void end_op(const Op& op, Values outputs);
+  static std::optional<Origin> origin_made_by(std::string_view op, Values inputs);
   static Origin merged(std::optional<Origin> others, Origin next);
   Origin origin_of(const void* storage) const;
 

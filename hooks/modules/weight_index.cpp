@@ -12,6 +12,12 @@ int8_t gpu_of(const c10::TensorImpl& weight) {
   return storage && storage.device_type() == c10::kCUDA ? storage.device().index() : int8_t{-1};
 }
 
+void add_parameter(WeightSurvey::Module& module, const c10::TensorImpl& weight, int64_t size) {
+  module.parameters += size;
+  if (module.dtype == kNoDtype) module.dtype = dtype_of(weight.dtype().toScalarType());
+  if (module.gpu < 0) module.gpu = gpu_of(weight);
+}
+
 }  // namespace
 
 WeightIndex::Sighting WeightIndex::sight(const c10::TensorImpl& weight) {
@@ -82,14 +88,10 @@ WeightSurvey WeightIndex::survey(const ModuleTree& tree) {
         note_device(weight, is_parameter);
       }
       survey.modules[module.id].has_frozen_weights |= is_parameter && !sighting.is_trained;
-      const auto true_size = is_parameter ? module.handle->true_size_of(weight) : std::nullopt;
-      for (ModuleId id = module.id; is_parameter && id != kOutside; id = tree[id].parent) {
-        WeightSurvey::Module& above = survey.modules[id];
-        if (counted.emplace(id, &weight).second)
-          above.parameters += true_size.value_or(sighting.elements);
-        if (above.dtype == kNoDtype) above.dtype = dtype_of(weight.dtype().toScalarType());
-        if (above.gpu < 0) above.gpu = gpu_of(weight);
-      }
+      if (!is_parameter) return;
+      const int64_t size = module.handle->true_size_of(weight).value_or(sighting.elements);
+      for (ModuleId id = module.id; id != kOutside; id = tree[id].parent)
+        add_parameter(survey.modules[id], weight, counted.emplace(id, &weight).second ? size : 0);
     });
     module.end_of_sightings = sightings_.size();
     for (const void* packed : module.handle->packed_weights()) map->add_packed(module.id, {packed});

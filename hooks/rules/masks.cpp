@@ -11,7 +11,7 @@ namespace {
 // Models mask a score with -inf, with the lowest number of its type, or with -10000.
 constexpr double kLowestKept = -9000;
 // A mask is read in pieces of about so many entries, to take little of the device's memory.
-constexpr int64_t kEntriesAtOnce = int64_t{1} << 22;
+constexpr int64_t kEntriesAtOnce = 4'000'000;
 
 at::Tensor count_entries(const at::Tensor& mask, int64_t queries, const Window& window) {
   const int64_t rows = mask.size(-2);

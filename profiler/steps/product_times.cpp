@@ -118,6 +118,11 @@ class LaunchingCalls {
   std::vector<Call> calls_;
 };
 
+// A Triton kernel, or that of some other library's op, may have any name.
+bool has_named_kernels(std::string_view op) {
+  return op.starts_with("aten::") || op.find("flash") != std::string_view::npos;
+}
+
 // The products of a graph make no calls, so only their names tell their kernels from the others.
 void time_by_kernels(StepCounts& counts, const std::vector<TracedKernel>& kernels,
                      ProductTimes& times) {
@@ -144,9 +149,10 @@ void time_by_kernels(StepCounts& counts, const std::vector<TracedKernel>& kernel
 
   calls.set_times();
   for (const ProductUse& use : counts.products.uses()) {
-    if (use.clocked == Clocked::on_cpu || (use.clocked == Clocked::in_graph && has_found_by_name))
+    if (use.clocked == Clocked::in_graph && has_found_by_name && has_named_kernels(use.op))
       continue;
-    if (std::isnan(use.ms)) (is_extra(use) ? times.extra_ms : times.model_ms) = kUnknownMs;
+    if (std::isnan(use.ms) && use.clocked != Clocked::on_cpu)
+      (is_extra(use) ? times.extra_ms : times.model_ms) = kUnknownMs;
     add_to_module(times, (*counts.tree)[use.owner].timed, use.ms);
   }
 }

@@ -182,9 +182,9 @@ void EventTimer::place_segments(const Step& step, const Stamp& origin, double be
       times.placement.is_partial = true;
       continue;
     }
-    const double from_ms = ms_at[begin]
-                               ? *ms_at[begin]
-                               : origin.event.elapsedTime(step.stamps[begin].event) - begin_ms;
+    const std::optional<double> known = ms_at[begin];
+    const double from_ms =
+        known ? *known : origin.event.elapsedTime(step.stamps[begin].event) - begin_ms;
     const double ms = times.segments.value()[i].ms;
     ms_at[end.value()] = from_ms + ms;
     times.placement.place(segment, from_ms, ms);

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "profiler/steps/loop_times.h"
+#include "reports/sums/product_rows.h"
 
 namespace flopwatch::detail {
 namespace {
@@ -127,7 +128,6 @@ class StepPainter {
   }
 
   TraceSlice slice_of(const ProductUse& use) const {
-    constexpr std::array kPhaseNames = {"forward", "backward", "recompute", "optimizer"};
     const auto sizes_end = std::ranges::find(use.shape, -1);
     return {.name = *use.op ? use.op : "product",
             .category = "product",

@@ -125,15 +125,19 @@ class Inspector {
   void check_straggler() {
     if (!report_.job || !report_.job->straggler) return;
     const int straggler = *report_.job->straggler;
-    std::vector<double> own_ms;
-    const RankRecord* slow = nullptr;
-    for (const RankRecord& rank : report_.job->ranks) {
-      if (rank.own_ms) own_ms.push_back(*rank.own_ms);
-      if (rank.own_ms && rank.rank == straggler) slow = &rank;
-    }
-    if (!slow) return;
-    std::ranges::sort(own_ms);
-    const double excess = slow->own_ms.value_or(0) - own_ms[(own_ms.size() - 1) / 2];
+    std::vector<RankRecord> timed = report_.job->ranks;
+    std::erase_if(timed, [](const RankRecord& rank) { return !rank.own_ms; });
+    std::ranges::stable_sort(timed, {}, &RankRecord::own_ms);
+    const auto slow = std::ranges::find(timed, straggler, &RankRecord::rank);
+    if (slow == timed.end()) return;
+    // What its greater work explains is not its slowness, and is billed as `uneven_work`.
+    const RankRecord& typical = timed[(timed.size() - 1) / 2];
+    const auto flops_of = [](const RankRecord& rank) {
+      return static_cast<double>(rank.forward_flops) + static_cast<double>(rank.backward_flops);
+    };
+    const double scale = flops_of(typical) > 0 ? flops_of(*slow) / flops_of(typical) : 1;
+    const double excess =
+        slow->own_ms.value_or(0) - (std::max(1.0, scale) * typical.own_ms.value_or(0));
     const bool is_late = slow->gap_ms.value_or(0) - summary_.gap_ms.value_or(0) > excess / 2;
     found_.push_back(
         {excess,

@@ -124,7 +124,7 @@ class LossInspector {
       // Adam in float32 reads four values and writes three. Twice that time is allowed.
       constexpr double kBytesPerParameter = 2 * 7 * 4;
       const double gbs = report_.run.peak_gbs.value_or(0);
-      return gbs > 0 ? weights.parameters * kBytesPerParameter / (gbs * 1e6) : 0;
+      return gbs > 0 ? weights.parameters * kBytesPerParameter / (gbs * 1e6) : fall_.period_ms;
     }
     if (weights.parameters == 0) return fall_.period_ms;  // Nothing is known of what it updates.
     // These are about three times what an unfused AdamW takes on one slow core.

@@ -1,6 +1,7 @@
 #include "reports/analysis/product_faults.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <span>
 
@@ -24,9 +25,16 @@ std::span<const int64_t> matrix_sizes(const ProductRecord& product) {
 double unfused_attention_flops(const Report& report) {
   const FlopsByKind& kinds = report.summary.flops_by_kind;
   double flops = -static_cast<double>(kinds.matmul);
+  double in_rows = 0;
   for (const ProductRecord& product : report.products) {
+    in_rows += static_cast<double>(product.flops);
     if (!matrix_sizes(product).empty()) flops += static_cast<double>(product.flops);
   }
+  // After a kill, the rows are of other steps than the summary.
+  const double in_summary = static_cast<double>(kinds.matmul) +
+                            static_cast<double>(kinds.convolution) +
+                            static_cast<double>(kinds.attention);
+  if (std::abs(in_rows - in_summary) > 0.01 * in_summary) return 0;
   return std::clamp(flops, 0.0, static_cast<double>(std::max<int64_t>(kinds.attention, 0)));
 }
 
@@ -63,8 +71,9 @@ MisalignedSize cost_of_size(const Report& report, const ProductRecord& forward, 
         std::ranges::count(matrix_sizes(product), size) == 0)
       continue;
     const double aligned_ms = static_cast<double>(product.flops) / aligned_tflops / 1e9;
-    cost.ms += *product.ms;
-    cost.lost_ms += *product.ms - std::max(aligned_ms, product.floor_ms.value_or(0));
+    const double ms = product.ms.value_or(0);
+    cost.ms += ms;
+    cost.lost_ms += ms - std::max(aligned_ms, product.floor_ms.value_or(0));
   }
   return cost;
 }

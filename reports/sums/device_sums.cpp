@@ -1,5 +1,7 @@
 #include "reports/sums/device_sums.h"
 
+#include <cmath>
+
 namespace flopwatch::detail {
 namespace {
 
@@ -21,19 +23,38 @@ void DeviceSums::add(const DeviceSums& step) {
   time_ms.add(step.time_ms);
 }
 
+void DeviceSums::join(const DeviceSums& rank) {
+  if (time_ms.count == 0) {
+    *this = rank;
+  } else if (rank.time_ms.count > 0) {
+    const double share = static_cast<double>(rank.ranks) / static_cast<double>(ranks + rank.ranks);
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const bool is_known = parts[i].count > 0 && rank.parts[i].count > 0;
+      parts[i] = is_known ? Mean::of(std::lerp(parts[i].sum, rank.parts[i].sum, share)) : Mean{};
+    }
+    time_ms.sum = std::max(time_ms.sum, rank.time_ms.sum);
+    ranks += rank.ranks;
+  }
+}
+
 DeviceSplit DeviceSums::get() const {
   DeviceSplit split;
   const std::optional<double> whole = time_ms.get();
   if (!whole) return split;
+  // The host's timer, which knows no idle time, has no figure for a step without a collective.
+  auto means = parts;
+  auto& [products, extra_products, communication, transfers, idle] = means;
+  if (idle.count == 0 && communication.count > 0) communication.count = time_ms.count;
   double known_ms = 0;
   for (size_t i = 0; i < parts.size(); ++i) {
     // A step may lose its records. If many lack a part, the others are of another kind, and their
     // mean would not be the run's.
-    if (10 * parts[i].count < 9 * time_ms.count) continue;
-    known_ms += (split.*kMeasuredParts[i] = parts[i].get()).value_or(0);
+    if (10 * means[i].count < 9 * time_ms.count) continue;
+    known_ms += (split.*kMeasuredParts[i] = means[i].get()).value_or(0);
   }
   for (const auto part : kMeasuredParts) {
-    if (known_ms > *whole && split.*part) *(split.*part) *= *whole / known_ms;
+    std::optional<double>& ms = split.*part;
+    if (ms && known_ms > *whole) *ms *= *whole / known_ms;
   }
   split.other_ops = std::max(0.0, *whole - known_ms);
   return split;

@@ -13,15 +13,14 @@ struct DeviceSums {
   /// Of one step that took `time_ms`.
   static DeviceSums of(const DeviceSplit& split, double time_ms);
   void add(const DeviceSums& step);
-  /// A job's step has the time of its longest rank, and so it has that rank's parts.
-  void join(const DeviceSums& rank) {
-    if (time_ms.count == 0 || rank.time_ms.sum > time_ms.sum) *this = rank;
-  }
+  /// A job's step has the mean of its ranks' parts, as it has their mean MFU, and the longest time.
+  void join(const DeviceSums& rank);
   /// They add up to the mean time.
   DeviceSplit get() const;
 
   std::array<Mean, 5> parts = {};
   Mean time_ms = {};
+  int64_t ranks = 1;  ///< Those that have been joined in one step.
 };
 
 }  // namespace flopwatch::detail

@@ -62,7 +62,7 @@ void ProductRows::add(const ProductRecord& product, const ProductSums& sums) {
 }
 
 void ProductRows::join(std::span<const ProductRecord> products, int64_t steps) {
-  ++ranks_;
+  if (!products.empty()) ++ranks_;
   const auto total = [&](auto mean) {
     return static_cast<double>(mean) * static_cast<double>(steps);
   };

@@ -13,6 +13,7 @@ namespace flopwatch::detail {
 /// Steps are compared if they ran the same models, and their FLOPs lie in the same eighth of an
 /// octave. Each such group keeps a uniform sample of its steps and its longest ones, and these are
 /// judged only when a report is made. So memory is bounded, and most steps cost one look-up.
+// NOLINTNEXTLINE(bugprone-random-generator-seed): the same times should give the same report.
 class SlowSteps {
  public:
   static constexpr size_t kListed = 10;
@@ -79,7 +80,6 @@ class SlowSteps {
   int64_t groups_begun_ = 0;
   std::vector<Found> of_dropped_groups_;
   std::map<std::string, size_t, std::less<>> paths_;
-  // NOLINTNEXTLINE(bugprone-random-generator-seed): the same times should give the same report.
   std::minstd_rand random_;
 };
 

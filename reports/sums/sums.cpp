@@ -189,7 +189,8 @@ Sums Sums::of(const StepRecord& step) {
       {step.peak_memory_bytes.value_or(-1), step.peak_memory_source == "allocator"}};
   sums.eval_flops = {step.eval_flops};
   sums.loop = LoopSplit::of(step.loop_ms);
-  if (is_timed) sums.split = DeviceSums::of(step.device_ms, *step.time_ms);
+  if (is_timed && step.device_ms.other_ops)
+    sums.split = DeviceSums::of(step.device_ms, *step.time_ms);
   return sums;
 }
 

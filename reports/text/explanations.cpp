@@ -116,7 +116,8 @@ std::vector<WaterfallLine> waterfall_lines(const Waterfall& fall, double least_s
 std::string waterfall_caveat(const Waterfall& fall) {
   if (!fall.is_peak_contradicted) return "";
   return "The products took less time than the peak allows, so there are no points of MFU. The "
-         "peak is too low, or some products were not timed.";
+         "peak is too low, some products were not timed, or masked attention was counted as dense, "
+         "which causal=\"mask\" avoids.";
 }
 
 std::optional<double> above_floor_ms(const ProductRecord& product) {

@@ -135,5 +135,28 @@ TEST(Sums, GiveNoRateThatTheReadersWouldRefuse) {
   EXPECT_EQ(read(folder.path).report.summary.forward_flops, kGiga);
 }
 
+TEST(Sums, GiveAJobTheMeanOfItsRanksDeviceTimes) {
+  auto job = detail::DeviceSums::of({.products = 100, .communication = 0}, 100);
+  job.join(detail::DeviceSums::of({.products = 20, .communication = 80}, 101));
+  job.join(detail::DeviceSums::of({.products = 30, .communication = 70}, 100));
+  EXPECT_DOUBLE_EQ(job.get().products.value(), 50);
+  EXPECT_DOUBLE_EQ(job.get().communication.value(), 50);
+  EXPECT_NEAR(job.get().other_ops.value(), 1, 1e-9);
+}
+
+TEST(Sums, KeepTheHostsCommunicationWhenOnlySomeStepsHaveAny) {
+  auto run = detail::DeviceSums::of({.communication = 40}, 50);
+  for (int step = 0; step < 3; ++step) run.add(detail::DeviceSums::of({}, 10));
+  EXPECT_EQ(run.get().communication, 10);
+}
+
+TEST(Sums, MakeUpNoDeviceTimesForAnOldLine) {
+  StepRecord old;
+  old.time_ms = 10;
+  Summary summary;
+  detail::set_figures(summary, detail::Sums::of(old));
+  EXPECT_FALSE(summary.device_ms.other_ops);
+}
+
 }  // namespace
 }  // namespace flopwatch::test

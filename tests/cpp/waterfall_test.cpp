@@ -78,7 +78,7 @@ TEST(Waterfall, CountsTheOptimizersProductsOnce) {
 }
 
 TEST(Waterfall, AddsUpWhateverTheFiguresAre) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   const auto any = [&] {
     return random() % 4 == 0 ? std::nullopt : std::optional(static_cast<double>(random() % 40));
   };

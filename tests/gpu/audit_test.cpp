@@ -29,7 +29,7 @@ Entries uncounted_in(const Report& report) {
 
 // Runs `script` as its backward, on autograd's thread.
 Tensor with_backward(const Tensor& x, const Scripted::Script& script) {
-  const Tensor result = x * 2;
+  Tensor result = x * 2;
   result.register_hook([script](const Tensor& /*gradient*/) { script(); });
   return result * 2;
 }
@@ -230,7 +230,7 @@ TEST(Audit, TrustsAModulesRuleInForwardAndBackward) {
     const nn::Module* ruled = run.model.first.get();
     const detail::ScopeToken token = detail::recorder::enter_module(ruled, /*is_ruled=*/true).token;
     launch_gemm();
-    const Tensor result = forward();
+    Tensor result = forward();
     detail::recorder::replace_work(token, {100}, 200, {&result, 1});
     detail::recorder::exit_unprobed(token);
     return result;
@@ -250,7 +250,7 @@ TEST(Audit, TrustsACompiledGraphInForwardAndBackward) {
       const nn::Module* compiled = run.model.first.get();
       detail::GraphScope scope(call, std::array<const void*, 1>{compiled});
       launch_gemm();
-      const Tensor result = forward();
+      Tensor result = forward();
       scope.finish({}, std::array{&result});
       return result;
     });

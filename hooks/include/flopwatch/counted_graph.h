@@ -52,7 +52,7 @@ class CountedGraph : public Graph {
   }
 
   void replay() {
-    work_.replay([this] { Graph::replay(); });
+    work_.replay([&] { Graph::replay(); });
   }
 
  private:

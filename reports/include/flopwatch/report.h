@@ -101,12 +101,12 @@ struct LoopTimes {
 
 /// What the device was doing. These add up to `time_ms`; an unknown part lies in `other_ops`.
 struct DeviceSplit {
-  std::optional<double> products;        ///< Those of the model's forward and backward.
-  std::optional<double> extra_products;  ///< Those of recompute and the optimizer.
-  std::optional<double> other_ops;
-  std::optional<double> communication;  ///< Only what no compute hides, like the next.
-  std::optional<double> transfers;      ///< Copies to and from the host.
-  std::optional<double> idle;
+  std::optional<double> products = std::nullopt;  ///< Those of the model's forward and backward.
+  std::optional<double> extra_products = std::nullopt;  ///< Those of recompute and the optimizer.
+  std::optional<double> other_ops = std::nullopt;
+  std::optional<double> communication = std::nullopt;  ///< What no compute hides.
+  std::optional<double> transfers = std::nullopt;      ///< Host copies that nothing hides.
+  std::optional<double> idle = std::nullopt;
 };
 
 enum class Status : uint8_t { ok, warmup, compile, failed };
