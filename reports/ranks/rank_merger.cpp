@@ -109,7 +109,9 @@ void RankMerger::add_report(const Report& report) {
     kernels_.join(report.kernels);
   }
   compile_ms_ = std::max(compile_ms_, report.summary.compile_ms);
-  for (const auto& [op, calls, ms] : report.uncounted) {
+  for (const UncountedOp& entry : report.uncounted) {
+    const auto& [op, calls] = entry;
+    const std::optional<double>& ms = entry.ms;
     UncountedOp& most = uncounted_[op];
     most = {op, std::max(most.calls, calls), std::max(most.ms, ms)};
   }

@@ -148,7 +148,9 @@ std::vector<Fact> facts_of(const Report& report) {
   if (summary.samples_per_s) facts.emplace_back("Samples/s", decimal(summary.samples_per_s));
   if (summary.failed_steps > 0)
     facts.emplace_back("Failed steps", absl::StrCat(summary.failed_steps));
-  for (const auto& [op, calls, ms] : report.uncounted) {
+  for (const UncountedOp& entry : report.uncounted) {
+    const auto& [op, calls] = entry;
+    const std::optional<double>& ms = entry.ms;
     const std::string time = ms ? absl::StrCat(", ", decimal(ms), " ms") : "";
     facts.emplace_back("Uncounted", absl::StrCat(op, " (", calls, " per step", time, ")"));
   }

@@ -2,11 +2,13 @@
 // docs/numbers.md says what they mean. An empty optional is a figure that is not known.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <iosfwd>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -238,6 +240,17 @@ struct UncountedOp {
   std::optional<double> ms = std::nullopt;
 };
 
+/// A structured binding of an UncountedOp has two names: `auto [op, calls] = entry;`.
+template <size_t Index, typename Entry>
+  requires std::same_as<std::remove_cvref_t<Entry>, UncountedOp>
+auto&& get(Entry&& entry) {
+  if constexpr (Index == 0) {
+    return std::forward<Entry>(entry).op;
+  } else {
+    return std::forward<Entry>(entry).calls;
+  }
+}
+
 struct Warning {
   std::string code;
   std::string message;
@@ -303,3 +316,9 @@ std::ostream& operator<<(std::ostream& out, const Report& report);
 std::ostream& operator<<(std::ostream& out, const StepRecord& step);
 
 }  // namespace flopwatch
+
+template <>
+struct std::tuple_size<flopwatch::UncountedOp> : std::integral_constant<size_t, 2> {};
+template <size_t Index>
+struct std::tuple_element<Index, flopwatch::UncountedOp>
+    : std::tuple_element<Index, std::tuple<std::string, int64_t>> {};
