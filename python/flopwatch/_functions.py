@@ -86,7 +86,7 @@ _rule_of: dict[Function, _Rule] = {}
 _wrappers: dict[Function, Function] = {}
 
 
-def _wrapper_of(function: Function) -> Function:
+def _new_wrapper(function: Function) -> Function:
     @functools.wraps(function)
     def counted(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or not _core.is_countable():
@@ -101,7 +101,7 @@ def _wrapper_of(function: Function) -> Function:
         )
 
     leave_untraced(counted)
-    return _wrappers.setdefault(function, counted)
+    return counted
 
 
 def _unwrapped(function: Function) -> Function:
@@ -140,7 +140,9 @@ class _Binder:
 
     def _wrap(self, rule: _Rule, home: object, name: str) -> None:
         _rule_of[rule.function] = rule
-        wrapper = _wrapper_of(rule.function)
+        if rule.function not in _wrappers:
+            _wrappers[rule.function] = _new_wrapper(rule.function)
+        wrapper = _wrappers[rule.function]
         modules = [each for each in list(sys.modules.values()) if isinstance(each, ModuleType)]
         for holder in [home, *modules]:
             # A lazy module must not be made to import anything.

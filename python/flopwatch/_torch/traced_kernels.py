@@ -11,10 +11,12 @@ from .. import _core
 from .._patching import replace
 from .probe import probing
 
+_WHAT = "Triton kernels in compiled code"
+
 
 def count_traced_kernels(undo: ExitStack, count_launch: Callable[..., Any]) -> None:
     """`count_launch` is given a kernel, its grid, its arguments and a function that runs it."""
-    with probing("Triton kernels in compiled code"):
+    with probing(_WHAT):
         from torch._guards import TracingContext
         from torch._higher_order_ops import triton_kernel_wrap
 
@@ -24,12 +26,14 @@ def count_traced_kernels(undo: ExitStack, count_launch: Callable[..., Any]) -> N
         @functools.wraps(call)
         def counted(self: Any, /, *args: Any, **given: Any) -> Any:
             run = functools.partial(call, self, *args, **given)
-            if torch.compiler.is_compiling() or TracingContext.try_get():
-                return run()
-            if not _core.is_countable():
+            if (
+                torch.compiler.is_compiling()
+                or TracingContext.try_get()
+                or not _core.is_countable()
+            ):
                 return run()
             launch = None
-            with probing("Triton kernels in compiled code"):
+            with probing(_WHAT):
                 kernel: Any = table.get_kernel(given["kernel_idx"])
                 arguments = table.get_constant_args(given["constant_args_idx"]) | given["kwargs"]
                 # An autotuner's choice is not known here, and changes no count.
