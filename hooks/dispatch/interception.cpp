@@ -150,13 +150,15 @@ class Interceptor {
   std::optional<c10::KernelFunction> kernel_for(const c10::OperatorHandle& op)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const std::string& name = op.operator_name().name;
-    if (has_typed_kernel(op.operator_name()) && (is_wanted(name) || name == "aten::copy_"))
-      return typed_kernel_for(name, treatment_of(name));
+    // Copies are followed, since a weight's may stand for it.
+    const bool is_copy = name == "aten::copy_" && op.operator_name().overload_name.empty();
     const Rule* rule = find_rule(name);
-    if (!is_wanted(name) || (is_composite(op) && !(rule && rule->has_nested_kernel)))
+    if (!(is_wanted(name) || is_copy) || (is_composite(op) && !(rule && rule->has_nested_kernel)))
       return std::nullopt;
-    return c10::KernelFunction::makeFromBoxedFunctor(
-        std::make_unique<CountingKernel>(treatment_of(name)));
+    const Treatment& treatment = treatment_of(name);
+    const auto boxed =
+        c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<CountingKernel>(treatment));
+    return typed_kernel_for(op, treatment, boxed).value_or(boxed);
   }
 
   void update(const c10::OperatorName& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {

@@ -75,8 +75,10 @@ bool Treatment::is_live(const c10::FunctionSchema& schema, Values inputs) const 
   std::optional<LiveScope> live;
   if (is_wanted && is_hidden_by_graph(thread_state) && is_live(schema, inputs))
     live.emplace(op_.c_str(), hash_of_sizes(inputs));
-  if (is_wanted && is_in_followed_graph(this_thread()) && (custom || has_count(schema))) {
-    const FollowedOp followed(op_.c_str(), [&] {
+  if (is_wanted && is_hidden_by_graph(thread_state) && is_step_open() &&
+      (custom || has_count(schema))) {
+    const TensorList tensors = tensors_of(inputs);
+    const FollowedOp followed(op_.c_str(), tensors.empty() ? nullptr : tensors.front(), [&] {
       // The user's rule gives no shape, and stands for the ops inside.
       return custom ? Products(1) : rule_->count(OpCall(schema, inputs, open_settings().masking));
     });

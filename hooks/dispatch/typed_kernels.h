@@ -5,8 +5,7 @@
 // are marked `hot`, here and elsewhere, which packs them into few pages.
 #pragma once
 
-#include <ATen/core/boxing/KernelFunction.h>
-#include <ATen/core/operator_name.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 
 #include "hooks/dispatch/treatment.h"
 
@@ -16,7 +15,9 @@ namespace flopwatch::detail {
 inline constexpr c10::DispatchKey kKey = c10::DispatchKey::BackendSelect;
 inline constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER, kKey);
 
-bool has_typed_kernel(const c10::OperatorName& op);
-c10::KernelFunction typed_kernel_for(std::string_view op, const Treatment& treatment);
+/// Nothing if the op has none. It leaves the unusual calls to `boxed`, which serves any call.
+std::optional<c10::KernelFunction> typed_kernel_for(const c10::OperatorHandle& op,
+                                                    const Treatment& treatment,
+                                                    const c10::KernelFunction& boxed);
 
 }  // namespace flopwatch::detail
