@@ -40,8 +40,7 @@ uint64_t identity_of(const Address& address) {
 void describe_device(const at::Tensor& first, const ThreadState& thread, tape::Product& product) {
   const auto is_on = [&](c10::BackendComponent end) { return first.key_set().has_backend(end); };
   if (product.work.dtype == kNoDtype) product.work.dtype = dtype_of(first.scalar_type());
-  product.work.clocked =
-      is_on(c10::BackendComponent::CPUBit) ? Clocked::on_cpu : Clocked::on_device;
+  product.work.clocked = clock_for(first);
   if (is_on(c10::BackendComponent::CUDABit)) product.gpu = first.get_device();
   product.is_trial =
       is_on(c10::BackendComponent::MetaBit) && thread.track && thread.track->settings.doubts_meta;

@@ -94,6 +94,12 @@ void abandon_rule(const ScopeToken& token) noexcept;
 
 // ---- Work
 
+/// What the clock readings around an op on `tensor` are worth.
+inline Clocked clock_for(const at::Tensor& tensor) {
+  return tensor.key_set().has_backend(c10::BackendComponent::CPUBit) ? Clocked::on_cpu
+                                                                     : Clocked::on_device;
+}
+
 /// One product, from before its op runs until it has returned. If the op throws, nothing is
 /// written.
 class RunningProduct {

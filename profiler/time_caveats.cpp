@@ -17,6 +17,7 @@ void TimeCaveats::add(const EndedStep& step) {
   const auto& segments = step.own.times.segments;
   if (!segments) return;
   ++steps_;
+  if (step.own.counts.why_untimed) why_untimed_ = step.own.counts.why_untimed;
   paused_ms_ += step.paused_ms;
   is_on_gpu_ |= step.own.times.timer != "host";
   double models_ms = 0;
@@ -64,6 +65,11 @@ std::vector<Warning> TimeCaveats::warnings(const Summary& summary, const ModuleT
   std::vector<Warning> warnings;
   if (steps_ == 0 || !summary.time_ms) return warnings;
   if (auto warning = doubt(*summary.time_ms, tree)) warnings.push_back(*std::move(warning));
+  if (why_untimed_) {
+    warnings.push_back(
+        {"blocks_untimed",
+         absl::StrCat("the blocks inside a compiled graph have no times, since ", why_untimed_)});
+  }
   const double models_ms = summary.forward_ms.value_or(0) + summary.backward_ms.value_or(0) +
                            summary.recompute_ms.value_or(0);
   const double step_ms = *summary.time_ms + (paused_ms_ / static_cast<double>(steps_));

@@ -19,6 +19,7 @@ class TimeCaveats {
   bool is_on_gpu_ = false;
   int64_t overfull_steps_ = 0;  ///< On a GPU, whose modules do not fit in them.
   ByModule<double> doubt_ms_;
+  const char* why_untimed_ = nullptr;  ///< The latest step's reason.
 };
 
 }  // namespace flopwatch::detail

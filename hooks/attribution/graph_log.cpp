@@ -39,8 +39,9 @@ void LiveOp::add(const Arithmetic& more) {
   }
 }
 
-GraphUse& GraphLog::count(const GraphRun& run, const Gradients& gradients, std::vector<LiveOp> live,
+GraphUse& GraphLog::count(const GraphRun& run, const Gradients& gradients, SeenInGraph seen,
                           const GraphFollower* follower) {
+  auto& [live, products] = seen;
   const uint64_t trail = follower ? follower->trail() : Trail::kNone;
   auto& candidates = by_hash_[absl::Hash<std::vector<ModuleId>>()(run.modules)];
   for (const size_t index : candidates) {
@@ -53,20 +54,37 @@ GraphUse& GraphLog::count(const GraphRun& run, const Gradients& gradients, std::
       for (const Arithmetic& work : live[i].work) use.live[i].add(work);
     }
     use.masks.insert(use.masks.end(), run.masks.begin(), run.masks.end());
+    use.products.insert(use.products.end(), products.begin(), products.end());
     return use;
   }
   candidates.push_back(uses_.size());
-  return uses_.emplace_back(GraphUse{run, gradients, 1, std::move(live), run.masks, trail});
+  return uses_.emplace_back(GraphUse{run, gradients, 1, std::move(live), run.masks, trail,
+                                     std::move(products), follower != nullptr});
 }
 
 void GraphLog::note_again(const GraphUse& use) {
-  count(use.run, use.gradients, use.live, nullptr).times += use.times - 1;
+  SeenInGraph seen{use.live};
+  for (LiveOp& op : seen.live) {
+    for (Arithmetic& work : op.work) work = in_graph(work);
+  }
+  count(use.run, use.gradients, std::move(seen), nullptr).times += use.times - 1;
+}
+
+GraphLog::Backward* GraphLog::latest_backward(int pass) {
+  const auto found =
+      std::ranges::find(backwards_.rbegin(), backwards_.rend(), pass, &Backward::pass);
+  return found == backwards_.rend() ? nullptr : &*found;
 }
 
 void GraphLog::note_live(LiveOp op, int pass) {
-  const auto found =
-      std::ranges::find(backwards_.rbegin(), backwards_.rend(), pass, &Backward::pass);
-  if (found != backwards_.rend()) found->live.push_back(std::move(op));
+  if (Backward* backward = latest_backward(pass)) backward->seen.live.push_back(std::move(op));
+}
+
+void GraphLog::note_product(const Arithmetic& work, int pass) {
+  Backward* backward = latest_backward(pass);
+  if (!backward || !admit_product()) return;
+  backward->seen.products.push_back(
+      {work.op, work.shape, work.clocked, work.began, work.ended, work.launches});
 }
 
 void GraphLog::note_gradient(const tape::GraphGradient& entry, int pass) {
@@ -86,13 +104,14 @@ void GraphLog::note_gradient(const tape::GraphGradient& entry, int pass) {
 
 void GraphLog::count_oldest_backward() {
   Backward& oldest = backwards_.front();
-  count(*oldest.run, oldest.gradients, std::move(oldest.live), oldest.follower.get());
+  count(*oldest.run, oldest.gradients, std::move(oldest.seen), oldest.follower.get());
   backwards_.pop_front();
 }
 
 std::vector<GraphUse> GraphLog::take() {
   while (!backwards_.empty()) count_oldest_backward();
   by_hash_.clear();
+  products_ = 0;
   return std::exchange(uses_, {});
 }
 

@@ -61,7 +61,8 @@ bool Ledger::charge(ModuleId owner, Phase phase, const Arithmetic& work, int64_t
                         .ms_at_peak = ms_at_peak,
                         .ticks = sign * static_cast<int64_t>(work.ended - work.began),
                         .began = work.began,
-                        .launches = work.launches});
+                        .launches = work.launches,
+                        .is_compiled = work.is_compiled});
   return true;
 }
 

@@ -87,6 +87,12 @@ struct LiveOp {
   std::vector<std::string> uncounted = {};
 };
 
+/// What has reached the dispatcher in a graph for which a replay stands.
+struct SeenInGraph {
+  std::vector<LiveOp> live = {};
+  std::vector<tape::Dispatched> products = {};
+};
+
 /// Runs of a graph, or of its backward, that were alike.
 struct GraphUse {
   GraphRun run;
@@ -95,6 +101,9 @@ struct GraphUse {
   std::vector<LiveOp> live = {};  ///< In the order of one run, with the work of all runs.
   std::vector<std::shared_ptr<const Reading>> masks = {};  ///< Of one run after the other.
   uint64_t trail = 0;                                      ///< As GraphFollower::trail.
+  /// Of one run after the other. Some are missing in a step that has very many.
+  std::vector<tape::Dispatched> products = {};
+  bool was_followed = false;  ///< An earlier replay told the order of its products.
 };
 
 struct StepCounts {
@@ -118,6 +127,7 @@ struct StepCounts {
   /// Their work is not in the tallies until `add_graph_counts` has put it there.
   std::vector<GraphUse> graphs;
   std::optional<double> replay_ms;
+  const char* why_untimed = nullptr;  ///< Why the blocks in some graph have no times.
 };
 
 /// What was recorded while a CUDA graph was captured. It is one piece unless a step ended

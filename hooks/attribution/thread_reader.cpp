@@ -33,6 +33,7 @@ void ThreadReader::flush() {
 void ThreadReader::end_step() {
   flush();
   live_.clear();
+  dispatched_.clear();
   live_depth_ = 0;
   bookkeeper_.release(1);
   scopes_.clear();
@@ -147,7 +148,10 @@ void ThreadReader::read(const tape::RuledBackward& entry, const Position& at) {
 void ThreadReader::read(const tape::GraphBegan& entry, const Position& at) {
   GraphRun& run = *entry.run;
   run.is_ruled = is_ruled(at);
-  if (live_depth_ == 0) live_.clear();
+  if (live_depth_ == 0) {
+    live_.clear();
+    dispatched_.clear();
+  }
   if (run.caller == kOutside && at.pass != kNoPass) {
     run.caller = running_node(at).owner;
     const auto is_outside = [](ModuleId id) { return id == kOutside; };
@@ -161,9 +165,10 @@ void ThreadReader::read(const tape::GraphBegan& entry, const Position& at) {
 
 void ThreadReader::read(const tape::GraphEnded& entry, const Position& /*at*/) {
   if (entry.is_optimizers) entry.run->phase = kOptimizer;
-  if (!entry.run->is_ruled)
-    books_.graphs.note_forward(*entry.run,
-                               live_depth_ == 0 ? std::move(live_) : std::vector<LiveOp>());
+  // A graph inside a live op leaves what has been seen to the graph around it.
+  SeenInGraph seen;
+  if (live_depth_ == 0) seen = {std::exchange(live_, {}), std::exchange(dispatched_, {})};
+  if (!entry.run->is_ruled) books_.graphs.note_forward(*entry.run, std::move(seen));
   if (entry.gpu >= 0) books_.ledger.counts().gpus.set(entry.gpu);
 }
 
@@ -206,6 +211,10 @@ void ThreadReader::read(const tape::Replayed& entry, const Position& at) {
   const Phase phase = scopes_.phase_at(at);
   charge_capture(entry, phase == kBackward ? running_node(at).owner : scopes_.innermost(at.pass),
                  phase, books_.ledger, books_.graphs);
+}
+
+void ThreadReader::read(const tape::Dispatched& entry, const Position& /*at*/) {
+  if (live_depth_ == 0 && books_.graphs.admit_product()) dispatched_.push_back(entry);
 }
 
 // ---- Work
@@ -254,7 +263,9 @@ void ThreadReader::read_backward(const tape::Product& product, const Position& a
     node.owner = is_told ? weight->owners[0]
                          : creator_of_node(at).match_gradient(product, at).value_or(node.owner);
   }
-  if (node.ruled_by == kOutside && !node.is_replayed) {
+  if (node.ruled_by == kOutside && node.is_replayed) {
+    books_.graphs.note_product(product.work, at.pass);
+  } else if (node.ruled_by == kOutside) {
     Arithmetic work = product.work;
     if (node.is_attention && work.kind == Kind::matmul) work.kind = Kind::attention;
     if (node.is_shared) {

@@ -64,6 +64,7 @@ class ThreadReader {
   void read(const tape::LiveBegan& entry, const Position& at);
   void read(const tape::LiveEnded& entry, const Position& at);
   void read(const tape::Replayed& entry, const Position& at);
+  void read(const tape::Dispatched& entry, const Position& at);
 
   const ModuleTree& tree() const { return books_.ledger.tree(); }
   ModuleId scope() const { return scopes_.innermost(pass_); }
@@ -120,6 +121,8 @@ class ThreadReader {
   std::vector<LiveOp> live_;  ///< Of the open graph. In backward there is one at most.
   int live_depth_ = 0;
   bool is_live_in_forward_ = false;
+
+  std::vector<tape::Dispatched> dispatched_;  ///< In the forward of the open graph.
 };
 
 }  // namespace flopwatch::detail

@@ -2,10 +2,30 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include "hooks/graphs/product_clocks.h"
+
 namespace flopwatch::detail {
 namespace {
 
-uint32_t place_of(const Posting& posting) { return std::max(posting.owner - 1, 0); }
+constexpr const char* kUnseen =
+    "its products do not reach torch's dispatcher, as in a CUDA graph; compile block by block";
+constexpr const char* kRecomputed =
+    "it runs more products than the model has, as when it recomputes; checkpoint around the "
+    "compiled code, or compile block by block";
+constexpr const char* kFirstRun =
+    "a graph's first run only shows the order of its products; leave that step out as warm-up";
+constexpr const char* kRearranged =
+    "the compiler has replaced, resized or moved some of its products; compile block by block";
+constexpr const char* kNoStart =
+    "a block does not begin with one of torch's own products; compile block by block";
+
+// For runs that did not leave their replay's trail.
+const char* why_trail_differs(const StepCounts& part, const GraphUse& use) {
+  if (use.products.empty()) return kUnseen;
+  const auto replayed = std::ranges::count_if(part.postings, is_whole_product, &Posting::work);
+  if (std::ssize(use.products) > replayed * use.times) return kRecomputed;
+  return use.was_followed ? kRearranged : kFirstRun;
+}
 
 // The caller stands at every place that has no attached module, and need not lie in the owner.
 ModuleId owner_of_time(ModuleId module, const GraphRun& run, const ModuleTree& tree) {
@@ -18,7 +38,7 @@ std::shared_ptr<const ProductOrder> order_of(const StepCounts& part) {
   ProductOrder order;
   for (const Posting& posting : part.postings) {
     if (showing_of(posting.work) == Showing::dispatched)
-      order.push_back({place_of(posting), volume_of(posting.work.shape)});
+      order.push_back({index_of_place(posting.owner), volume_of(posting.work.shape)});
   }
   return order.empty() ? nullptr : std::make_shared<const ProductOrder>(std::move(order));
 }
@@ -45,8 +65,8 @@ void ExpectedOrders::set(bool is_backward, const std::shared_ptr<const ProductOr
   common_->replace(is_backward, at_any_shape);
 }
 
-bool confirms_times(const StepCounts& part, const GraphUse& use, const ModuleTree& tree) {
-  if (use.trail == Trail::kNone) return false;
+const char* doubt_of_times(const StepCounts& part, const GraphUse& use, const ModuleTree& tree) {
+  if (use.trail == Trail::kNone) return why_trail_differs(part, use);
   const GraphRun& run = use.run;
   const Phase phase = use.gradients.reached_outputs.empty() ? kForward : kBackward;
   Trail trail(run.owner);
@@ -61,25 +81,27 @@ bool confirms_times(const StepCounts& part, const GraphUse& use, const ModuleTre
   for (const Posting& posting : part.postings) {
     const Showing showing = showing_of(posting.work);
     if (showing == Showing::elementwise) continue;
-    if (posting.phase != phase) return false;
-    const ModuleId owner = owner_of_time(run.modules.at(place_of(posting)), run, tree);
+    if (posting.phase != phase) return kRecomputed;
+    const ModuleId owner = owner_of_time(run.modules.at(index_of_place(posting.owner)), run, tree);
     if (showing == Showing::opaque) {
       opaque_owners.push_back(owner);
       continue;
     }
-    if (!are_timed_as(timed)) return false;
+    if (!are_timed_as(timed)) return kNoStart;
     opaque_owners.clear();
     trail.add(owner, volume_of(posting.work.shape));
     if (std::exchange(timed, owner) == owner) continue;
     for (ModuleId id = owner; id > run.owner && with_products.insert(id).second;)
       id = tree[id].parent;
   }
-  if (!are_timed_as(run.owner) || trail.value() != use.trail) return false;
+  if (trail.value() != use.trail) return why_trail_differs(part, use);
+  if (!are_timed_as(run.owner)) return kNoStart;
   // The time of a block without products would lie in its neighbour's. A frozen block has no
   // backward, so only the forward tells.
-  return phase == kBackward || std::ranges::all_of(run.modules, [&](ModuleId module) {
-           return with_products.contains(owner_of_time(module, run, tree));
-         });
+  const auto has_products = [&](ModuleId module) {
+    return with_products.contains(owner_of_time(module, run, tree));
+  };
+  return phase == kBackward || std::ranges::all_of(run.modules, has_products) ? nullptr : kNoStart;
 }
 
 }  // namespace flopwatch::detail

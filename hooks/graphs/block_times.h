@@ -8,14 +8,18 @@
 
 namespace flopwatch::detail {
 
+/// A replay's owners are places, counted from 1. Its work outside them is the first place's.
+inline uint32_t index_of_place(ModuleId place) { return std::max(place - 1, 0); }
+
 /// Null if `part`, a replay's forward or backward, has no product to follow.
 std::shared_ptr<const ProductOrder> order_of(const StepCounts& part);
 
 /// Null if no block, part or model lies below the run's owner, so that there is nothing to follow.
 std::shared_ptr<const GraphFollower::Owners> owners_in(const GraphRun& run, const ModuleTree& tree);
 
-/// Whether the segments that were cut in these runs are those that their replay would have cut.
-bool confirms_times(const StepCounts& part, const GraphUse& use, const ModuleTree& tree);
+/// Null if the segments that were cut in these runs are those that their replay would have cut.
+/// Otherwise it says why not, with the remedy.
+const char* doubt_of_times(const StepCounts& part, const GraphUse& use, const ModuleTree& tree);
 
 /// The orders of a graph's latest replays at one set of shapes. Until there is one, that of other
 /// shapes stands in, without its volumes. Thread-safe, apart from `share_with`.

@@ -1,17 +1,11 @@
 #include "hooks/graphs/followed_op.h"
 
-namespace flopwatch::detail {
+#include "hooks/launch_clock.h"
 
-[[gnu::hot]] FollowedOp::FollowedOp(const char* op, absl::FunctionRef<Products()> count) noexcept {
-  Products products;
-  try {
-    products = count();
-    if (products.empty()) return;
-  } catch (...) {
-    inside_.emplace();  // The replay lists the op as uncounted.
-    return;
-  }
-  inside_.emplace();
+namespace flopwatch::detail {
+namespace {
+
+[[gnu::hot]] void tell_follower(const char* op, const Products& products) {
   recorder::write([&](recorder::Pen& pen) {
     for (const Product& product : products) {
       Arithmetic work = arithmetic_of(product.work, op);
@@ -23,9 +17,42 @@ namespace flopwatch::detail {
   });
 }
 
+bool has_follower() {
+  const Track* track = this_thread().track;
+  return track && track->segmenter.has_follower();
+}
+
+}  // namespace
+
+[[gnu::hot]] FollowedOp::FollowedOp(const char* op, const at::Tensor* first,
+                                    absl::FunctionRef<Products()> count) noexcept {
+  Products products;
+  try {
+    products = count();
+    if (products.empty()) return;
+  } catch (...) {
+    inside_.emplace();  // The replay lists the op as uncounted.
+    return;
+  }
+  inside_.emplace();
+  if (has_follower()) tell_follower(op, products);
+  if (!first || products.size() > 1 || products.front().work.kind == Kind::elementwise) return;
+  const Launches launches{.from = read_launch_clock()};
+  call_ = {
+      op,      products.front().shape, recorder::clock_for(*first), c10::getApproximateTime(), 0,
+      launches};
+}
+
 [[gnu::hot]] FollowedOp::~FollowedOp() {
-  if (inside_)
-    recorder::write([](recorder::Pen& pen) { pen.track.segmenter.after_product(pen.at); });
+  if (call_) {
+    call_->ended = c10::getApproximateTime();
+    call_->launches.to = read_launch_clock();
+  }
+  if (!inside_) return;
+  recorder::write([&](recorder::Pen& pen) {
+    if (call_) pen.append(*call_);
+    if (pen.track.segmenter.has_follower()) pen.track.segmenter.after_product(pen.at);
+  });
 }
 
 }  // namespace flopwatch::detail

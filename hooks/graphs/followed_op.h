@@ -1,5 +1,5 @@
-// The products in the forward of a replayed graph are not counted as they run, but they do tell
-// when the time passes from one block to the next.
+// The products in the forward of a replayed graph are not counted as they run. They are timed, and
+// they tell when the time passes from one block to the next.
 #pragma once
 
 #include "hooks/dispatch/counted_call.h"
@@ -7,22 +7,19 @@
 
 namespace flopwatch::detail {
 
-/// Whether the thread runs the forward of a graph whose blocks are being timed.
-inline bool is_in_followed_graph(const ThreadState& thread) {
-  return is_hidden_by_graph(thread) && thread.track && thread.track->segmenter.has_follower();
-}
-
 /// Around one call of a counted op there. It never throws.
 class [[nodiscard]] FollowedOp {
  public:
-  /// `count` gives the op's products. If it throws, the op is taken to have none.
-  FollowedOp(const char* op, absl::FunctionRef<Products()> count) noexcept;
+  /// `first` is the op's first tensor, if any. `count` gives its products. If that throws, the op
+  /// is taken to have none.
+  FollowedOp(const char* op, const at::Tensor* first, absl::FunctionRef<Products()> count) noexcept;
   FollowedOp(const FollowedOp&) = delete;
   FollowedOp& operator=(const FollowedOp&) = delete;
   ~FollowedOp();
 
  private:
   std::optional<HideProducts> inside_;  // Empty if the op leaves its products to the ops inside it.
+  std::optional<tape::Dispatched> call_;  // Empty unless the op is one product.
 };
 
 }  // namespace flopwatch::detail

@@ -6,6 +6,7 @@
 
 #include "hooks/dispatch/counted_call.h"
 #include "hooks/graphs/graph_call.h"
+#include "hooks/graphs/product_clocks.h"
 #include "hooks/lengths/open_count.h"
 
 namespace flopwatch::detail {
@@ -25,7 +26,9 @@ class GraphCounter {
     const Replay* replay = call && run.is_replayed ? replay_of(*call, use.gradients) : nullptr;
     if (replay) {
       const StepCounts& part = is_backward ? replay->backward : replay->forward;
-      hide_times(run, confirms_times(part, use, ledger_.tree()));
+      const char* doubt = doubt_of_times(part, use, ledger_.tree());
+      if (hide_times(run, /*has_block_times=*/!doubt) && doubt)
+        ledger_.counts().why_untimed = doubt;
       call->orders()->set(is_backward,
                           is_backward ? replay->backward_order : replay->forward_order);
       post(part, use, is_backward ? kBackward : run.phase);
@@ -74,15 +77,19 @@ class GraphCounter {
     }
   }
 
-  void hide_times(const GraphRun& run, bool has_block_times) {
+  // Returns whether a block has lost its time.
+  bool hide_times(const GraphRun& run, bool has_block_times) {
     const ModuleTree& tree = ledger_.tree();
+    bool hides_block = false;
     for (const ModuleId module : run.modules) {
       if (module == run.caller) continue;
       for (ModuleId id = tree[module].timed; id > run.owner; id = tree[tree[id].parent].timed) {
-        if (!has_block_times || !is_timed_in_graphs(tree[id]))
-          ledger_.tally(id).graphs.hides_time = true;
+        if (has_block_times && is_timed_in_graphs(tree[id])) continue;
+        ledger_.tally(id).graphs.hides_time = true;
+        hides_block |= tree[id].is_block;
       }
     }
+    return hides_block;
   }
 
   // The caller has been seen at its own boundary, and a wrapper makes one call with its module.
@@ -100,14 +107,37 @@ class GraphCounter {
 
   void charge(const Posting& posting, int64_t times) {
     const auto& [module, phase, work] = posting;
-    const bool is_product = work.kind != Kind::elementwise && !work.is_masked_out && !work.open;
-    if (ledger_.charge(module, phase, in_graph(work, times), times) && phase == kForward &&
-        is_product)
+    if (ledger_.charge(module, phase, work, times) && phase == kForward && is_whole_product(work))
       ledger_.tally(module).graphs.forward_flops += work.flops * times;
   }
 
+  void charge_unclocked(Posting posting, int64_t times, Clocked why = Clocked::in_graph) {
+    posting.work = in_graph(std::move(posting.work), times);
+    posting.work.clocked = why;
+    charge(posting, times);
+  }
+
+  void charge_product(Posting posting, ProductClocks& clocks, int64_t times) {
+    Arithmetic& work = posting.work;
+    const auto calls = clocks.calls_of(work);
+    if (calls.empty())
+      charge_unclocked(posting, times, clocks.is_fused(work) ? Clocked::fused : Clocked::in_graph);
+    work.is_compiled = true;
+    for (const tape::Dispatched* call : calls) {
+      std::tie(work.clocked, work.began, work.ended, work.launches) =
+          std::tie(call->clocked, call->began, call->ended, call->launches);
+      charge(posting, 1);
+    }
+  }
+
   void charge_live(const LiveOp& live, const Posting& posting, int64_t times) {
-    for (const Arithmetic& work : live.work) charge({posting.owner, posting.phase, work}, 1);
+    for (Arithmetic work : live.work) {
+      // The kernels of calls that have been added up cannot be found by their launches.
+      const bool is_clocked = work.clocked == Clocked::on_cpu ||
+                              (work.clocked == Clocked::on_device && work.calls == 1);
+      work.is_compiled = true;
+      charge({posting.owner, posting.phase, is_clocked ? work : in_graph(work)}, 1);
+    }
     for (const std::string& op : live.uncounted) ledger_.note_uncounted(posting.owner, op, times);
   }
 
@@ -118,11 +148,11 @@ class GraphCounter {
     if (open->mask_of_graph && *open->mask_of_graph < masks) {
       for (size_t i = *open->mask_of_graph; i < use.masks.size(); i += masks) {
         posting.work.open = std::make_shared<OpenCount>(OpenCount{open->evaluate, {use.masks[i]}});
-        charge(posting, 1);
+        charge_unclocked(posting, 1);
       }
     } else if (open->by_shapes) {
       posting.work.flops = times({posting.work.flops, *open->by_shapes});
-      charge(posting, use.times);
+      charge_unclocked(posting, use.times);
     } else if (!posting.work.is_masked_out && !open->is_harmless) {
       ledger_.note_uncounted(posting.owner, posting.work.op, use.times);
     }
@@ -153,16 +183,19 @@ class GraphCounter {
   // A graph may hold a backward pass of its own, whose phase stays.
   void post(const StepCounts& part, const GraphUse& use, Phase phase_of_forward) {
     const auto module_at = [&](ModuleId place) {
-      return use.run.modules.at(std::max(place - 1, 0));
+      return use.run.modules.at(index_of_place(place));
     };
     std::vector<Posting> open;
+    ProductClocks clocks(part.postings, use);
     for (const auto& [place, phase, work] : part.postings) {
       if (work.is_masked_out && !settings_.samples_masks) continue;
       Posting posting{module_at(place), phase == kForward ? phase_of_forward : phase, work};
       if (work.open) {
         open.push_back(std::move(posting));
+      } else if (is_whole_product(work)) {
+        charge_product(std::move(posting), clocks, use.times);
       } else {
-        charge(posting, use.times);
+        charge_unclocked(std::move(posting), use.times);
       }
     }
     if (!open.empty())

@@ -50,6 +50,7 @@ enum class Clocked : uint8_t {
   on_cpu,     ///< They give its time.
   on_device,  ///< They give only the time of its launches.
   in_graph,   ///< There are none, as a graph's replay or capture stands for it.
+  fused,      ///< There are none, as a compiler has made it part of an elementwise kernel.
 };
 
 /// When a product may have launched kernels, on CUPTI's clock. Both are 0 under another timer.
@@ -73,6 +74,8 @@ struct Arithmetic {
   /// It is no further work, but the part of some attention that a mask leaves out.
   bool is_masked_out = false;
   Clocked clocked = Clocked::no;
+  /// It was clocked inside a compiled graph, which may have been captured and not run.
+  bool is_compiled = false;
   int64_t calls = 1;  ///< If several have been added up, so have their bytes and ticks.
   Launches launches = {};
 };
@@ -117,6 +120,16 @@ struct Product {
   // These have a bit for each operand, and are set only where grad mode is off.
   uint8_t transposed = 0;
   uint8_t trained = 0;  ///< It needs a gradient, so it is an input of the custom Function around.
+};
+
+/// A product has run in a graph for which a replay stands. The replay says whose it is.
+struct Dispatched {
+  const char* op;
+  Shape shape;
+  Clocked clocked;
+  uint64_t began;
+  uint64_t ended;
+  Launches launches;
 };
 
 /// See Arithmetic::is_masked_out.
@@ -242,7 +255,7 @@ struct Entry {
   std::variant<Product, LayerRan, Unseen, Elementwise, AttentionSoftmax, Uncounted, Collective,
                Enter, Exit, Ruling, RuledBackward, PassBegan, GraphBegan, GraphEnded, GraphGradient,
                Compiled, Notice, MaskedOut, FunctionEnded, CastInFunction, LiveBegan, LiveEnded,
-               Replayed>
+               Replayed, Dispatched>
       what;
 };
 

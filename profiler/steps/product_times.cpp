@@ -44,6 +44,7 @@ void time_on_host(StepCounts& counts, std::optional<double> ms_per_tick, Product
   uint64_t last_end = 0;
   bool are_in_turn = true;
   for (ProductUse& use : uses) {
+    if (use.clocked == Clocked::fused) continue;
     if (ms_per_tick && use.clocked == Clocked::on_cpu) {
       use.ms = static_cast<double>(use.ticks) * *ms_per_tick;
       are_in_turn &= std::exchange(last_end, use.began + use.ticks) <= use.began;
@@ -123,7 +124,13 @@ bool has_named_kernels(std::string_view op) {
   return op.starts_with("aten::") || op.find("flash") != std::string_view::npos;
 }
 
-// The products of a graph make no calls, so only their names tell their kernels from the others.
+// Such a product makes no call, or one that a CUDA graph captures without running it. So only
+// their names tell its kernels from the others.
+bool is_launched_by_graph(const ProductUse& use) {
+  return use.clocked == Clocked::in_graph ||
+         (use.is_compiled && use.clocked == Clocked::on_device && use.kernels.second == 0);
+}
+
 void time_by_kernels(StepCounts& counts, const std::vector<TracedKernel>& kernels,
                      ProductTimes& times) {
   LaunchingCalls calls(counts.products.uses());
@@ -149,7 +156,8 @@ void time_by_kernels(StepCounts& counts, const std::vector<TracedKernel>& kernel
 
   calls.set_times();
   for (const ProductUse& use : counts.products.uses()) {
-    if (use.clocked == Clocked::in_graph && has_found_by_name && has_named_kernels(use.op))
+    if (use.clocked == Clocked::fused ||
+        (is_launched_by_graph(use) && has_found_by_name && has_named_kernels(use.op)))
       continue;
     if (std::isnan(use.ms) && use.clocked != Clocked::on_cpu)
       (is_extra(use) ? times.extra_ms : times.model_ms) = kUnknownMs;

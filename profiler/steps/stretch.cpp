@@ -55,6 +55,7 @@ void add_counts(StepCounts& counts, const StepCounts& more) {
   counts.has_tuned_script |= more.has_tuned_script;
   add_known(counts.compile_ms, more.compile_ms);
   add_known(counts.replay_ms, more.replay_ms);
+  if (more.why_untimed) counts.why_untimed = more.why_untimed;
 }
 
 // A GPU is idle through a stretch that has no work for it.

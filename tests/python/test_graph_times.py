@@ -6,7 +6,7 @@ import time
 
 import pytest
 import torch
-from compiling import TOKENS, WIDTH, Run, _product, aten, tokens
+from compiling import TOKENS, WIDTH, Hiding, Run, _product, aten, tokens
 from support import Net
 from torch import nn
 from torch._dynamo.backends.common import aot_autograd
@@ -75,9 +75,16 @@ def pauses(result, key, path="model.blocks"):
 
 def assert_timed(result, path="model.blocks"):
     assert pauses(result, "forward_ms", path) == pauses(result, "backward_ms", path) == [0, 1, 0]
+    assert why_untimed(result) is None
 
 
-def assert_untimed(result):
+def why_untimed(result):
+    found = [each for each in result.report["warnings"] if each["code"] == "blocks_untimed"]
+    return found[0]["message"] if found else None
+
+
+def assert_untimed(result, reason):
+    assert reason in why_untimed(result)
     assert pauses(result, "forward_ms") == pauses(result, "backward_ms") == [None] * 3
     assert result.modules["model"]["forward_ms"] >= PAUSE_MS
 
@@ -130,7 +137,7 @@ def test_a_custom_op_between_a_blocks_products_is_that_blocks():
     # At a block's start, its time would go to the block before.
     model = stack(between=torch.relu)
     model.blocks[1].register_forward_pre_hook(lambda block, inputs: mix(inputs[0]))
-    assert_untimed(train(model))
+    assert_untimed(train(model), "does not begin with")
 
 
 def test_a_checkpoint_around_the_graph_shows_each_blocks_recompute():
@@ -155,9 +162,21 @@ def _pad_one(products):
     products[2].target = lambda a, b: torch.mm(torch.cat([a, a]), b)[: len(a)]
 
 
-@pytest.mark.parametrize("edit", [_fuse_one, _add_one, _pad_one])
-def test_other_products_than_the_replays_leave_times_null(edit):
-    assert_untimed(train(stack(), backend(edit), steps=2))
+@pytest.mark.parametrize(("edit", "reason"), [(_fuse_one, "replaced"), (_add_one, "more products"), (_pad_one, "resized")])
+def test_other_products_than_the_replays_leave_times_null(edit, reason):
+    assert_untimed(train(stack(), backend(edit), steps=2), reason)
+
+
+def test_a_graph_that_dispatches_nothing_leaves_times_null():
+    assert "do not reach" in why_untimed(train(stack(), Hiding()))
+
+
+def test_a_first_run_that_is_no_warm_up_leaves_times_null():
+    model = stack()
+    compiled = torch.compile(model, backend=backend())
+    compiled(tokens()).sum().backward()
+    result = Run(model, lambda: compiled(tokens()).sum().backward(), warmup_steps=0)
+    assert_untimed(result, "first run")
 
 
 def test_blocks_that_change_places_leave_times_null():
@@ -170,7 +189,7 @@ def test_blocks_that_change_places_leave_times_null():
     model = stack(lambda m, x: sum(block(x) for block in m.blocks))
     assert_timed(train(model, steps=2))
     torch.compiler.reset()
-    assert_untimed(train(model, backend(hoist), steps=2))
+    assert_untimed(train(model, backend(hoist), steps=2), "moved")
 
 
 def test_a_product_of_the_model_may_move_into_a_block():
@@ -194,4 +213,4 @@ def _descendants(node):
 def test_a_block_without_products_leaves_times_null():
     model = stack()
     model.blocks[1].up = model.blocks[1].down = nn.Identity()
-    assert_untimed(train(model, steps=2, blocks=[Block]))
+    assert_untimed(train(model, steps=2, blocks=[Block]), "does not begin with")
