@@ -30,7 +30,6 @@ class Inspector {
     check_frozen_models();
     check_recompute();
     for (const BlockGroup& group : block_groups(report_.modules)) check_blocks(group);
-    check_straggler();
     check_recompiling();
     check_uncounted();
     for (PricedFinding& loss : common_losses(report_, found_)) found_.push_back(std::move(loss));
@@ -120,34 +119,6 @@ class Inspector {
                        doubt),
           "Look in it for a wait for the device, offloading or a slower kernel; time_all shows its "
           "layers."}});
-  }
-
-  void check_straggler() {
-    if (!report_.job || !report_.job->straggler) return;
-    const int straggler = *report_.job->straggler;
-    std::vector<RankRecord> timed = report_.job->ranks;
-    std::erase_if(timed, [](const RankRecord& rank) { return !rank.own_ms; });
-    std::ranges::stable_sort(timed, {}, &RankRecord::own_ms);
-    const auto slow = std::ranges::find(timed, straggler, &RankRecord::rank);
-    if (slow == timed.end()) return;
-    // What its greater work explains is not its slowness, and is billed as `uneven_work`.
-    const RankRecord& typical = timed[(timed.size() - 1) / 2];
-    const auto flops_of = [](const RankRecord& rank) {
-      return static_cast<double>(rank.forward_flops) + static_cast<double>(rank.backward_flops);
-    };
-    const double scale = flops_of(typical) > 0 ? flops_of(*slow) / flops_of(typical) : 1;
-    const double excess =
-        slow->own_ms.value_or(0) - (std::max(1.0, scale) * typical.own_ms.value_or(0));
-    const bool is_late = slow->gap_ms.value_or(0) - summary_.gap_ms.value_or(0) > excess / 2;
-    found_.push_back(
-        {excess,
-         {"straggler",
-          absl::StrCat("The others wait for rank ", straggler, ", which needs ", decimal(excess),
-                       " ms more a step."),
-          is_late
-              ? "It loses that between steps: if it waits for data, check its loader and storage."
-              : "It loses that inside its steps: if it computes longer, check its device's "
-                "clocks, and what else runs on its machine."}});
   }
 
   void check_recompiling() {

@@ -72,7 +72,19 @@ double Pace::error_ms() const {
   return std::sqrt(std::max(0.0, own_ms_.squared_deviations - explained) / (steps - 2) / steps);
 }
 
-std::optional<int> straggler_among(const std::vector<RankRecord>& ranks,
+PricedFinding Straggler::finding(const Summary& job) const {
+  const bool is_late = record.gap_ms.value_or(0) - job.gap_ms.value_or(0) > excess_ms / 2;
+  return {excess_ms,
+          {"straggler",
+           absl::StrCat("The others wait for rank ", record.rank, ", which needs ",
+                        decimal(excess_ms), " ms more a step."),
+           is_late
+               ? "It loses that between steps: if it waits for data, check its loader and storage."
+               : "It loses that inside its steps: if it computes longer, check its device's "
+                 "clocks, and what else runs on its machine."}};
+}
+
+std::optional<Straggler> straggler_among(const std::vector<RankRecord>& ranks,
                                    absl::FunctionRef<const Pace&(int rank)> pace_of) {
   std::vector<RankRecord> timed = ranks;
   std::erase_if(timed, [](const RankRecord& rank) { return !rank.own_ms || rank.steps < 2; });
@@ -81,18 +93,17 @@ std::optional<int> straggler_among(const std::vector<RankRecord>& ranks,
   const RankRecord& typical = timed[(timed.size() - 1) / 2];
   const Pace& usual = pace_of(typical.rank);
 
-  std::optional<int> straggler;
-  double worst_ms = 0;
+  std::optional<Straggler> straggler;
   for (const RankRecord& rank : timed) {
     const Pace& pace = pace_of(rank.rank);
     // More work excuses a rank in proportion. Less does not count against it, as some of a step's
     // time does not depend on its size. Beside a rank without FLOPs, the excuse is infinite.
     const double scale = pace.flops() > usual.flops() ? pace.flops() / usual.flops() : 1;
     const double excess_ms = rank.own_ms.value_or(0) - (scale * typical.own_ms.value_or(0));
-    if (excess_ms > worst_ms &&
+    if ((!straggler || excess_ms > straggler->excess_ms) &&
         is_worth_naming(excess_ms, rank.time_ms.value_or(0) + rank.gap_ms.value_or(0),
                         std::hypot(pace.error_ms(), scale * usual.error_ms())))
-      std::tie(straggler, worst_ms) = std::pair(rank.rank, excess_ms);
+      straggler = {rank, excess_ms};
   }
   return straggler;
 }

@@ -63,8 +63,16 @@ class Pace {
   double joint_deviations_ = 0;
 };
 
-/// The rank that is slow for the work that it has.
-std::optional<int> straggler_among(const std::vector<RankRecord>& ranks,
-                                   absl::FunctionRef<const Pace&(int rank)> pace_of);
+/// A rank that is slow for the work that it has.
+struct Straggler {
+  PricedFinding finding(const Summary& job) const;
+
+  RankRecord record;
+  /// Over the median rank's own time. What greater work explains is left to `uneven_work`.
+  double excess_ms = 0;
+};
+
+std::optional<Straggler> straggler_among(const std::vector<RankRecord>& ranks,
+                                         absl::FunctionRef<const Pace&(int rank)> pace_of);
 
 }  // namespace flopwatch::detail

@@ -187,6 +187,7 @@ Run RankMerger::finish(const std::vector<Warning>& warnings, const std::vector<i
   std::vector<RankRecord> ranks = rank_records(report.run.world_size);
   warn_of_lost_ranks(ranks, damaged, report.warnings);
   report.is_final = std::ranges::count(ranks, RankState::unfinished, &RankRecord::state) == 0;
+  std::vector<PricedFinding> of_steps = uneven_work_.findings(summary);
   if (ranks.size() > 1) {
     const Sums& sums = job_.summarised();
     const auto per_device = [&](std::optional<double> tflops) {
@@ -194,10 +195,12 @@ Run RankMerger::finish(const std::vector<Warning>& warnings, const std::vector<i
                     : std::nullopt;
     };
     const auto pace_of = [&](int rank) -> const Pace& { return ranks_.at(rank).pace; };
+    const std::optional<Straggler> straggler = straggler_among(ranks, pace_of);
+    if (straggler) of_steps.push_back(straggler->finding(summary));
     report.job = {per_device(summary.tflops_3x), per_device(summary.tflops_model),
-                  straggler_among(ranks, pace_of), std::move(ranks)};
+                  straggler ? std::optional(straggler->record.rank) : std::nullopt, std::move(ranks)};
   }
-  report.findings = findings_of(report, uneven_work_.findings(summary));
+  report.findings = findings_of(report, std::move(of_steps));
   return {std::move(report), std::move(series_)};
 }
 

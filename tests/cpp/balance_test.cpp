@@ -59,6 +59,12 @@ TEST(Balance, ASlowMachineIsNoUnevenWork) {
   }
 }
 
+TEST(Balance, AStragglerIsNotBilledForItsGreaterWork) {
+  const Report report =
+      job_of([](int rank, int /*step*/) { return rank == 1 ? Share{3, 200} : Share{2, 20}; });
+  EXPECT_TRUE(has_text(report.findings.at(0).message, "needs 170 ms more"));  // 200 - 1.5 x 20.
+}
+
 TEST(Balance, ASlowMachineShowsThroughUnevenWork) {
   const Report report = job_of([](int rank, int step) {
     const int64_t size = step % 2 == rank ? 9 : 1;

@@ -165,10 +165,9 @@ TEST(Losses, AreNotBlamedTwice) {
 
   Report waiting = healthy_on_gpu();
   lengthen(waiting, &Loop::backward, &Split::communication, 100);
-  RankRecord fast, slow;
-  std::tie(fast.own_ms, slow.rank, slow.own_ms) = std::tuple(100, 1, 200);
-  waiting.job = Job{std::nullopt, std::nullopt, 1, {fast, slow}};
-  EXPECT_EQ(finding_codes(waiting), "straggler");
+  const std::vector<Finding> findings = detail::findings_of(waiting, {{100, {"straggler", "", ""}}});
+  ASSERT_EQ(findings.size(), 1);
+  EXPECT_EQ(findings[0].code, "straggler");
 }
 
 }  // namespace
