@@ -278,6 +278,7 @@ void visit_fields(Is<Job> auto& job, auto&& visit) {
   visit("tflops_model_per_device", job.tflops_model_per_device);
   visit("straggler", job.straggler);
   visit("ranks", job.ranks);
+  visit("ranks_in_products", job.ranks_in_products);
 }
 
 /// Without `schema_version`.

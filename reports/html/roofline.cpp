@@ -48,16 +48,10 @@ struct Dot {
   double ms;
 };
 
-// A job's rows have the rate of all its ranks together, and the roofs are one device's.
-double ranks_in_rows(const Report& report) {
-  if (!report.job) return 1;
-  const auto has_steps = [](const RankRecord& rank) { return rank.steps > 0; };
-  return std::max(1.0, static_cast<double>(std::ranges::count_if(report.job->ranks, has_steps)));
-}
-
 std::vector<Dot> dots_of(const Report& report) {
   constexpr size_t kMostDots = 512;
-  const double ranks = ranks_in_rows(report);
+  // A job's rows have the rate of their ranks together, and the roofs are one device's.
+  const int ranks = report.job ? std::max(report.job->ranks_in_products, 1) : 1;
   std::vector<Dot> dots;
   for (const ProductRecord& product : report.products) {
     if (product.phase.empty()) continue;  // It sums all that has no row.

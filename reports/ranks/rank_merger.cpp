@@ -157,6 +157,7 @@ std::vector<RankRecord> RankMerger::rank_records(int world_size) const {
 Run RankMerger::finish(const std::vector<Warning>& warnings, const std::vector<int>& damaged) && {
   Report report = std::move(first_).value();
   Summary& summary = report.summary;
+  const int ranks_in_products = products_.ranks();
   // A report that its only rank has completed stands as it is.
   if (report.run.world_size > 1 || !report.is_final) {
     summary = job_.summary();
@@ -198,7 +199,7 @@ Run RankMerger::finish(const std::vector<Warning>& warnings, const std::vector<i
     const std::optional<Straggler> straggler = straggler_among(ranks, pace_of);
     if (straggler) of_steps.push_back(straggler->finding(summary));
     report.job = {per_device(summary.tflops_3x), per_device(summary.tflops_model),
-                  straggler ? std::optional(straggler->record.rank) : std::nullopt, std::move(ranks)};
+                  straggler ? std::optional(straggler->record.rank) : std::nullopt, std::move(ranks), ranks_in_products};
   }
   report.findings = findings_of(report, std::move(of_steps));
   return {std::move(report), std::move(series_)};

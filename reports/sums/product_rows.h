@@ -57,6 +57,8 @@ class ProductRows {
   void add_to_rest(const std::string& phase, const ProductSums& sums) { rest_[phase].add(sums); }
   /// Adds a rank, whose rows are means over so many `steps`.
   void join(std::span<const ProductRecord> products, int64_t steps);
+  /// Those that have joined with any rows.
+  int ranks() const { return ranks_; }
 
   /// As for modules, work is summed over the ranks, and times and calls are their means.
   std::vector<ProductRecord> get(int64_t steps, std::optional<double> peak_gbs) &&;

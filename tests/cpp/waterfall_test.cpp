@@ -10,6 +10,7 @@
 #include "reports/analysis/diff.h"
 #include "reports/html/page.h"
 #include "tests/cpp/explained_report.h"
+#include "tests/cpp/stored_runs.h"
 
 namespace flopwatch::test {
 namespace {
@@ -154,16 +155,25 @@ TEST(Waterfall, HasARooflineWithTheRoofsThatAreKnown) {
   EXPECT_PRED_FORMAT2(IsSubstring, ">bfloat16: 100 TFLOPS<", page);
   EXPECT_PRED_FORMAT2(IsSubstring, ">1000 GB/s<", page);
   EXPECT_PRED_FORMAT2(IsNotSubstring, ">float32: ", page);  // Memory sets its only floor.
-  Report job = report;
-  RankRecord rank;
-  rank.steps = 20;
-  job.job = Job{std::nullopt, std::nullopt, std::nullopt, {rank, rank}};
-  for (ProductRecord& product : job.products) product.tflops = 2 * product.tflops.value();
-  EXPECT_PRED_FORMAT2(IsSubstring, ">bfloat16: 100 TFLOPS<", page_text(job));
   report.run.peak_gbs.reset();
   for (ProductRecord& product : report.products) product.floor_ms.reset();
   EXPECT_PRED_FORMAT2(IsSubstring, "<circle", page_text(report));
   EXPECT_PRED_FORMAT2(IsNotSubstring, "class=\"roof\"", page_text(report));
+}
+
+TEST(Waterfall, HasARooflineOfOneDeviceThoughARankWasKilledWithoutRows) {
+  const ScratchFolder folder;
+  for (const int rank : {0, 1, 2}) {
+    Report report = healthy_on_gpu();
+    report.run = rank_of(rank, 3);
+    store_rank(folder.path, report.run, {scripted_step(1, 96), scripted_step(2, 96)});
+    write_file(folder.path / ("rank" + std::to_string(rank)) / "report.json", report.to_json());
+  }
+  fs::remove(folder.path / "rank2" / "report.json");
+  write_file(folder.path / "job.json", read(folder.path).report.to_json());
+  const std::string page = page_text(read(folder.path / "job.json").report);
+  EXPECT_PRED_FORMAT2(IsSubstring, ">bfloat16: 100 TFLOPS<", page);
+  EXPECT_PRED_FORMAT2(IsSubstring, ": 40.0 ms, 80.0 TFLOPS<", page);
 }
 
 TEST(Waterfall, TellsADifferenceWhichPartMoved) {

@@ -286,6 +286,7 @@ struct Job {
   std::optional<double> tflops_model_per_device;
   std::optional<int> straggler;
   std::vector<RankRecord> ranks;
+  int ranks_in_products = 0;  ///< Those that `products` sums. One that was killed may have no rows.
 };
 
 struct Report {
