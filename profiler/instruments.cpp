@@ -27,7 +27,10 @@ void Instruments::prepare() {
   if (gpus_.none() && asks_for_gpu_timer(options_)) gpus_.set(current_gpu());
   if (gpus_ != identified_) identify_gpus();
   if (gpus_.any() && !gpu_timer_ && options_.timer != "host") choose_gpu_timer();
-  if (peaks_) costs_ = costs_at(*peaks_);
+  if (gpus_.any()) {
+    const Tf32Switches tf32 = run_.tf32.emplace(tf32_switches());
+    if (peaks_) costs_ = costs_at(*peaks_, tf32);
+  }
 
   const c10::Device device = weights_.device();
   if (!gpu_timer_ && (gpus_.any() || (!device.is_cpu() && !device.is_meta()))) {

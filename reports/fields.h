@@ -223,6 +223,11 @@ void visit_fields(Is<InputInfo> auto& input, auto&& visit) {
   visit("dtype", input.dtype);
 }
 
+void visit_fields(Is<Tf32Switches> auto& tf32, auto&& visit) {
+  visit("matmul", tf32.matmul);
+  visit("convolution", tf32.convolution);
+}
+
 void visit_fields(Is<RunInfo> auto& run, auto&& visit) {
   visit("flopwatch", run.flopwatch);
   visit("torch", run.torch);
@@ -239,6 +244,7 @@ void visit_fields(Is<RunInfo> auto& run, auto&& visit) {
   visit("threads", run.threads);
   visit("inputs", run.inputs);
   visit("peak_gbs", run.peak_gbs);
+  visit("tf32", run.tf32);
 }
 
 void visit_fields(Is<UncountedOp> auto& entry, auto&& visit) {

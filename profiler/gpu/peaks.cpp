@@ -121,27 +121,6 @@ std::optional<Peaks> of_slice(const std::string& card, int multiprocessors, int 
   return peaks;
 }
 
-struct Tf32Use {
-  bool in_matmul;
-  bool in_convolution;
-};
-
-// From torch 2.9 on, the older getters throw once the newer setters have been used.
-Tf32Use tf32_use() {
-  const at::Context& context = at::globalContext();
-#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR == 8
-  return {context.allowTF32CuBLAS(), context.allowTF32CuDNN()};
-#elif TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR == 9
-  return {context.float32Precision("cuda", "matmul") == "tf32",
-          context.float32Precision("cuda", "conv") == "tf32"};
-#else
-  const auto uses_tf32 = [&](at::Float32Op op) {
-    return context.float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32;
-  };
-  return {uses_tf32(at::Float32Op::MATMUL), uses_tf32(at::Float32Op::CONV)};
-#endif
-}
-
 double ms_per_flop(double tflops) {
   return tflops > 0 ? 1e-9 / tflops : std::numeric_limits<double>::quiet_NaN();
 }
@@ -161,11 +140,26 @@ std::optional<Peaks> find_peaks(c10::DeviceIndex gpu) {
   return of_slice(name.substr(0, mig), *multiprocessors, memory_gb);
 }
 
-PeakCosts costs_at(const Peaks& peaks) {
+// From torch 2.9 on, the older getters throw once the newer setters have been used.
+Tf32Switches tf32_switches() {
+  const at::Context& context = at::globalContext();
+#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR == 8
+  return {context.allowTF32CuBLAS(), context.allowTF32CuDNN()};
+#elif TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR == 9
+  return {context.float32Precision("cuda", "matmul") == "tf32",
+          context.float32Precision("cuda", "conv") == "tf32"};
+#else
+  const auto uses_tf32 = [&](at::Float32Op op) {
+    return context.float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32;
+  };
+  return {uses_tf32(at::Float32Op::MATMUL), uses_tf32(at::Float32Op::CONV)};
+#endif
+}
+
+PeakCosts costs_at(const Peaks& peaks, Tf32Switches tf32) {
   using Type = c10::ScalarType;
-  const Tf32Use tf32 = tf32_use();
   const std::pair<Type, double> rates[] = {
-      {Type::Double, peaks.fp64},         {Type::Float, tf32.in_matmul ? peaks.tf32 : peaks.fp32},
+      {Type::Double, peaks.fp64},         {Type::Float, tf32.matmul ? peaks.tf32 : peaks.fp32},
       {Type::Half, peaks.fp16},           {Type::BFloat16, peaks.bf16},
       {Type::Float8_e4m3fn, peaks.fp8},   {Type::Float8_e5m2, peaks.fp8},
       {Type::Float8_e4m3fnuz, peaks.fp8}, {Type::Float8_e5m2fnuz, peaks.fp8},
@@ -176,7 +170,7 @@ PeakCosts costs_at(const Peaks& peaks) {
   }
   costs.of_convolutions = costs.of_products;
   costs.of_convolutions[static_cast<Dtype>(Type::Float)] =
-      ms_per_flop(tf32.in_convolution ? peaks.tf32 : peaks.fp32);
+      ms_per_flop(tf32.convolution ? peaks.tf32 : peaks.fp32);
   return costs;
 }
 

@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "flopwatch/report.h"
 #include "hooks/attribution/step_counts.h"
 
 namespace flopwatch::detail {
@@ -24,8 +25,10 @@ struct Peaks {
 /// A MIG slice has its share of the card's.
 std::optional<Peaks> find_peaks(c10::DeviceIndex gpu);
 
-/// Under PyTorch's TF32 settings as they are now.
-PeakCosts costs_at(const Peaks& peaks);
+/// As they are set now.
+Tf32Switches tf32_switches();
+
+PeakCosts costs_at(const Peaks& peaks, Tf32Switches tf32);
 /// For every dtype alike.
 PeakCosts costs_at(double tflops);
 

@@ -1,6 +1,7 @@
 #include "reports/analysis/losses.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <cmath>
@@ -198,12 +199,17 @@ class LossInspector {
   }
 
   void check_float32() {
-    const double ms = float32_products_ms(report_);
+    const auto [matmul_ms, convolution_ms] = float32_products_of(report_);
+    const double ms = matmul_ms + convolution_ms;
     if (!steadily_takes(0.1, ms)) return;
-    found_.push_back({ms,
-                      {"fp32_products", "Large products in float32 take " + cost(ms) + ".",
-                       "If their precision allows, run them under autocast in 16 bits. If TF32 is "
-                       "off, torch.set_float32_matmul_precision(\"high\") turns it on."}});
+    std::vector<const char*> switches;
+    if (matmul_ms > 0) switches.push_back("torch.set_float32_matmul_precision(\"high\")");
+    if (convolution_ms > 0) switches.push_back("torch.backends.cudnn.allow_tf32 = True");
+    found_.push_back(
+        {ms,
+         {"fp32_products", "Large products in float32, without TF32, take " + cost(ms) + ".",
+          absl::StrCat("If their precision allows, run them under autocast in 16 bits, or on a GPU "
+                       "that has TF32 allow it with ", absl::StrJoin(switches, " and "), ".")}});
   }
 
   void check_alignment() {

@@ -1,5 +1,7 @@
 #include "reports/analysis/product_faults.h"
 
+#include <absl/strings/match.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -10,6 +12,11 @@ namespace {
 
 bool is_batched_product(const ProductRecord& product) {
   return product.op == "aten::bmm" && product.shape.size() == 4;
+}
+
+// cuDNN's switch for TF32 also covers its recurrent layers.
+bool follows_convolutions_switch(const ProductRecord& product) {
+  return absl::StrContains(product.op, "conv") || product.op.starts_with("aten::_cudnn_rnn");
 }
 
 // The sizes m, k and n. Empty unless it is a matrix product.
@@ -98,21 +105,27 @@ std::optional<UnfusedAttention> unfused_attention_of(const Report& report) {
   return UnfusedAttention{share * long_ms, share < 0.99};
 }
 
-double float32_products_ms(const Report& report) {
+bool may_use_tf32(const ProductRecord& product, const RunInfo& run) {
+  if (product.dtype != "float32" || !run.tf32) return false;
+  return follows_convolutions_switch(product) ? run.tf32->convolution : run.tf32->matmul;
+}
+
+Float32Products float32_products_of(const Report& report) {
   // Below this, memory or the launch sets a product's time.
   constexpr double kLeastFlopsPerByte = 32;
   // Unfused attention is in float32 whatever its inputs are, and has a finding of its own.
   const bool has_unfused_attention = unfused_attention_of(report).has_value();
-  double ms = 0;
+  Float32Products times;
   for (const ProductRecord& product : report.products) {
-    if (product.dtype != "float32" || product.phase == "optimizer" ||
+    if (product.dtype != "float32" || product.phase == "optimizer" || may_use_tf32(product, report.run) ||
         (has_unfused_attention && is_batched_product(product)))
       continue;
+    double& ms = follows_convolutions_switch(product) ? times.convolution_ms : times.matmul_ms;
     if (static_cast<double>(product.flops) >=
         kLeastFlopsPerByte * static_cast<double>(product.bytes))
       ms += product.ms.value_or(0);
   }
-  return ms;
+  return times;
 }
 
 std::optional<MisalignedSize> worst_misaligned_size(const Report& report) {

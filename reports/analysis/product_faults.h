@@ -13,8 +13,16 @@ struct UnfusedAttention {
 /// Nothing if all attention is fused, or so short that fusing it gains little.
 std::optional<UnfusedAttention> unfused_attention_of(const Report& report);
 
-/// Of the models' products in float32 that are large enough for tensor cores to help.
-double float32_products_ms(const Report& report);
+/// Whether it is in float32, and the switch for its kind of op allows TF32.
+bool may_use_tf32(const ProductRecord& product, const RunInfo& run);
+
+/// The models' products in float32 without TF32, if they are large enough for tensor cores to help.
+struct Float32Products {
+  double matmul_ms = 0;
+  double convolution_ms = 0;
+};
+
+Float32Products float32_products_of(const Report& report);
 
 struct MisalignedSize {
   std::string module;

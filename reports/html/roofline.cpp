@@ -7,6 +7,7 @@
 #include <cmath>
 #include <map>
 
+#include "reports/analysis/product_faults.h"
 #include "reports/html/markup.h"
 #include "reports/text/explanations.h"
 
@@ -43,6 +44,7 @@ class LogAxis {
 
 struct Dot {
   const ProductRecord* product;
+  std::string dtype;  ///< TF32 has a roof of its own.
   double flops_per_byte;
   double tflops;
   double ms;
@@ -55,7 +57,7 @@ std::vector<Dot> dots_of(const Report& report) {
   std::vector<Dot> dots;
   for (const ProductRecord& product : report.products) {
     if (product.phase.empty()) continue;  // It sums all that has no row.
-    const Dot dot{&product, static_cast<double>(product.flops) / static_cast<double>(product.bytes),
+    const Dot dot{&product, may_use_tf32(product, report.run) ? "TF32" : product.dtype, static_cast<double>(product.flops) / static_cast<double>(product.bytes),
                   product.tflops.value_or(0) / ranks, product.ms.value_or(0)};
     if (product.flops > 0 && product.bytes > 0 && dot.tflops > 0 && dot.ms > 0 &&
         dots.size() < kMostDots)
@@ -73,7 +75,7 @@ std::map<std::string, double> peaks_by_dtype(const std::vector<Dot>& dots, doubl
     if (floor_ms <= 0) continue;
     const double tflops = dot.tflops * dot.ms / floor_ms;
     if (tb_per_s > 0 && tflops > 0.99 * tb_per_s * dot.flops_per_byte) continue;
-    double& peak = peaks[dot.product->dtype];
+    double& peak = peaks[dot.dtype];
     peak = std::max(peak, tflops);
   }
   return peaks;
@@ -158,14 +160,14 @@ std::string roofline_chart(const Report& report) {
   std::string svg = absl::StrCat(
       R"(<svg id="roofline" viewBox="0 0 1000 340" role="img" aria-label="The products' roofline">)",
       grid_of(x, y), roofs_of(peaks, tb_per_s, x, y));
-  for (const auto& [product, flops_per_byte, tflops, ms] : dots) {
+  for (const auto& [product, dtype, flops_per_byte, tflops, ms] : dots) {
     absl::StrAppendFormat(
         &svg,
         R"(<circle class="%s" cx="%.1f" cy="%.1f" r="%.1f"><title>%s: %s ms, %s TFLOPS</title></circle>)",
         colour_of_phase(product->phase), x.at(flops_per_byte), y.at(tflops),
         std::max(2.5, 12 * std::sqrt(ms / dots.front().ms)),
         escaped(absl::StrCat(product->module, " ", product->op, " ", product->phase, " ",
-                             shape_text(*product), " ", product->dtype)),
+                             shape_text(*product), " ", dtype)),
         decimal(ms), decimal(tflops));
   }
   return svg +

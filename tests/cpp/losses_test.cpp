@@ -158,6 +158,25 @@ TEST(Losses, AreNotSeenInSoundRunsOnAGpu) {
   }
 }
 
+TEST(Losses, InFloat32AreOnlyThoseWhoseSwitchForTf32IsOff) {
+  Report report = healthy_on_gpu();
+  for (ProductRecord& product : report.products) product.dtype = "float32";
+  for (const char* op : {"aten::convolution_backward", "aten::_cudnn_rnn_backward"}) {
+    report.products[0].op = op;  // It takes 40 ms, and the matrix product 20.
+    for (const auto& [tf32, text] : {std::pair<Tf32Switches, const char*>{{false, false}, "60.0 ms"},
+                                     {{true, false}, "40.0 ms"},
+                                     {{false, true}, "20.0 ms"}}) {
+      report.run.tf32 = tf32;
+      const Finding finding = detail::findings_of(report).at(0);
+      EXPECT_PRED_FORMAT2(testing::IsSubstring, text, finding.message);
+      EXPECT_EQ(finding.remedy.find("matmul_precision") == std::string::npos, tf32.matmul);
+      EXPECT_EQ(finding.remedy.find("cudnn") == std::string::npos, tf32.convolution);
+    }
+    report.run.tf32 = {true, true};
+    EXPECT_EQ(finding_codes(report), "");
+  }
+}
+
 TEST(Losses, AreNotBlamedTwice) {
   Report starved = healthy_on_gpu();
   lengthen(starved, &Loop::data, &Split::idle, 100);

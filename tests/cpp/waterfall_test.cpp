@@ -161,6 +161,16 @@ TEST(Waterfall, HasARooflineWithTheRoofsThatAreKnown) {
   EXPECT_PRED_FORMAT2(IsNotSubstring, "class=\"roof\"", page_text(report));
 }
 
+TEST(Waterfall, HasARoofForTf32BesideThatOfFloat32) {
+  Report report = healthy_on_gpu();
+  report.run.tf32 = {.matmul = false, .convolution = true};
+  for (ProductRecord& product : report.products) product.dtype = "float32";
+  report.products[0].op = "aten::convolution_backward";
+  report.products[0].floor_ms = 4;  // Of 3.2 TFLOP.
+  for (const char* roof : {">float32: 100 TFLOPS<", ">TF32: 800 TFLOPS<"})
+    EXPECT_PRED_FORMAT2(IsSubstring, roof, page_text(report));
+}
+
 TEST(Waterfall, HasARooflineOfOneDeviceThoughARankWasKilledWithoutRows) {
   const ScratchFolder folder;
   for (const int rank : {0, 1, 2}) {

@@ -43,5 +43,11 @@ TEST(Diagnosis, NamesEachPlantedFaultAndFindsNothingInAHealthyRun) {
   }
 }
 
+TEST(Diagnosis, FindsNoFaultInFloat32WithTf32) {
+  at::globalContext().setAllowTF32CuBLAS(true);
+  EXPECT_EQ(first_finding("fp32_products", 256, 2), "");
+  at::globalContext().setAllowTF32CuBLAS(false);
+}
+
 }  // namespace
 }  // namespace flopwatch::test

@@ -214,6 +214,12 @@ struct InputInfo {
   std::string dtype;  ///< As in "float32".
 };
 
+/// Where PyTorch's switches allow a GPU to multiply float32 in TF32.
+struct Tf32Switches {
+  bool matmul = false;
+  bool convolution = false;
+};
+
 struct RunInfo {
   std::string flopwatch;  ///< The version, like `torch`.
   std::string torch;
@@ -230,6 +236,7 @@ struct RunInfo {
   std::optional<int> threads;               ///< Torch's intra-op threads.
   std::vector<InputInfo> inputs;   ///< Of a count: the tensors that the model was called with.
   std::optional<double> peak_gbs;  ///< The device's memory bandwidth.
+  std::optional<Tf32Switches> tf32;  ///< On a GPU, as the latest step opened.
 };
 
 /// Something that may hold products, and had none counted inside it.
