@@ -117,8 +117,8 @@ Float32Products float32_products_of(const Report& report) {
   const bool has_unfused_attention = unfused_attention_of(report).has_value();
   Float32Products times;
   for (const ProductRecord& product : report.products) {
-    if (product.dtype != "float32" || product.phase == "optimizer" || may_use_tf32(product, report.run) ||
-        (has_unfused_attention && is_batched_product(product)))
+    if (product.dtype != "float32" || product.phase == "optimizer" ||
+        may_use_tf32(product, report.run) || (has_unfused_attention && is_batched_product(product)))
       continue;
     double& ms = follows_convolutions_switch(product) ? times.convolution_ms : times.matmul_ms;
     if (static_cast<double>(product.flops) >=

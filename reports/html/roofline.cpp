@@ -57,7 +57,8 @@ std::vector<Dot> dots_of(const Report& report) {
   std::vector<Dot> dots;
   for (const ProductRecord& product : report.products) {
     if (product.phase.empty()) continue;  // It sums all that has no row.
-    const Dot dot{&product, may_use_tf32(product, report.run) ? "TF32" : product.dtype, static_cast<double>(product.flops) / static_cast<double>(product.bytes),
+    const Dot dot{&product, may_use_tf32(product, report.run) ? "TF32" : product.dtype,
+                  static_cast<double>(product.flops) / static_cast<double>(product.bytes),
                   product.tflops.value_or(0) / ranks, product.ms.value_or(0)};
     if (product.flops > 0 && product.bytes > 0 && dot.tflops > 0 && dot.ms > 0 &&
         dots.size() < kMostDots)

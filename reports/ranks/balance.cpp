@@ -74,18 +74,18 @@ double Pace::error_ms() const {
 
 PricedFinding Straggler::finding(const Summary& job) const {
   const bool is_late = record.gap_ms.value_or(0) - job.gap_ms.value_or(0) > excess_ms / 2;
-  return {excess_ms,
-          {"straggler",
-           absl::StrCat("The others wait for rank ", record.rank, ", which needs ",
-                        decimal(excess_ms), " ms more a step."),
-           is_late
-               ? "It loses that between steps: if it waits for data, check its loader and storage."
+  return {
+      excess_ms,
+      {"straggler",
+       absl::StrCat("The others wait for rank ", record.rank, ", which needs ", decimal(excess_ms),
+                    " ms more a step."),
+       is_late ? "It loses that between steps: if it waits for data, check its loader and storage."
                : "It loses that inside its steps: if it computes longer, check its device's "
                  "clocks, and what else runs on its machine."}};
 }
 
 std::optional<Straggler> straggler_among(const std::vector<RankRecord>& ranks,
-                                   absl::FunctionRef<const Pace&(int rank)> pace_of) {
+                                         absl::FunctionRef<const Pace&(int rank)> pace_of) {
   std::vector<RankRecord> timed = ranks;
   std::erase_if(timed, [](const RankRecord& rank) { return !rank.own_ms || rank.steps < 2; });
   if (timed.size() < 2) return std::nullopt;

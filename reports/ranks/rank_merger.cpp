@@ -199,7 +199,8 @@ Run RankMerger::finish(const std::vector<Warning>& warnings, const std::vector<i
     const std::optional<Straggler> straggler = straggler_among(ranks, pace_of);
     if (straggler) of_steps.push_back(straggler->finding(summary));
     report.job = {per_device(summary.tflops_3x), per_device(summary.tflops_model),
-                  straggler ? std::optional(straggler->record.rank) : std::nullopt, std::move(ranks), ranks_in_products};
+                  straggler ? std::optional(straggler->record.rank) : std::nullopt,
+                  std::move(ranks), ranks_in_products};
   }
   report.findings = findings_of(report, std::move(of_steps));
   return {std::move(report), std::move(series_)};

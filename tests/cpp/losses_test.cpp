@@ -163,9 +163,10 @@ TEST(Losses, InFloat32AreOnlyThoseWhoseSwitchForTf32IsOff) {
   for (ProductRecord& product : report.products) product.dtype = "float32";
   for (const char* op : {"aten::convolution_backward", "aten::_cudnn_rnn_backward"}) {
     report.products[0].op = op;  // It takes 40 ms, and the matrix product 20.
-    for (const auto& [tf32, text] : {std::pair<Tf32Switches, const char*>{{false, false}, "60.0 ms"},
-                                     {{true, false}, "40.0 ms"},
-                                     {{false, true}, "20.0 ms"}}) {
+    for (const auto& [tf32, text] :
+         {std::pair<Tf32Switches, const char*>{{false, false}, "60.0 ms"},
+          {{true, false}, "40.0 ms"},
+          {{false, true}, "20.0 ms"}}) {
       report.run.tf32 = tf32;
       const Finding finding = detail::findings_of(report).at(0);
       EXPECT_PRED_FORMAT2(testing::IsSubstring, text, finding.message);
@@ -184,7 +185,8 @@ TEST(Losses, AreNotBlamedTwice) {
 
   Report waiting = healthy_on_gpu();
   lengthen(waiting, &Loop::backward, &Split::communication, 100);
-  const std::vector<Finding> findings = detail::findings_of(waiting, {{100, {"straggler", "", ""}}});
+  const std::vector<Finding> findings =
+      detail::findings_of(waiting, {{100, {"straggler", "", ""}}});
   ASSERT_EQ(findings.size(), 1);
   EXPECT_EQ(findings[0].code, "straggler");
 }

@@ -234,8 +234,8 @@ struct RunInfo {
   std::string id;                           ///< The same on all its ranks.
   double started_at = 0;                    ///< In seconds since 1970.
   std::optional<int> threads;               ///< Torch's intra-op threads.
-  std::vector<InputInfo> inputs;   ///< Of a count: the tensors that the model was called with.
-  std::optional<double> peak_gbs;  ///< The device's memory bandwidth.
+  std::vector<InputInfo> inputs;     ///< Of a count: the tensors that the model was called with.
+  std::optional<double> peak_gbs;    ///< The device's memory bandwidth.
   std::optional<Tf32Switches> tf32;  ///< On a GPU, as the latest step opened.
 };
 
