@@ -122,7 +122,8 @@ struct StepCounts {
   std::vector<Posting> open;
   int64_t masked_out_flops = 0;  ///< Only in a step that samples its masks.
   std::optional<double> compile_ms;
-  bool has_tuned_script = false;  ///< TorchScript's executor has profiled or optimised a graph.
+  bool has_tuned_script = false;    ///< TorchScript's executor has profiled or optimised a graph.
+  bool has_disabled_flash = false;  ///< Unfused attention ran while that kernel was switched off.
 
   /// Their work is not in the tallies until `add_graph_counts` has put it there.
   std::vector<GraphUse> graphs;

@@ -393,7 +393,8 @@ void ThreadReader::wait(const tape::Product& product, size_t run) {
   waiting_.push_back({product, run});
 }
 
-void ThreadReader::read(const tape::AttentionSoftmax& /*entry*/, const Position& /*at*/) {
+void ThreadReader::read(const tape::AttentionSoftmax& entry, const Position& /*at*/) {
+  books_.ledger.counts().has_disabled_flash |= entry.is_flash_disabled;
   next_is_attention_ = !waiting_.empty();
   if (next_is_attention_) mark_as_attention(waiting_.back());
 }

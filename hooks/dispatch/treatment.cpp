@@ -1,5 +1,7 @@
 #include "hooks/dispatch/treatment.h"
 
+#include <ATen/Context.h>
+
 #include "hooks/graphs/followed_op.h"
 #include "hooks/graphs/live_op.h"
 #include "hooks/rules/harmless.h"
@@ -94,7 +96,7 @@ bool Treatment::is_live(const c10::FunctionSchema& schema, Values inputs) const 
     const CollectiveRunner runner = collective_runner;
     runner ? runner(inputs, run) : static_cast<void>(run());
   } else if (is_attention_softmax_) {
-    recorder::append(tape::AttentionSoftmax{});
+    recorder::append(tape::AttentionSoftmax{!at::globalContext().userEnabledFlashSDP()});
     run();
   } else if (is_never_counted_) {
     run_flagged(op_.c_str(), run);

@@ -176,7 +176,9 @@ struct Elementwise {
 };
 
 /// The last product gave the scores of an unfused attention, and the next gives its output.
-struct AttentionSoftmax {};
+struct AttentionSoftmax {
+  bool is_flash_disabled = false;
+};
 
 struct Uncounted {
   std::string op;

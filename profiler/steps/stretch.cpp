@@ -53,6 +53,7 @@ void add_counts(StepCounts& counts, const StepCounts& more) {
   counts.masked_out_flops += more.masked_out_flops;
   counts.is_incomplete |= more.is_incomplete;
   counts.has_tuned_script |= more.has_tuned_script;
+  counts.has_disabled_flash |= more.has_disabled_flash;
   add_known(counts.compile_ms, more.compile_ms);
   add_known(counts.replay_ms, more.replay_ms);
   if (more.why_untimed) counts.why_untimed = more.why_untimed;

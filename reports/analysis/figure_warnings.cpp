@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reports/analysis/product_faults.h"
 #include "reports/figures.h"
 
 namespace flopwatch::detail {
@@ -74,6 +75,13 @@ std::vector<Warning> figure_warnings(const Report& report, const Seen& seen) {
                          "`flopwatch doctor --measure` can estimate",
                          *report.run.device_name,
                          report.run.peak_source ? " for the dtype of some product" : "")});
+  }
+  // A CPU has one fused kernel, which torch uses whenever it is enabled and takes the inputs.
+  if (report.run.device == "cpu" && !seen.has_disabled_flash && unfused_attention_of(report)) {
+    warnings.push_back(
+        {kNoFusedAttention,
+         "attention runs unfused, as a CPU's fused kernel does not take its inputs: it needs four "
+         "dimensions, one width for all heads, no dropout and no mask that trains"});
   }
   if (std::max(summary.mfu, summary.hfu) > 1) {
     warnings.push_back(

@@ -185,16 +185,21 @@ class LossInspector {
           "torch.compile, or a fused kernel, can merge those that are elementwise."}});
   }
 
+  // Returns whether unfused attention takes much time, even if nothing can be done about it.
   bool check_attention() {
     const std::optional<UnfusedAttention> attention = unfused_attention_of(report_);
     if (!attention || !steadily_takes(0.05, attention->ms)) return false;
+    if (std::ranges::count(report_.warnings, kNoFusedAttention, &Warning::code) > 0) return true;
     found_.push_back(
         {attention->ms,
          {"math_attention",
           absl::StrCat("Attention runs on the unfused math path. Its products alone take ",
                        attention->is_estimate ? "about " : "", cost(attention->ms), "."),
-          "Check whether sdpa_kernel, the mask, dropout, the dtype or the width of a head rules "
-          "out the fused kernels."}});
+          is_gpu_
+              ? "Check whether sdpa_kernel, the mask, dropout, the dtype or the width of a head "
+                "rules out the fused kernels."
+              : "Let sdpa_kernel allow FLASH_ATTENTION. On a CPU that helps only without "
+                "dropout."}});
     return true;
   }
 
@@ -209,7 +214,8 @@ class LossInspector {
         {ms,
          {"fp32_products", "Large products in float32, without TF32, take " + cost(ms) + ".",
           absl::StrCat("If their precision allows, run them under autocast in 16 bits, or on a GPU "
-                       "that has TF32 allow it with ", absl::StrJoin(switches, " and "), ".")}});
+                       "that has TF32 allow it with ",
+                       absl::StrJoin(switches, " and "), ".")}});
   }
 
   void check_alignment() {

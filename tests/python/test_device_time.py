@@ -13,6 +13,7 @@ from _flopwatch_command import _readers
 from compiling import TOKENS, WIDTH, Hiding, Run, Stack, tokens
 from support import Net, leaf, profile, train
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 PAUSE_MS = 40
@@ -175,3 +176,19 @@ def test_ranks_merge_and_names_stay_text(tmp_path, capfd):
     summary = job["summary"]
     assert summary["device_ms"]["products"] > 0
     assert sum(ms or 0 for ms in summary["device_ms"].values()) == pytest.approx(summary["time_ms"])
+
+
+@pytest.mark.parametrize("cause", ["dropout", "sdpa_kernel"])
+def test_unfused_attention_is_a_finding_only_if_the_cpu_could_fuse_it(cause, tmp_path, capfd):
+    x = leaf(1, 2, 512, 256)
+    kernels = [SDPBackend.MATH] + ([SDPBackend.FLASH_ATTENTION] if cause == "dropout" else [])
+    dropout = 0.1 if cause == "dropout" else 0
+    with flopwatch.Profiler({}, output=tmp_path) as profiler, sdpa_kernel(kernels):
+        for _ in range(12):
+            with profiler.step():
+                nn.functional.scaled_dot_product_attention(x, x, x, None, dropout).sum().backward()
+    _readers.print_report(os.fsencode(tmp_path), "json")
+    for report in (profiler.report().to_dict(), json.loads(capfd.readouterr().out)):
+        findings, notes = ([each["code"] for each in report[k]] for k in ("findings", "warnings"))
+        assert ("math_attention" in findings) == (cause == "sdpa_kernel")
+        assert ("no_fused_attention" in notes) == (cause == "dropout")
