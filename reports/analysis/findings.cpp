@@ -80,7 +80,9 @@ class Inspector {
   }
 
   void check_recompute() {
-    const double ms = summary_.recompute_ms.value_or(0);
+    // A module's time includes any garbage collection that interrupts it, and the loop's does not.
+    const double ms =
+        std::min(summary_.recompute_ms.value_or(0), summary_.loop_ms.recompute.value_or(INFINITY));
     if (!matters(ms)) return;
     found_.push_back({ms,
                       {"recompute", "Recomputing checkpointed activations takes " + cost(ms) + ".",

@@ -20,6 +20,11 @@ TEST(Findings, GiveTheirNumberAndARemedy) {
       {[](Report& r) { r.modules.back().forward_ms = 20.4; }, "frozen_model",
        "vae does not train, and takes 20.4 ms a step, 20.0%"},
       {[](Report& r) { r.summary.recompute_ms = 51; }, "recompute", "51.0 ms a step, 50.0%"},
+      {[](Report& r) {
+         r.summary.recompute_ms = 51;
+         std::tie(r.summary.loop_ms.recompute, r.summary.loop_ms.gc) = std::pair(34, 17);
+       },
+       "recompute", "34.0 ms a step, 33.3%"},
       {[](Report& r) { r.modules[6].forward_ms = 8; }, "slow_block",
        "dit.blocks.5 takes 12.0 ms, where blocks with the same FLOPs take 6.00"},
       {[](Report& r) {
