@@ -43,18 +43,26 @@ double idle_in_optimizer(const Report& report, double idle_left) {
   return std::max(0.0, idle_left - idle_in_models(report));
 }
 
+// A job has its straggler's activities, which the other ranks sit out in a collective. The device's
+// parts are means over all ranks, so the straggler's own share of that time is no communication.
+double share_that_waits_for_straggler(const Report& report) {
+  if (!report.job || !report.job->straggler) return 0;
+  const auto has_steps = [](const RankRecord& rank) { return rank.steps > 0; };
+  const auto ranks = static_cast<double>(std::ranges::count_if(report.job->ranks, has_steps));
+  return ranks > 0 ? (ranks - 1) / ranks : 0;
+}
+
 // `loop_ms` does not say whether an activity lay in the gap or in the step, so the gap goes first.
 // In a step the device is idle during one, which on a CPU is part of the other ops.
 void take_out_waits(const Report& report, Waterfall& fall) {
   const LoopTimes& loop = report.summary.loop_ms;
-  // A job has its straggler's activities, which the other ranks sit out in a collective.
-  const bool has_straggler = report.job && report.job->straggler;
+  const double waiting_share = share_that_waits_for_straggler(report);
   for (const auto& [part, ms] :
        {std::pair(&fall.eval, loop.eval), std::pair(&fall.data, loop.data),
         std::pair(&fall.save, loop.save), std::pair(&fall.profiler, loop.profiler),
         std::pair(&fall.gc, loop.gc)}) {
     *part = draw_from({&fall.between_steps}, ms.value_or(0));
-    if (has_straggler) *part += draw_from({&fall.communication}, ms.value_or(0) - *part);
+    *part += draw_from({&fall.communication}, waiting_share * (ms.value_or(0) - *part));
     *part += draw_from({&fall.idle, &fall.other_ops, &fall.transfers, &fall.communication},
                        ms.value_or(0) - *part);
   }

@@ -59,10 +59,16 @@ TEST(Waterfall, TakesAWaitInTheStepOutOfTheDevicesParts) {
 
 TEST(Waterfall, TakesAStragglersWaitOutOfTheOthersCommunication) {
   Report report = healthy_on_cpu();
-  lengthen(report, &LoopTimes::data, &DeviceSplit::communication, 50);
-  report.job = Job{std::nullopt, std::nullopt, 1, {}};
+  lengthen(report, &LoopTimes::backward, &DeviceSplit::communication, 20);
+  // One of four ranks waits 48 ms for data, and the other three wait for it.
+  lengthen(report, &LoopTimes::data, &DeviceSplit::communication, 36);
+  lengthen(report, &LoopTimes::data, &DeviceSplit::other_ops, 12);
+  report.summary.loop_ms.data = 48 + 4;  // With all of the gap.
+  RankRecord rank;
+  rank.steps = 20;
+  report.job = Job{std::nullopt, std::nullopt, 1, {rank, rank, rank, rank}};
   const detail::Waterfall fall = detail::waterfall_of(report).value();
-  EXPECT_EQ(std::tuple(fall.data, fall.communication, fall.other_ops), std::tuple(53, 1, 31));
+  EXPECT_EQ(std::tuple(fall.data, fall.communication, fall.other_ops), std::tuple(52, 20, 31));
 }
 
 TEST(Waterfall, CountsTheOptimizersProductsOnce) {
