@@ -148,10 +148,17 @@ bool are_split_alike(const Waterfall& before, const Waterfall& after) {
          before.is_incomplete == after.is_incomplete;
 }
 
-// The parts have no deviations of their own, so a move must exceed the whole step's noise.
-std::vector<Row> rows_of_moves(const Waterfall& before, const Waterfall& after, double noise_ms) {
+// The parts have no deviations of their own, so a move must exceed the whole step's noise. But a
+// real change may be spread over parts that each stay below that, and then its larger ones count.
+double least_move_ms(const Change& step) {
+  const double noise_ms = step.margin.value_or(0);
+  return step.is_noise() ? noise_ms : std::min(noise_ms, std::abs(step.after - step.before) / 5);
+}
+
+std::vector<Row> rows_of_moves(const Waterfall& before, const Waterfall& after,
+                               const Change& step) {
   constexpr size_t kShown = 5;
-  const double least_ms = std::max(noise_ms, 0.01 * before.period_ms);
+  const double least_ms = std::max(least_move_ms(step), 0.01 * before.period_ms);
   const std::vector<Portion> was = before.portions(), is = after.portions();
   const auto size_of = [](const Change& move) { return std::abs(move.after - move.before); };
   std::vector<Change> moves;
@@ -271,7 +278,7 @@ Difference diff_of(const Report& before, const Report& after) {
       note_on_parts = wrapped(
           "Note: the waterfalls are not compared, as the runs differ in what was timed or "
           "counted.");
-    } else if (auto moves = rows_of_moves(*was, *is, step.margin.value_or(0)); !moves.empty()) {
+    } else if (auto moves = rows_of_moves(*was, *is, step); !moves.empty()) {
       rows.emplace_back();
       std::ranges::move(moves, std::back_inserter(rows));
     }

@@ -208,5 +208,17 @@ TEST(Waterfall, TellsADifferenceWhichPartMoved) {
   EXPECT_PRED_FORMAT2(IsSubstring, "waterfalls are not compared", unlike);
 }
 
+TEST(Waterfall, ExplainsARealChangeWhosePartsAreEachWithinTheNoise) {
+  Report after = healthy_on_gpu();
+  after.summary.time_stats_ms.value().std = 40;  // The margin is 2.86 x 40 / sqrt(20) = 25.6 ms.
+  lengthen(after, &LoopTimes::forward, &DeviceSplit::other_ops, 20);
+  EXPECT_PRED_FORMAT2(IsNotSubstring, "moved most", detail::diff_of(healthy_on_gpu(), after).text);
+  lengthen(after, &LoopTimes::forward, &DeviceSplit::products, 15);
+  lengthen(after, &LoopTimes::forward, &DeviceSplit::transfers, 3);
+  const std::string text = single_spaced(detail::diff_of(healthy_on_gpu(), after).text);
+  EXPECT_PRED_FORMAT2(IsSubstring, "+20.0 ms, which moved most\nproducts ms 60.0 75.0", text);
+  EXPECT_PRED_FORMAT2(IsNotSubstring, "copies", text);
+}
+
 }  // namespace
 }  // namespace flopwatch::test
