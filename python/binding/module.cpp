@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "hooks/blind_spots.h"
+#include "profiler/run_setup.h"
 #include "profiler/session.h"
 #include "python/binding/autograd_functions.h"
 #include "python/binding/boundaries.h"
@@ -14,6 +15,7 @@
 #include "python/binding/loop.h"
 #include "python/binding/ops.h"
 #include "python/binding/process.h"
+#include "reports/html/page.h"
 #include "reports/reading/run_file.h"
 #include "reports/writing/json.h"
 
@@ -60,6 +62,12 @@ void bind_report(py::module_& module) {
   py::class_<Report>(module, "Report")
       .def(py::init(&detail::parse_report))
       .def("to_json", &Report::to_json)
+      .def("to_html",
+           [](const Report& report) {
+             std::ostringstream page;
+             detail::write_html({report}, page);
+             return std::move(page).str();
+           })
       .def("tree", &Report::tree)
       .def("table", [](const Report& report) { return (std::ostringstream() << report).str(); });
 }
@@ -107,6 +115,10 @@ void bind_session(py::module_& module) {
       .def("drop_step", &Session::drop_step, warns)
       .def("rank", [](const Session& session) { return session.run().rank; })
       .def("world_size", [](const Session& session) { return session.run().world_size; })
+      .def("folder",
+           [](const Session& session) {
+             return py::bytes(detail::folder_of(session.options().output, session.run()).string());
+           })
       .def(
           "share",
           [](Session& session) {

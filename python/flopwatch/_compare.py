@@ -8,6 +8,7 @@ from typing import Any, Literal
 from . import _core
 from ._options import options_from
 from ._profiler import open_session
+from ._stdout import fit_for_stdout
 
 
 class Comparison:
@@ -30,7 +31,7 @@ class Comparison:
         return self._comparison.to_markdown()
 
     def __repr__(self) -> str:
-        return self._comparison.table().rstrip("\n")
+        return fit_for_stdout(self._comparison.table())
 
 
 def compare(
