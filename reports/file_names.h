@@ -11,5 +11,8 @@ inline constexpr const char* kModulesCsvFile = "modules.csv";
 inline constexpr const char* kProductsCsvFile = "products.csv";
 inline constexpr const char* kFindingsCsvFile = "findings.csv";
 inline constexpr const char* kHtmlFile = "report.html";
+// The Python package's exporters write these. A file of TensorBoard's events has the extension.
+inline constexpr const char* kMetricsFile = "metrics.prom";
+inline constexpr const char* kEventsExtension = ".flopwatch-events";
 
 }  // namespace flopwatch::detail

@@ -32,7 +32,9 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     for name, option in OPTIONS.items():
-        run.add_argument(f"--{name.replace('_', '-')}", **option.flag)
+        run.add_argument(
+            f"--{option.flag_name or name.replace('_', '-')}", dest=name, **option.flag
+        )
     run.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is a module")
     run.add_argument("script", metavar="SCRIPT ...", nargs=argparse.REMAINDER)
 

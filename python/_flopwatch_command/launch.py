@@ -9,6 +9,7 @@ import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .imports import after_import
+from .options import check_exporters
 
 if TYPE_CHECKING:
     from flopwatch._run.auto_profiler import AutoProfiler
@@ -29,6 +30,10 @@ class Launch:
         self._profiler: AutoProfiler | None = None
 
     def arm(self) -> None:
+        try:
+            check_exporters(self._options.get("exporters", ()))
+        except BAD_INPUT as error:
+            refuse(error)
         atexit.register(self._finish)
         after_import("flopwatch", self._start)
         after_import("torch", self._after_torch)

@@ -1,11 +1,17 @@
 """The options of a profiler, which are also the flags of `flopwatch run`."""
 
+import importlib.util
+from collections.abc import Iterable
 from typing import Any, NamedTuple
+
+# The library that each exporter needs, by the name that both `import` and pip take.
+EXPORTERS = {"tensorboard": "tensorboard", "wandb": "wandb", "prometheus": "prometheus_client"}
 
 
 class Option(NamedTuple):
     expected: str
     flag: dict[str, Any]  # For argparse.
+    flag_name: str | None = None  # By default it is the option's own.
 
 
 def _patterns(what: str) -> Option:
@@ -49,4 +55,31 @@ OPTIONS = {
     "log_all_ranks": _switch("every rank prints its lines"),
     "rank": _integer("by default the launcher's", "an integer or None"),
     "world_size": _integer("by default the launcher's", "an integer or None"),
+    "exporters": Option(
+        "a list of names",
+        {
+            "metavar": "NAME",
+            "action": "extend",
+            "type": lambda names: names.split(","),
+            "help": f"send each step's figures to one of {', '.join(EXPORTERS)}; repeats",
+        },
+        flag_name="export",
+    ),
 }
+
+
+def check_exporters(names: Iterable[str]) -> None:
+    """It imports no library, since that could come before the script has set its environment."""
+    for name in names:
+        if name not in EXPORTERS:
+            raise ValueError(
+                f"flopwatch: unknown exporter {name!r}; choose from {', '.join(EXPORTERS)}"
+            )
+        library = EXPORTERS[name]
+        spec = importlib.util.find_spec(library)
+        # A folder of logs that is named wandb is found too, as a package with no file.
+        if spec is None or spec.origin is None:
+            raise ImportError(
+                f"flopwatch: the {name} exporter needs a library that is not installed; "
+                f"run: pip install {library}"
+            )

@@ -26,6 +26,8 @@ def options_from(given: Mapping[str, object], allowed: Collection[str] = OPTIONS
             close = difflib.get_close_matches(name, allowed, n=1)
             cure = f"did you mean {close[0]}?" if close else f"choose from {', '.join(allowed)}"
             raise TypeError(f"flopwatch: unknown option {name}; {cure}")
+        if name == "exporters":  # The core knows nothing of them.
+            continue
         try:
             setattr(options, name, _converted(name, value))
         except TypeError:

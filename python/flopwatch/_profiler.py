@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, Ty
 import torch
 
 from . import _core
+from ._exporters.exports import Exports, exporters_from
 from ._modules import describe
 from ._options import options_from
 from ._ranks import join_group, report_of_all
@@ -46,6 +47,7 @@ class Options(CountOptions, total=False):
     log_all_ranks: bool
     rank: int | None
     world_size: int | None
+    exporters: str | Sequence[str] | None
 
 
 # Each is entered with a session, and left when that closes.
@@ -182,11 +184,16 @@ class Profiler:
         nvtx: mark steps, phases, models and blocks as NVTX ranges. Default: False.
         log_all_ranks: every rank prints the lines of `log_every`. Default: False.
         rank, world_size: by default the process group's, or else torchrun's or Slurm's.
+        exporters: a list of "tensorboard", "wandb" and "prometheus", to which rank 0 sends the
+            figures of each step. All but "wandb" need `output`. Default: none.
     """
 
     def __init__(self, models: object, **options: "Unpack[Options]") -> None:
+        settings, exports = options_from(options), Exports(exporters_from(options))
         with ExitStack() as undo:
-            self._session = open_session(models, options_from(options), undo, _core.Mode.profile)
+            undo.callback(exports.close)  # It runs last, when the run's own files are complete.
+            self._session = open_session(models, settings, undo, _core.Mode.profile)
+            exports.follow(self._session)
             self._close = weakref.finalize(self, undo.pop_all().close)
         # The core holds them only weakly, or a callback that refers to the profiler would keep it.
         self._callbacks: list[Callable[[str], object]] = []

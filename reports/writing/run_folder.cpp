@@ -82,6 +82,10 @@ void RunFolder::move_earlier_run() const {
   for (const char* name : kAllFiles) {
     if (exists(name)) fs::rename(path_ / name, target / name);
   }
+  for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(path_), {})) {
+    if (file.filename() == kMetricsFile || file.extension() == kEventsExtension)
+      fs::rename(file, target / file.filename());
+  }
 }
 
 void RunFolder::append_steps(const RunInfo& run, std::span<const StepRecord> steps) {

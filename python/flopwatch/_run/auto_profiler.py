@@ -15,6 +15,7 @@ from torch.nn.modules.module import register_module_module_registration_hook
 from torch.optim import Optimizer
 
 from .. import _core, _profiler
+from .._exporters.exports import exporters_from
 from .._optimizers import Listener, optimizers
 from .._options import options_from
 from .._patching import replace
@@ -135,7 +136,7 @@ class AutoProfiler:
             if not weighted_in(module) or is_in_constructor():
                 return False
             if self._run:
-                self._run.close()
+                self._run.close(is_last=False)
             self._run = Run(self._options, self._has_optimizer)
         return self._run.note_call(module, is_first)
 
@@ -221,6 +222,7 @@ def start(options: dict[str, Any]) -> AutoProfiler:
     on_gpu = options.get("timer") in ("cupti", "events")
     without_files = {**options, "output": None, **({"timer": "auto"} if on_gpu else {})}
     _core.Session(options_from(without_files), _core.Mode.profile, "")
+    exporters_from(options)
     profiler = AutoProfiler(options)
     _core.before_termination(profiler.finish)
     return profiler

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from .. import _core, _profiler
+from .._exporters.exports import Exports, exporters_from
 from .._options import options_from
 from .._torch.formulas import adopt_new_formulas
 from .models import FoundModels
@@ -23,6 +24,8 @@ class Run:
         mode = _core.Mode.follow_training if is_training else _core.Mode.follow_inference
         self.is_training = is_training
         self.session = _profiler.new_session(options_from(options), mode)
+        self._exports = Exports(exporters_from(options))
+        self._exports.follow(self.session)
         self.follower = _core.CallFollower(self.session)
         self.models = FoundModels(self.session)
         self._called: set[str] = set()  # The models of the open step.
@@ -76,6 +79,7 @@ class Run:
         self.session.end_step(False)
         adopt_new_formulas()
 
-    def close(self) -> None:
+    def close(self, is_last: bool = True) -> None:
         self.follower.finish(False)
         self.session.close()
+        self._exports.close(is_last)

@@ -5,13 +5,13 @@ import weakref
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from .._exporters.exports import exporters_from
+from .._figures import figures_of
 from .._options import options_from
 from .._profiler import Options, Profiler, while_sessions_are_open
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-_LOGGED = ("tflops_3x", "tflops_model", "tflops_hardware", "mfu", "time_ms", "gap_ms")
 
 # A framework need not tell its callbacks of an exception, which leaves their step open.
 _in_step: "weakref.WeakSet[ProfiledLoop]" = weakref.WeakSet()
@@ -28,7 +28,9 @@ while_sessions_are_open.append(_fail_abandoned_steps)
 
 class ProfiledLoop:
     def __init__(self, models: object, options: dict[str, Any]) -> None:
-        options_from(options)  # A wrong name shows now, and not when training starts.
+        # A wrong name shows now, and not when training starts.
+        options_from(options)
+        exporters_from(options)
         self._models = models
         self._options = options
         self._is_training = False
@@ -85,11 +87,7 @@ class ProfiledLoop:
     def figures(self) -> dict[str, float]:
         """Of the newest step that is finished, if it is a steady one."""
         step = self.profiler.last_step() if self.profiler else None
-        if not step or step["status"] != "ok":
-            return {}
-        figures = {f"flopwatch/{key}": step[key] for key in _LOGGED if step[key] is not None}
-        # Loggers take only numbers, so this one says that the rates beside it are lower bounds.
-        return figures | {"flopwatch/incomplete": float(step["flops_source"] == "incomplete")}
+        return figures_of(step) if step else {}
 
 
 class LoopCallback:

@@ -1,0 +1,1 @@
+"""Sends the figures of each step to TensorBoard, W&B and Prometheus."""

@@ -1,0 +1,15 @@
+"""The figures of a step that the callbacks log and the exporters send."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_KEYS = ("tflops_3x", "tflops_model", "tflops_hardware", "mfu", "time_ms", "gap_ms")
+
+
+def figures_of(step: Mapping[str, Any]) -> dict[str, float]:
+    """`step` is a line of steps.jsonl. One that warmed up, compiled or failed has no figures."""
+    if step["status"] != "ok":
+        return {}
+    figures = {f"flopwatch/{key}": step[key] for key in _KEYS if step[key] is not None}
+    # Loggers take only numbers, so this one says that the rates beside it are lower bounds.
+    return figures | {"flopwatch/incomplete": float(step["flops_source"] == "incomplete")}
