@@ -10,8 +10,8 @@
 #include "bench/models/workload.h"
 #include "flopwatch/bench.h"
 #include "profiler/session.h"
+#include "reports/text/progress_bar.h"
 #include "tools/command/model_file.h"
-#include "tools/command/progress_bar.h"
 #include "tools/command/tensor_options.h"
 
 namespace flopwatch::command {
@@ -53,7 +53,7 @@ Profiler profiler_for(const BenchArguments& arguments) {
 
 void run_steps(const BenchArguments& arguments, Profiler& profiler,
                const std::function<void(StepGuard&)>& step) {
-  ProgressBar progress(profiler.options().warmup_steps + arguments.steps);
+  detail::ProgressBar progress(profiler.options().warmup_steps + arguments.steps);
   profiler.on_step([&](const StepRecord& record) { progress.advance(record); });
   benchmark::RegisterBenchmark(arguments.model.c_str(), [&](benchmark::State& state) {
     run_benchmark(state, profiler, step);

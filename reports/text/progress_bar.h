@@ -5,7 +5,7 @@
 #include <iostream>
 #include <string>
 
-namespace flopwatch::command {
+namespace flopwatch::detail {
 
 /// A bar on the last line of stderr, if that is a terminal. Lines scroll past above it.
 class ProgressBar {
@@ -41,4 +41,4 @@ class ProgressBar {
   bool on_terminal_ = isatty(STDERR_FILENO) == 1;
 };
 
-}  // namespace flopwatch::command
+}  // namespace flopwatch::detail
