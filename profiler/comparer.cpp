@@ -7,6 +7,8 @@
 
 #include "hooks/dispatch/counted_call.h"
 #include "reports/analysis/variant_statistics.h"
+#include "reports/sums/terms.h"
+#include "reports/text/progress_bar.h"
 
 namespace flopwatch {
 namespace detail {
@@ -120,30 +122,41 @@ void check_input(const std::vector<Contender>& contenders, const CompareOptions&
   }
 }
 
-}  // namespace
-
-Comparison compare_in(Session& session, const std::vector<Contender>& contenders,
-                      const CompareOptions& options) {
-  check_input(contenders, options);
+std::vector<Entrant> run_in_turns(Session& session, const std::vector<Contender>& contenders,
+                                  const CompareOptions& options) {
+  ProgressBar progress(
+      capped((absl::int128(options.warmup_steps) + options.steps) * std::ssize(contenders)));
+  const auto run = [&](Entrant& entrant, std::vector<StepRecord>& records) {
+    run_step(session, entrant, records);
+    progress.advance();
+  };
   std::vector<Entrant> entrants;
   RandomState random_state;
   for (const Contender& contender : contenders) {
     entrants.push_back({&contender});
     if (is_disabled()) entrants.back().result.error = "FLOPWATCH_DISABLE is set";
     random_state.restore();
-    run_step(session, entrants.back(), entrants.back().steps.warmup);
+    run(entrants.back(), entrants.back().steps.warmup);
   }
   for (Entrant& entrant : entrants) {
-    for (int64_t i = 1; i < options.warmup_steps; ++i)
-      run_step(session, entrant, entrant.steps.warmup);
+    for (int64_t i = 1; i < options.warmup_steps; ++i) run(entrant, entrant.steps.warmup);
   }
   // The order rotates, so that no variant always has the same place in a round.
   for (int64_t round = 0; round < options.steps; ++round) {
     for (size_t i = 0; i < entrants.size(); ++i) {
       Entrant& entrant = entrants[(i + round) % entrants.size()];
-      run_step(session, entrant, entrant.steps.rounds);
+      run(entrant, entrant.steps.rounds);
     }
   }
+  return entrants;
+}
+
+}  // namespace
+
+Comparison compare_in(Session& session, const std::vector<Contender>& contenders,
+                      const CompareOptions& options) {
+  check_input(contenders, options);
+  std::vector<Entrant> entrants = run_in_turns(session, contenders, options);
 
   Comparison comparison;
   const Entrant* baseline = nullptr;

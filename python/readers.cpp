@@ -1,10 +1,17 @@
-// _flopwatch_command._readers: `flopwatch report` and `flopwatch diff`, without torch.
+// _flopwatch_command._readers: the subcommands that read runs, without torch.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+
+#include <algorithm>
 
 #include "reports/commands.h"
 
 namespace {
+
+using flopwatch::detail::Argument;
+using flopwatch::detail::GivenArguments;
+using flopwatch::detail::shared_subcommands;
+using flopwatch::detail::Subcommand;
 
 // A path, or a piece of a damaged file, need not be valid UTF-8.
 void translate(std::exception_ptr exception) {
@@ -15,15 +22,25 @@ void translate(std::exception_ptr exception) {
   }
 }
 
+int run(const std::string& name, const GivenArguments& given) {
+  const auto found = std::ranges::find(shared_subcommands(), name, &Subcommand::name);
+  if (found == shared_subcommands().end() || !found->run)
+    throw std::invalid_argument(name + " is no subcommand that reads runs");
+  return found->run(given);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_readers, module) {
   pybind11::register_local_exception_translator(translate);
-  module.def("print_report", [](const std::string& path, const std::string& format) {
-    flopwatch::detail::print_report(path, format);
-  });
-  module.def("print_diff", [](const std::string& before, const std::string& after,
-                              std::optional<double> fail_above) {
-    return flopwatch::detail::print_diff(before, after, fail_above);
-  });
+  pybind11::class_<Argument>(module, "Argument")
+      .def_readonly("name", &Argument::name)
+      .def_readonly("value_name", &Argument::value_name)
+      .def_readonly("help", &Argument::help);
+  pybind11::class_<Subcommand>(module, "Subcommand")
+      .def_readonly("name", &Subcommand::name)
+      .def_readonly("help", &Subcommand::help)
+      .def_readonly("arguments", &Subcommand::arguments);
+  module.def("subcommands", shared_subcommands);
+  module.def("run", run);
 }

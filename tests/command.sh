@@ -47,6 +47,11 @@ expect 0 out "logged.loss" report "a run" --format csv
 cmp out "a run/steps.csv"
 expect 0 out "<svg" report "a run" --format html
 cmp out "a run/report.html"
+expect 0 out "MFU: 0.0%" report "a run" --peak-tflops 1e6
+expect 0 out "self_attn" report "a run" --tree
+expect 2 err 'must be a positive number, not "-1"' report "a run" --peak-tflops -1
+expect 2 err "must be text, json, csv or html" report "a run" --format xml
+expect 0 out "The run has closed after step 3." watch "a run"
 expect 0 out "within the noise" diff "a run" "a run" --fail-above 0
 for ms in 100 120; do
   echo '{"schema_version": 1, "run": {}, "summary": {"steps": 9, "time_ms": '$ms', "time_stats_ms": {"std": 1}}}' >$ms.json
@@ -63,6 +68,11 @@ expect 0 out "MFU: " bench wan-tiny --steps 1 --peak-tflops 100
 expect 0 out "timer host    works" doctor --device cpu
 CUDA_VISIBLE_DEVICES='' expect 0 out "to mend       for a GPU, " doctor
 expect 0 out "measured      memory" doctor --device cpu --measure
+[[ ! -s err ]]
+if command -v script >/dev/null; then
+  script -qec "'$flopwatch' doctor --device cpu --measure" /dev/null </dev/null >terminal
+  grep -q '#  *\] 3/4' terminal
+fi
 
 touch file
 expect 2 err "must be a positive number" bench wan-tiny --peak-tflops -1

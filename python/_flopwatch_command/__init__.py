@@ -1,13 +1,13 @@
 """The `flopwatch` command of the Python package.
 
 It lies outside that package, since importing torch takes seconds and most of a gigabyte, which
-`report` and `diff` are spared, and which `run` leaves to the script.
+`report`, `watch` and `diff` are spared, and which `run` leaves to the script.
 """
 
 import argparse
 import os
+import signal
 import sys
-from typing import Any
 
 from . import _readers
 from .launch import BAD_INPUT, refuse
@@ -15,6 +15,16 @@ from .options import OPTIONS
 from .script import prepare_script
 
 _ONLY_IN_CPP = "`bench` and `count` are in the C++ command, which `make demo` builds."
+
+
+def _add_argument(parser: argparse.ArgumentParser, argument: _readers.Argument) -> None:
+    name, meaning = argument.name, argument.help
+    if not name.startswith("--"):
+        parser.add_argument(name, help=meaning)
+    elif argument.value_name:
+        parser.add_argument(name, dest=name, metavar=argument.value_name, help=meaning)
+    else:
+        parser.add_argument(name, dest=name, action="store_const", const="", help=meaning)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -27,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser(
         "run",
-        help="profile a training script, with no edit to it",
+        help="Profile a training script, with no edit to it",
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,
     )
@@ -38,38 +48,27 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is a module")
     run.add_argument("script", metavar="SCRIPT ...", nargs=argparse.REMAINDER)
 
-    report = commands.add_parser("report", help="show a stored run, with its ranks merged")
-    report.add_argument("path", metavar="DIR", help="a run's folder, or one of its JSON files")
-    report.add_argument("--format", choices=["text", "json", "csv", "html"], default="text")
-
-    diff = commands.add_parser("diff", help="show what has changed from one run to another")
-    diff.add_argument("before", metavar="A")
-    diff.add_argument("after", metavar="B")
-    diff.add_argument(
-        "--fail-above",
-        metavar="PERCENT",
-        type=float,
-        help="exit with 1 if a step is so much slower",
-    )
-
-    doctor = commands.add_parser("doctor", help="show the device, its peak, and which timers work")
-    doctor.add_argument("--device", default="")
-    doctor.add_argument("--measure", action="store_true", help="time a large matrix product")
+    for subcommand in _readers.subcommands():
+        shared = commands.add_parser(
+            subcommand.name, help=subcommand.help, argument_default=argparse.SUPPRESS
+        )
+        for argument in subcommand.arguments:
+            _add_argument(shared, argument)
     return parser
 
 
-def _run_tool(command: str, given: dict[str, Any]) -> int:
-    if command == "report":
-        _readers.print_report(os.fsencode(given["path"]), given["format"])
-    elif command == "doctor":
-        try:
-            from flopwatch import _core
-        except ImportError as error:
-            refuse(error)
-        _core.doctor(given["device"], given["measure"])
-    else:
-        before, after = os.fsencode(given["before"]), os.fsencode(given["after"])
-        return int(_readers.print_diff(before, after, given["fail_above"]))
+def _run_shared(command: str, given: dict[str, str]) -> int:
+    # Python would act on Ctrl-C only once the C++ code had returned, and never on a closed pipe.
+    # These subcommands leave nothing to clean up, so they may end as the C++ command does.
+    for number in (signal.SIGINT, signal.SIGPIPE):
+        signal.signal(number, signal.SIG_DFL)
+    if command != "doctor":
+        return _readers.run(command, {name: os.fsencode(text) for name, text in given.items()})
+    try:
+        from flopwatch import _core
+    except ImportError as error:
+        refuse(error)
+    _core.doctor(given.get("--device", ""), "--measure" in given)
     return 0
 
 
@@ -81,7 +80,7 @@ def main() -> None:
     command = given.pop("command")
     try:
         if command != "run":
-            sys.exit(_run_tool(command, given))
+            sys.exit(_run_shared(command, given))
         start = prepare_script(given.pop("script", []), given.pop("is_module", False), given)
     except BAD_INPUT as error:
         refuse(error)

@@ -1,2 +1,12 @@
-def print_report(path: bytes, format: str, /) -> None: ...
-def print_diff(before: bytes, after: bytes, fail_above: float | None, /) -> bool: ...
+class Argument:
+    name: str
+    value_name: str
+    help: str
+
+class Subcommand:
+    name: str
+    help: str
+    arguments: list[Argument]
+
+def subcommands() -> list[Subcommand]: ...
+def run(name: str, given: dict[str, bytes], /) -> int: ...

@@ -50,7 +50,7 @@ def compare(
     A variant is a function that runs one step. The first is the baseline. The tensors and numbers
     that their first calls return must agree within `tolerance`, a relative error: by default 0.001,
     or 0.03 for 16-bit floats. A variant that raises gets its error in its row. `models` and the
-    last three options are the profiler's.
+    last three options are the profiler's. If stderr is a terminal, it shows a progress bar.
     """
     if not isinstance(variants, Mapping):
         raise TypeError("flopwatch.compare needs a dict of step functions by name")

@@ -37,15 +37,8 @@ std::optional<Candidate> candidate_in(const fs::path& folder) {
 }
 
 std::vector<Candidate> candidates_in(const fs::path& folder, RunFiles& files) {
-  std::vector<std::pair<fs::path, int>> rank_folders;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
-    if (int rank = 0; name.starts_with("rank") && absl::SimpleAtoi(name.substr(4), &rank))
-      rank_folders.emplace_back(entry.path(), rank);
-  }
-  std::ranges::sort(rank_folders);
   std::vector<Candidate> candidates;
-  for (const auto& [path, rank] : rank_folders) {
+  for (const auto& [path, rank] : rank_folders_in(folder)) {
     try {
       if (auto candidate = candidate_in(path)) candidates.push_back(*std::move(candidate));
     } catch (const BadFile& error) {
@@ -62,6 +55,17 @@ std::vector<Candidate> candidates_in(const fs::path& folder, RunFiles& files) {
 }
 
 }  // namespace
+
+std::vector<std::pair<fs::path, int>> rank_folders_in(const fs::path& folder) {
+  std::vector<std::pair<fs::path, int>> rank_folders;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (int rank = 0; name.starts_with("rank") && absl::SimpleAtoi(name.substr(4), &rank))
+      rank_folders.emplace_back(entry.path(), rank);
+  }
+  std::ranges::sort(rank_folders);
+  return rank_folders;
+}
 
 // An id has a part from the launcher, and one from the process group if the rank had joined that.
 bool is_same_run(const RunInfo& a, const RunInfo& b) {

@@ -26,10 +26,17 @@ struct RunFiles {
   bool is_whole_job = false;     ///< Otherwise one rank was asked for, and no other is missed.
   std::vector<Warning> warnings = {};
   std::vector<DamagedRank> damaged = {};  ///< These are not among the `ranks`.
+  /// If it is set, the files are read for this peak in place of the run's own.
+  std::optional<double> peak_tflops = std::nullopt;
 };
 
 /// Throws BadFile, unless some rank can be read.
 RunFiles find_run(const std::filesystem::path& path);
+
+/// The entries that are named as a rank's folder, with their ranks. Throws
+/// std::filesystem::filesystem_error if `folder` cannot be listed.
+std::vector<std::pair<std::filesystem::path, int>> rank_folders_in(
+    const std::filesystem::path& folder);
 
 /// Whether two headers or reports are of ranks that ran together.
 bool is_same_run(const RunInfo& a, const RunInfo& b);

@@ -17,8 +17,8 @@ namespace {
 constexpr int64_t kStepsPerTurn = 8192;
 constexpr size_t kMostDamageWarnings = 8;
 
-Report read_report(const std::filesystem::path& path) {
-  RunFile file(path);
+Report read_report(const std::filesystem::path& path, std::optional<double> peak_tflops) {
+  RunFile file(path, peak_tflops);
   if (!file.is_report())
     throw BadFile(printable(path.string()) + R"(, line 1: this is no report: it lacks "summary")");
   return file.report();
@@ -82,9 +82,9 @@ void take_modules_from_steps(RunFile& steps, Report& report) {
   report.kernels.clear();
 }
 
-Report report_of_rank(const RankFiles& files) {
-  RunFile steps(files.steps.value());
-  Report report = files.report ? read_report(*files.report) : steps.report();
+Report report_of_rank(const RankFiles& files, std::optional<double> peak_tflops) {
+  RunFile steps(files.steps.value(), peak_tflops);
+  Report report = files.report ? read_report(*files.report, peak_tflops) : steps.report();
   if (files.report && !is_same_run(report.run, steps.report().run)) {
     throw BadFile(
         printable(absl::StrCat(files.report->string(), ", line 1: this is of another run than ",
@@ -122,7 +122,7 @@ class Pass {
   void read_reports() {
     for (const RankFiles& rank : files_.ranks) {
       attempt(rank, [&] {
-        Report report = report_of_rank(rank);
+        Report report = report_of_rank(rank, files_.peak_tflops);
         run_of_last_rank_ = report.run;
         if (!files_.is_whole_job)
           std::tie(report.run.rank, report.run.world_size) = std::pair(0, 1);
@@ -160,7 +160,7 @@ class Pass {
       reader.next = step ? std::optional(SummedStep::of(*step)) : std::nullopt;
     };
     if (!reader.file) {
-      reader.file = std::make_unique<RunFile>(reader.files.steps.value());
+      reader.file = std::make_unique<RunFile>(reader.files.steps.value(), files_.peak_tflops);
       read_next();
     }
     for (; reader.next && reader.next->number <= last; read_next())
@@ -206,7 +206,7 @@ Run read_healthy_ranks(RunFiles& files) {
 Run read_run(RunFiles& files) {
   const RankFiles first = files.ranks.front();
   if (!files.is_whole_job && !first.steps) {
-    Run run{read_report(first.report.value())};
+    Run run{read_report(first.report.value(), files.peak_tflops)};
     // Some findings of a job come from its steps, which a report lacks.
     if (!run.report.job) run.report.findings = findings_of(run.report);
     return run;

@@ -9,6 +9,7 @@
 #include "reports/fields.h"
 #include "reports/figures.h"
 #include "reports/reading/document_reader.h"
+#include "reports/reading/given_peak.h"
 
 namespace flopwatch::detail {
 namespace {
@@ -191,10 +192,25 @@ Report report_from(dom::object object) {
   return report;
 }
 
+StepRecord step_from(dom::object object, bool with_modules) {
+  if (!has(object, "step") || !has(object, "status")) {
+    throw std::invalid_argument(has(object, "run")
+                                    ? "another run starts here"
+                                    : R"(this is no step: it lacks "step" or "status")");
+  }
+  StepRecord step;
+  read_record(object, step);
+  const auto read_models = with_modules ? read_modules_by_path : read_models_briefly;
+  read_models(object, "roots", step.roots);
+  read_models(object, "parts", step.parts);
+  if (with_modules) read_modules_by_path(object, "blocks", step.blocks);
+  return step;
+}
+
 }  // namespace
 
-RunFile::RunFile(const std::filesystem::path& path)
-    : reader_(std::make_unique<DocumentReader>(path)) {
+RunFile::RunFile(const std::filesystem::path& path, std::optional<double> peak_tflops)
+    : reader_(std::make_unique<DocumentReader>(path)), peak_tflops_(peak_tflops) {
   const auto first = reader_->next();
   if (!first) reader_->fail("the file is empty");
   is_report_ = has(*first, "summary");
@@ -205,6 +221,12 @@ RunFile::RunFile(const std::filesystem::path& path)
   } catch (const std::invalid_argument& error) {
     reader_->fail(error.what());
   }
+  if (peak_tflops_ && report_.job) {
+    reader_->fail(
+        "this report's ranks are merged already, so it cannot take another peak; give the run's "
+        "folder");
+  }
+  if (peak_tflops_) apply_peak(*peak_tflops_, report_);
   if (is_report_ && (reader_->next() || reader_->note())) reader_->fail("more follows the report");
 }
 
@@ -218,19 +240,14 @@ std::optional<StepRecord> RunFile::next_step(bool with_modules) {
   std::optional<StepRecord> step;
   const auto object = reader_->next();
   if (!object) return step;
-  if (!has(*object, "step") || !has(*object, "status")) {
-    reader_->fail(has(*object, "run") ? "another run starts here"
-                                      : R"(this is no step: it lacks "step" or "status")");
-  }
   try {
-    read_record(*object, step.emplace());
-    const auto read_models = with_modules ? read_modules_by_path : read_models_briefly;
-    read_models(*object, "roots", step->roots);
-    read_models(*object, "parts", step->parts);
-    if (with_modules) read_modules_by_path(*object, "blocks", step->blocks);
+    step = step_from(*object, with_modules);
   } catch (const WrongField& error) {
     reader_->fail_at_member(error.key, error.value, error.what());
+  } catch (const std::invalid_argument& error) {
+    reader_->fail(error.what());
   }
+  if (peak_tflops_) apply_peak(*peak_tflops_, *step);
   if (step->step <= last_step_)
     reader_->fail(absl::StrCat("step ", step->step, " follows step ", last_step_));
   last_step_ = step->step;
@@ -240,6 +257,15 @@ std::optional<StepRecord> RunFile::next_step(bool with_modules) {
 Report parse_report(const std::string& json) {
   dom::parser parser;
   return report_from(parser.parse(json).get_object().value());
+}
+
+std::optional<StepRecord> parse_step(const std::string& line) {
+  dom::parser parser;
+  dom::object object;
+  if (parser.parse(line).get(object) != simdjson::SUCCESS)
+    throw std::invalid_argument("this is no whole JSON object");
+  if (has(object, "run") && !has(object, "step")) return std::nullopt;
+  return step_from(object, /*with_modules=*/false);
 }
 
 }  // namespace flopwatch::detail

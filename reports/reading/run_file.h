@@ -14,7 +14,9 @@ class DocumentReader;
 /// A report.json or a steps.jsonl, whatever its name. Every method throws BadFile.
 class RunFile {
  public:
-  explicit RunFile(const std::filesystem::path& path);
+  /// With `peak_tflops`, its figures are given for that peak in place of the run's own.
+  explicit RunFile(const std::filesystem::path& path,
+                   std::optional<double> peak_tflops = std::nullopt);
   RunFile(const RunFile&) = delete;
   RunFile& operator=(const RunFile&) = delete;
   ~RunFile();
@@ -32,6 +34,7 @@ class RunFile {
 
  private:
   std::unique_ptr<DocumentReader> reader_;
+  const std::optional<double> peak_tflops_;
   Report report_;
   bool is_report_ = false;
   int64_t last_step_ = -1;
@@ -39,5 +42,9 @@ class RunFile {
 
 /// From the text of `Report::to_json`.
 Report parse_report(const std::string& json);
+
+/// From one line of a steps.jsonl, without its modules. Nothing for the header. Throws
+/// std::invalid_argument with the cause.
+std::optional<StepRecord> parse_step(const std::string& line);
 
 }  // namespace flopwatch::detail

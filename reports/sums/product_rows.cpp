@@ -13,6 +13,11 @@ std::optional<double> if_readable(double value) {
   return value >= 0 && value <= kLargestFigure ? std::optional(value) : std::nullopt;
 }
 
+// NaN if neither bound is known.
+double floor_of(double ms_at_peak, double bytes, std::optional<double> peak_gbs) {
+  return std::fmax(ms_at_peak, bytes / 1e6 / peak_gbs.value_or(NAN));
+}
+
 struct Divisors {
   int64_t steps;
   double shares;  ///< The steps of all ranks.
@@ -27,8 +32,7 @@ void set_means(ProductRecord& product, const ProductSums& sums, const Divisors& 
   product.bytes = std::llround(std::clamp(sums.bytes / steps, 0.0, kMostBytes));
   product.ms = if_readable(sums.ms * (flops / sums.timed_flops) / by.shares);
   if (product.ms) product.tflops = if_readable(flops / steps / 1e9 / *product.ms);
-  const double ms_of_bytes = sums.bytes / 1e6 / by.peak_gbs.value_or(NAN);
-  product.floor_ms = if_readable(std::fmax(sums.ms_at_peak, ms_of_bytes) / by.shares);
+  product.floor_ms = if_readable(floor_of(sums.ms_at_peak, sums.bytes, by.peak_gbs) / by.shares);
 }
 
 // Rows without a time follow, by their FLOPs.
@@ -122,6 +126,18 @@ std::vector<ProductRecord> ProductRows::get(int64_t steps, std::optional<double>
   last.flops = capped(rest_flops);
   set_means(last, rest, by);
   return products;
+}
+
+void set_floors(std::vector<ProductRecord>& products, double peak_tflops,
+                std::optional<double> peak_gbs) {
+  for (ProductRecord& product : products) {
+    const double ms_at_peak = static_cast<double>(product.flops) / 1e9 / peak_tflops;
+    product.floor_ms =
+        if_readable(floor_of(ms_at_peak, static_cast<double>(product.bytes), peak_gbs));
+  }
+  std::ranges::stable_sort(products, std::greater(), [](const ProductRecord& product) {
+    return std::pair(product.op != kOtherProducts, rank_of_product(product));
+  });
 }
 
 void KernelRows::add(const std::string& name, const KernelSums& sums) {

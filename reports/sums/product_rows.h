@@ -72,6 +72,10 @@ class ProductRows {
   int ranks_ = 0;
 };
 
+/// Gives one rank's rows the floors of another peak, and the order that follows from those.
+void set_floors(std::vector<ProductRecord>& products, double peak_tflops,
+                std::optional<double> peak_gbs);
+
 struct KernelSums {
   double cost() const { return ms; }
 

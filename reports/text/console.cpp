@@ -105,14 +105,22 @@ std::string figures_of_blocks(const StepRecord& step) {
   return text;
 }
 
-bool takes_colour(const std::ostream& out) {
+}  // namespace
+
+bool takes_control_codes(const std::ostream& out) {
   const char* terminal = std::getenv("TERM");
-  if (std::getenv("NO_COLOR") || (terminal && std::string_view(terminal) == "dumb")) return false;
+  if (terminal && std::string_view(terminal) == "dumb") return false;
   return (&out == &std::cout && isatty(STDOUT_FILENO) == 1) ||
          (&out == &std::cerr && isatty(STDERR_FILENO) == 1);
 }
 
-}  // namespace
+bool takes_colour(const std::ostream& out) {
+  return !std::getenv("NO_COLOR") && takes_control_codes(out);
+}
+
+std::string highlighted(const std::string& text) {
+  return absl::StrCat("\033[33m", text, "\033[0m");
+}
 
 std::string notes_and_findings(const Report& report, bool in_colour) {
   std::string text;
@@ -120,7 +128,7 @@ std::string notes_and_findings(const Report& report, bool in_colour) {
   for (const Finding& finding : report.findings) {
     const std::string lines =
         wrapped(absl::StrCat("Finding: ", finding.message, " ", finding.remedy));
-    text += in_colour ? absl::StrCat("\033[33m", lines, "\033[0m") : lines;
+    text += in_colour ? highlighted(lines) : lines;
   }
   return text;
 }

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <chrono>
 #include <iostream>
 #include <string>
 
@@ -17,16 +18,25 @@ class ProgressBar {
 
   /// Prints `line` and moves the bar on by one.
   template <typename Line>
-  void advance(const Line& line) {
+  void advance(const Line& line, std::ostream& out = std::cerr) {
     erase();
-    std::cerr << line << '\n';
+    out << line << '\n' << std::flush;
     if (++done_ < total_) draw();
   }
 
+  /// Moves the bar on by one. It is seldom redrawn, as a busy terminal would disturb quick steps.
+  void advance() {
+    ++done_;
+    if (std::chrono::steady_clock::now() - drawn_at_ < std::chrono::milliseconds(100)) return;
+    erase();
+    draw();
+  }
+
  private:
-  void draw() const {
+  void draw() {
     constexpr int64_t kWidth = 40;
     if (!on_terminal_) return;
+    drawn_at_ = std::chrono::steady_clock::now();
     const int64_t filled = kWidth * done_ / total_;
     std::cerr << '[' << std::string(filled, '#') << std::string(kWidth - filled, ' ') << "] "
               << done_ << '/' << total_;
@@ -38,6 +48,7 @@ class ProgressBar {
 
   int64_t total_;
   int64_t done_ = 0;
+  std::chrono::steady_clock::time_point drawn_at_;
   bool on_terminal_ = isatty(STDERR_FILENO) == 1;
 };
 

@@ -93,12 +93,16 @@ std::string shortened(const std::string& text, size_t width) {
   return text.substr(0, head.bytes) + "..." + text.substr(before_tail.bytes);
 }
 
-std::string wrapped(const std::string& text) {
+std::string clipped(const std::string& text, size_t width) {
+  return text.substr(0, prefix_within(text, width).bytes);
+}
+
+std::string wrapped(const std::string& text, size_t width) {
   const std::string safe = printable(text);
   std::string lines;
   for (std::string_view rest = safe; !rest.empty();) {
     const std::string_view indent = lines.empty() ? "" : kGap;
-    size_t end = prefix_within(rest, kLineWidth - indent.size()).bytes;
+    size_t end = prefix_within(rest, width - indent.size()).bytes;
     if (const size_t space = rest.substr(0, end + 1).rfind(' ');
         end < rest.size() && space > 0 && space <= end)
       end = space;

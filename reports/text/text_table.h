@@ -22,8 +22,10 @@ std::string printable(std::string_view text);
 
 /// At most `width` columns, with "..." in place of the middle.
 std::string shortened(const std::string& text, size_t width);
-/// Printable, and broken into lines of kLineWidth. Each ends in a line break.
-std::string wrapped(const std::string& text);
+/// As much of its start as fits `width` columns.
+std::string clipped(const std::string& text, size_t width);
+/// Printable, and broken into lines of `width`, which is at least 4. Each ends in a line break.
+std::string wrapped(const std::string& text, size_t width = kLineWidth);
 
 using Row = std::vector<std::string>;
 

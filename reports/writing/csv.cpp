@@ -8,6 +8,7 @@
 
 #include "flopwatch/comparison.h"
 #include "reports/reading/document_reader.h"
+#include "reports/reading/given_peak.h"
 #include "reports/reading/read_run.h"
 #include "reports/writing/csv_columns.h"
 #include "reports/writing/json.h"
@@ -51,7 +52,29 @@ void append_cell(simdjson::dom::element value, std::string& line) {
   }
 }
 
-void write_rows(RowSource rows, CsvColumns& columns, std::ostream& out) {
+// For each column with the MFU or HFU of a step or a model, the column with its rate.
+std::vector<std::optional<size_t>> rate_columns(const std::vector<std::string>& names) {
+  std::vector<std::optional<size_t>> rates(names.size());
+  for (size_t i = 0; i < names.size(); ++i) {
+    const std::string owner = names[i].substr(0, names[i].rfind('.') + 1);
+    const bool is_mfu = names[i] == owner + "mfu";
+    if (owner.starts_with("logged.") || (!is_mfu && names[i] != owner + "hfu")) continue;
+    const auto rate =
+        std::ranges::find(names, owner + (is_mfu ? "tflops_model" : "tflops_hardware"));
+    if (rate != names.end()) rates[i] = rate - names.begin();
+  }
+  return rates;
+}
+
+void append_utilisation(std::optional<simdjson::dom::element> rate, double peak_tflops,
+                        std::string& line) {
+  if (!rate || !rate->is_number()) return;
+  if (const auto share = utilisation(rate->get_double().value(), peak_tflops))
+    append_number(*share, line);
+}
+
+void write_rows(RowSource rows, CsvColumns& columns, std::ostream& out,
+                std::optional<double> peak_tflops = std::nullopt) {
   const std::vector<std::string> names = columns.choose();
   if (names.empty()) return;
   std::string line;
@@ -66,21 +89,27 @@ void write_rows(RowSource rows, CsvColumns& columns, std::ostream& out) {
   }
   end_line();
   std::vector<std::optional<simdjson::dom::element>> cells(names.size());
+  const std::vector<std::optional<size_t>> rates = rate_columns(names);
   rows([&](simdjson::dom::object row) {
     columns.visit_cells(row, [&](size_t at, simdjson::dom::element value) { cells[at] = value; });
-    for (auto& cell : cells) {
-      if (cell) append_cell(*cell, line);
-      cell.reset();
+    for (size_t i = 0; i < cells.size(); ++i) {
+      if (const auto& rate = rates[i]; rate && peak_tflops) {
+        append_utilisation(cells[*rate], *peak_tflops, line);
+      } else if (const auto& cell = cells[i]) {
+        append_cell(*cell, line);
+      }
       line += ',';
     }
+    std::ranges::fill(cells, std::nullopt);
     end_line();
   });
 }
 
-std::optional<Warning> write_table(RowSource rows, std::ostream& out) {
+std::optional<Warning> write_table(RowSource rows, std::ostream& out,
+                                   std::optional<double> peak_tflops = std::nullopt) {
   CsvColumns columns;
   rows([&](simdjson::dom::object row) { columns.note(row); });
-  write_rows(rows, columns, out);
+  write_rows(rows, columns, out, peak_tflops);
   return columns.warning();
 }
 
@@ -92,8 +121,9 @@ void visit_lines(const std::filesystem::path& steps, RowVisitor visit) {
 
 }  // namespace
 
-std::optional<Warning> write_steps_csv(const std::filesystem::path& steps, std::ostream& out) {
-  return write_table([&](RowVisitor visit) { visit_lines(steps, visit); }, out);
+std::optional<Warning> write_steps_csv(const std::filesystem::path& steps, std::ostream& out,
+                                       std::optional<double> peak_tflops) {
+  return write_table([&](RowVisitor visit) { visit_lines(steps, visit); }, out, peak_tflops);
 }
 
 void write_steps_csv(const std::filesystem::path& steps, CsvColumns& columns, std::ostream& out) {

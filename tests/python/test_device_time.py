@@ -167,7 +167,7 @@ def test_ranks_merge_and_names_stay_text(tmp_path, capfd):
             ("'=m", "[5,8,16]")
         ]
     capfd.readouterr()
-    _readers.print_report(os.fsencode(tmp_path), "json")
+    _readers.run("report", {"DIR": os.fsencode(tmp_path), "--format": b"json"})
     job = json.loads(capfd.readouterr().out)
     (row,) = job["products"]
     mean_ms = sum(report["products"][0]["ms"] for report in own) / 2

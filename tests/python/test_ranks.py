@@ -34,7 +34,7 @@ def job(tmp_path_factory):
 @pytest.fixture
 def merged(capfd):
     def merge(folder):
-        _readers.print_report(os.fsencode(folder), "json")
+        _readers.run("report", {"DIR": os.fsencode(folder), "--format": b"json"})
         return json.loads(capfd.readouterr().out)
 
     return merge

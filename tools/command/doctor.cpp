@@ -10,6 +10,7 @@
 #include "profiler/cupti/library.h"
 #include "profiler/gpu/nvtx_ranges.h"
 #include "profiler/gpu/peaks.h"
+#include "reports/text/progress_bar.h"
 #include "reports/text/text_table.h"
 #include "tools/command/tensor_options.h"
 
@@ -131,11 +132,27 @@ std::string measured_bandwidth(torch::Device device, int64_t largest_size) {
                          detail::decimal(2 * bytes / 1e6 / best_ms), bytes / 1e6);
 }
 
+std::string labelled(const std::string& label, const std::string& text) {
+  return absl::StrFormat("%-13s %s", label, text);
+}
+
+void measure(torch::Device device, int64_t largest_size, std::ostream& out) {
+  TORCH_CHECK_VALUE(device.is_cpu() || device.is_cuda(), "only a CPU or a GPU can be measured");
+  const std::array dtypes = {"float32", "bfloat16", "float16"};
+  detail::ProgressBar progress(std::ssize(dtypes) + 1);
+  for (const char* dtype : dtypes) {
+    const std::string rate =
+        measured_rate(torch::device(device).dtype(dtype_named(dtype)), largest_size);
+    progress.advance(labelled("measured", absl::StrCat(dtype, " ", rate)), out);
+  }
+  progress.advance(labelled("measured", measured_bandwidth(device, largest_size)), out);
+}
+
 }  // namespace
 
 void doctor(const DoctorArguments& arguments, std::ostream& out) {
   const auto line = [&](const std::string& label, const std::string& text) {
-    out << absl::StrFormat("%-13s %s\n", label, text) << std::flush;
+    out << labelled(label, text) << '\n' << std::flush;
   };
   const char* best_device = detail::why_no_gpu() ? "cpu" : "cuda";
   const torch::Device device =
@@ -154,15 +171,7 @@ void doctor(const DoctorArguments& arguments, std::ostream& out) {
     line(absl::StrCat("timer ", timer), verdict_on(timer, device));
   line("timer host", device.is_cpu() ? "works" : "times the launches, not the work");
   for (const std::string& cure : cures(device)) line("to mend", cure);
-  if (!arguments.measure) return;
-
-  TORCH_CHECK_VALUE(device.is_cpu() || device.is_cuda(), "only a CPU or a GPU can be measured");
-  for (const char* dtype : {"float32", "bfloat16", "float16"}) {
-    line("measured", absl::StrCat(dtype, " ",
-                                  measured_rate(torch::device(device).dtype(dtype_named(dtype)),
-                                                arguments.largest_size)));
-  }
-  line("measured", measured_bandwidth(device, arguments.largest_size));
+  if (arguments.measure) measure(device, arguments.largest_size, out);
 }
 
 }  // namespace flopwatch::command

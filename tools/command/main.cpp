@@ -12,6 +12,7 @@ constexpr int kBadInput = 2;
 constexpr int kMost = 1'000'000'000;
 
 namespace command = flopwatch::command;
+namespace detail = flopwatch::detail;
 
 const command::TorchCommands& with_torch() {
   void* const library = dlopen(FLOPWATCH_TORCH_COMMANDS, RTLD_LAZY | RTLD_GLOBAL);
@@ -34,6 +35,34 @@ void add_model_options(CLI::App& app, command::ModelArguments& arguments) {
   app.add_option("--input", arguments.inputs, "One for each input of a file: 2x77, or 2x77:int64")
       ->type_name("SHAPE")
       ->allow_extra_args(false);
+}
+
+int run_doctor(const detail::GivenArguments& given) {
+  with_torch().doctor({.device = given.contains("--device") ? given.at("--device") : "",
+                       .measure = given.contains("--measure")});
+  return 0;
+}
+
+void add_shared(CLI::App& app, const detail::Subcommand& subcommand, int& status) {
+  CLI::App* sub = app.add_subcommand(subcommand.name, subcommand.help);
+  for (const auto& [name, value_name, help] : subcommand.arguments) {
+    const bool is_option = name.starts_with("--");
+    if (is_option && value_name.empty()) {
+      sub->add_flag(name, help);
+    } else {
+      sub->add_option(name, help)->type_name(value_name)->required(!is_option);
+    }
+  }
+  sub->callback([sub, &subcommand, &status] {
+    detail::GivenArguments given;
+    for (const detail::Argument& argument : subcommand.arguments) {
+      const CLI::Option* option = sub->get_option(argument.name);
+      const bool is_switch = option->get_expected_min() == 0;
+      if (is_switch ? option->as<bool>() : !option->empty())
+        given[argument.name] = is_switch ? "" : option->results().back();
+    }
+    status = subcommand.run ? subcommand.run(given) : run_doctor(given);
+  });
 }
 
 int run(int argc, char** argv) {
@@ -68,38 +97,16 @@ int run(int argc, char** argv) {
   sub->add_flag("--json", as_json, "Print the report as JSON");
   sub->callback([&] { with_torch().count(model, as_json); });
 
-  std::string path;
-  std::string format = "text";
-  sub = app.add_subcommand("report", "Show a stored run, with its ranks merged");
-  sub->add_option("DIR", path, "A run's folder, or one of its JSON files")->required();
-  sub->add_option("--format", format)
-      ->check(CLI::IsMember({"text", "json", "csv", "html"}))
-      ->capture_default_str();
-  sub->callback([&] { flopwatch::detail::print_report(path, format); });
-
-  std::string later_path;
-  std::optional<double> fail_above;
-  bool has_regressed = false;
-  sub = app.add_subcommand("diff", "Show what has changed from one run to another");
-  sub->add_option("A", path)->required();
-  sub->add_option("B", later_path)->required();
-  sub->add_option("--fail-above", fail_above, "Exit with 1 if a step is so much slower")
-      ->type_name("PERCENT");
-  sub->callback(
-      [&] { has_regressed = flopwatch::detail::print_diff(path, later_path, fail_above); });
-
-  command::DoctorArguments doctor;
-  sub = app.add_subcommand("doctor", "Show versions, the device, its peak, and which timers work");
-  sub->add_option("--device", doctor.device, "By default the first GPU, or else the CPU");
-  sub->add_flag("--measure", doctor.measure, "Time a large matrix product, to use as the peak");
-  sub->callback([&] { with_torch().doctor(doctor); });
+  int status = 0;
+  for (const detail::Subcommand& subcommand : detail::shared_subcommands())
+    add_shared(app, subcommand, status);
 
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadInput;
   }
-  if (!app.get_subcommands().empty()) return has_regressed ? 1 : 0;
+  if (!app.get_subcommands().empty()) return status;
   std::cerr << app.help();
   return kBadInput;
 }

@@ -1,5 +1,5 @@
 // The subcommands that need LibTorch are in a library of their own. Loading it takes a second and
-// hundreds of megabytes, which `report` and `diff` are spared.
+// hundreds of megabytes, which `report`, `watch` and `diff` are spared.
 #pragma once
 
 #include "tools/command/commands.h"

@@ -33,6 +33,7 @@ struct CompareOptions {
 
 /// Warms each variant up, then runs them in turns, and waits for the device after each step. The
 /// first is the baseline. One that throws gets its error in its row, and the others still run.
+/// If stderr is a terminal, it shows a progress bar.
 /// Throws c10::Error for bad options, or if a step is open.
 Comparison compare(const std::vector<Variant>& variants, const CompareOptions& options = {});
 
