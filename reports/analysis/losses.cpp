@@ -179,7 +179,7 @@ class LossInspector {
     found_.push_back(
         {ms,
          {"elementwise_work",
-          absl::StrCat("Ops that are no products",
+          absl::StrCat("Ops other than products",
                        are_only_kernels ? "" : ", with the host's own work,", " take ",
                        cost(measured), ", beside ", decimal(products), " ms of products."),
           "torch.compile, or a fused kernel, can merge those that are elementwise."}});

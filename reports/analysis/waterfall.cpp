@@ -128,7 +128,7 @@ std::vector<Portion> Waterfall::losses(double least_share) const {
   for (; !all.empty() && all.back().ms < least_share * period_ms; all.pop_back())
     rest += all.back().ms;
   constexpr double kRoundsToNothing = 0.0005;
-  if (rest >= kRoundsToNothing * period_ms) all.push_back({"all smaller parts", rest});
+  if (rest >= kRoundsToNothing * period_ms) all.push_back({"everything smaller", rest});
   return all;
 }
 

@@ -46,7 +46,7 @@ std::string waterfall_section(const Report& report) {
   const bool has_peak = fall->at_peak.has_value();
   std::string html =
       absl::StrCat(R"(<div class="scroll"><table id="waterfall"><thead><tr><th></th><th>ms</th>)",
-                   has_peak ? "<th>points</th><th>MFU</th>" : "<th>share</th>",
+                   has_peak ? "<th>MFU points</th><th>MFU left</th>" : "<th>share</th>",
                    "<th></th></tr></thead><tbody>\n");
   const std::vector<WaterfallLine> lines = waterfall_lines(*fall, 0.001);
   for (const WaterfallLine& line : lines) {
@@ -58,10 +58,9 @@ std::string waterfall_section(const Report& report) {
         text_td(line.name), text_td(line.ms), text_td(line.points),
         has_peak ? text_td(line.mfu) : "", colour, 99 * line.left, 99 * line.share);
   }
-  html += "</tbody></table></div>\n";
-  if (const std::string caveat = waterfall_caveat(*fall); !caveat.empty())
-    absl::StrAppend(&html, "<small>", caveat, "</small>\n");
-  return section(has_peak ? "From the peak to the wall clock" : "Where the time goes", html);
+  absl::StrAppend(&html, "</tbody></table></div>\n<small>", kMeaningOfProducts, " ",
+                  waterfall_caveat(*fall), "</small>\n");
+  return section("Where the time goes", html);
 }
 
 std::string products_section(const Report& report) {
@@ -75,13 +74,14 @@ std::string products_section(const Report& report) {
   }
   std::string html = roofline_chart(report) + sortable("products",
                                                        {"module", "op", "phase", "shape", "dtype",
-                                                        "calls", "ms", "TFLOPS", "above floor"},
+                                                        "calls", "ms", "TFLOPS", "ms above floor"},
                                                        rows);
+  if (!shown.empty()) absl::StrAppend(&html, "<small>", kMeaningOfFloor, "</small>\n");
   if (shown.size() < report.products.size()) {
     absl::StrAppend(&html, "<small>These are the worst ", shown.size(), " of ",
                     report.products.size(), "; report.json has them all.</small>\n");
   }
-  return section("Products", html);
+  return section("Products by shape", html);
 }
 
 std::string kernels_section(const Report& report) {
@@ -90,7 +90,7 @@ std::string kernels_section(const Report& report) {
     absl::StrAppend(&rows, "<tr>", long_name_td(kernel.name, 110), calls_td(kernel.calls),
                     number_td(kernel.ms), "</tr>\n");
   }
-  return section("Kernels that are no products",
+  return section("Kernels other than products",
                  sortable("kernels", {"kernel", "calls", "ms"}, rows));
 }
 

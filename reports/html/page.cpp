@@ -63,13 +63,14 @@ std::string headline(const Report& report) {
   const Summary& summary = report.summary;
   const std::optional<double> per_device =
       report.job ? report.job->tflops_model_per_device : std::nullopt;
-  const Fact cards[] = {{"TFLOPS, 3 × forward", bounded(summary, decimal(summary.tflops_3x))},
-                        {"TFLOPS, work done", bounded(summary, decimal(summary.tflops_model))},
-                        {"TFLOPS per device", bounded(summary, decimal(per_device))},
-                        {"MFU", bounded(summary, percent(summary.mfu))},
-                        {"ms per step", decimal(summary.time_ms)},
-                        {"tokens per second", decimal(summary.tokens_per_s)},
-                        {"steps", grouped(summary.steps)}};
+  const Fact cards[] = {
+      {"TFLOPS 3x (3 × forward)", bounded(summary, decimal(summary.tflops_3x))},
+      {"TFLOPS model (forward + backward)", bounded(summary, decimal(summary.tflops_model))},
+      {"TFLOPS model per device", bounded(summary, decimal(per_device))},
+      {"MFU", bounded(summary, percent(summary.mfu))},
+      {"ms per step", decimal(summary.time_ms)},
+      {"tokens per second", decimal(summary.tokens_per_s)},
+      {"steps", grouped(summary.steps)}};
   std::string html = absl::StrCat(
       "<h1>flopwatch</h1><p>", escaped(report.run.device_name.value_or(report.run.device)),
       ", torch ", escaped(report.run.torch), "</p>\n<div class=\"cards\">");
@@ -87,7 +88,7 @@ std::string headline(const Report& report) {
 
 std::string charts(const RunSeries& series) {
   std::string html =
-      step_chart(series.tflops, "TFLOPS, work done") + step_chart(series.time_ms, "ms per step");
+      step_chart(series.tflops, "TFLOPS model") + step_chart(series.time_ms, "ms per step");
   if (html.empty()) return html;
   return html +
          R"(<small>Marked steps:<i class="key warmup"></i>warm-up<i class="key compile"></i>compile<i class="key failed"></i>failed</small>)";
@@ -128,7 +129,7 @@ std::string time_split(const Report& report) {
   take("saving", "wait", loop.save);
   if (!loop.data) take("between steps", "wait", summary.gap_ms);
   add("the rest", "rest", rest);
-  return sortable("split", {"part", "ms", "share", ""}, rows);
+  return sortable("split", {"spent in", "ms", "share", ""}, rows);
 }
 
 std::string block_bars(const Report& report) {
@@ -151,10 +152,10 @@ std::string block_bars(const Report& report) {
                            longest),
                     "</tr>\n");
   }
-  return sortable(
-             "blocks",
-             {"block", "fwd FLOP", "TFLOPS 3x", "TFLOPS", "ms", "forward, backward, recompute"},
-             rows) +
+  return sortable("blocks",
+                  {"block", "fwd FLOPs", "TFLOPS 3x", "TFLOPS model", "ms",
+                   "forward, backward, recompute"},
+                  rows) +
          note_on_rows(shown, blocks, "blocks");
 }
 
@@ -170,7 +171,8 @@ std::string group_bars(const Report& report) {
                     mfu_td(group, group.mfu), bar_td({{"forward", group.time_ms}}, longest),
                     "</tr>\n");
   }
-  return sortable("groups", {"models", "steps", "fwd FLOP", "ms", "TFLOPS", "MFU", ""}, rows);
+  return sortable("groups", {"models", "steps", "fwd FLOPs", "ms", "TFLOPS model", "MFU", ""},
+                  rows);
 }
 
 std::string rank_bars(const Report& report) {
@@ -194,9 +196,10 @@ std::string rank_bars(const Report& report) {
                     "</tr>\n");
   }
   return sortable("ranks",
-                  {"rank", "state", "steps", "step ms", "own ms", "TFLOPS", "MFU",
-                   "between steps, work, wait for others"},
-                  rows);
+                  {"rank", "state", "steps", "step ms", "own ms", "TFLOPS model", "MFU",
+                   "gap, work, wait for other ranks"},
+                  rows) +
+         "<small>" + kMeaningOfOwnTime + "</small>\n";
 }
 
 // The levels nearest to the top, as many as fit, and then the first of the next.
@@ -228,8 +231,8 @@ std::string module_tree(const std::vector<ModuleRecord>& all) {
                     tflops_td(module, module.tflops_model), mfu_td(module, module.mfu), "</tr>\n");
   }
   return sortable("modules",
-                  {"module", "type", "params", "fwd FLOP", "bwd FLOP", "redo FLOP", "ms", "TFLOPS",
-                   "MFU"},
+                  {"module", "type", "params", "fwd FLOPs", "bwd FLOPs", "recomp FLOPs", "ms",
+                   "TFLOPS model", "MFU"},
                   rows) +
          note_on_rows(modules.size(), std::ssize(all), "modules");
 }
@@ -255,7 +258,7 @@ void write_html(const Run& run, std::ostream& out) {
       << headline(report) << waterfall_section(report)
       << section("Over the run", charts(run.series)) << slow_steps_section(report)
       << section("Time by model and activity", time_split(report))
-      << section("Groups of like steps", group_bars(report)) << section("Ranks", rank_bars(report))
+      << section("Steps grouped by size", group_bars(report)) << section("Ranks", rank_bars(report))
       << section("Blocks", block_bars(report)) << products_section(report)
       << kernels_section(report) << section("Modules", module_tree(report.modules))
       << section("Details", details(report)) << "<script>" << kScript

@@ -39,8 +39,9 @@ std::string note_cell(const VariantResult& variant) {
 std::vector<detail::Row> comparison_rows(const Comparison& comparison) {
   using detail::bounded;
   using detail::decimal;
-  std::vector<detail::Row> rows = {{"variant", "first call ms", "ms per step", "TFLOPS", "MFU",
-                                    "speed-up (99%)", "pays after", "notes"}};
+  std::vector<detail::Row> rows = {{"variant", "first call ms", "ms per step", "TFLOPS model",
+                                    "MFU", "speed-up (99% interval)", "breaks even after",
+                                    "notes"}};
   for (const VariantResult& variant : comparison.variants) {
     const std::string deviation = variant.std_ms ? " ± " + decimal(variant.std_ms) : "";
     rows.push_back(

@@ -33,8 +33,8 @@ std::vector<Row> rank_rows(const Job& job, const Summary& summary, size_t most) 
     });
     ranks.resize(most);
   }
-  std::vector<Row> rows = {{"rank", "steps", "fwd FLOP", "bwd FLOP", "step ms", "gap ms", "own ms",
-                            "TFLOPS", "MFU", "state"}};
+  std::vector<Row> rows = {{"rank", "steps", "fwd FLOPs", "bwd FLOPs", "step ms", "gap ms",
+                            "own ms", "TFLOPS model", "MFU", "state"}};
   for (const RankRecord& rank : ranks) {
     const bool has_steps = rank.steps > 0;
     rows.push_back({absl::StrCat(rank.rank), absl::StrCat(rank.steps),
@@ -152,7 +152,8 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
   if (report.job) {
     std::vector<detail::Row> rows = detail::rank_rows(*report.job, report.summary, kMostRanks);
     rows.emplace(rows.begin() + 1);
-    absl::StrAppend(&text, "\n", detail::aligned(rows, 1, /*ends_in_text=*/true));
+    absl::StrAppend(&text, "\n", detail::aligned(rows, 1, /*ends_in_text=*/true),
+                    detail::wrapped(detail::kMeaningOfOwnTime));
     if (report.job->ranks.size() > kMostRanks)
       text += "These are the slowest; the JSON and HTML formats have all ranks.\n";
   }

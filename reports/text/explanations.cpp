@@ -36,13 +36,13 @@ std::string waterfall_table(const Report& report) {
   const std::optional<Waterfall> fall = waterfall_of(report);
   if (!fall) return "";
   std::vector<Row> rows = {fall->at_peak
-                               ? Row{"from the peak to the wall clock", "ms", "points", "MFU"}
+                               ? Row{"where the time goes", "ms", "MFU points", "MFU left"}
                                : Row{"where the time goes", "ms", "share"}};
   for (const WaterfallLine& line : waterfall_lines(*fall, 0.01)) {
     rows.push_back({line.name, line.ms, line.points});
     if (fall->at_peak) rows.back().push_back(line.mfu);
   }
-  return fitted_table(rows, 1) + wrapped(waterfall_caveat(*fall));
+  return fitted_table(rows, 1) + wrapped(kMeaningOfProducts) + wrapped(waterfall_caveat(*fall));
 }
 
 // As in "addmm" and "flash_attention_backward".
@@ -56,8 +56,8 @@ std::string short_op_name(std::string_view op) {
 std::string worst_products_table(const Report& report) {
   const bool has_floors = std::ranges::any_of(
       report.products, [](const ProductRecord& each) { return above_floor_ms(each).has_value(); });
-  std::vector<Row> rows = {{has_floors ? "worst products" : "longest products", "op", "phase",
-                            "shape", "dtype", "ms", "TFLOPS"}};
+  std::vector<Row> rows = {{has_floors ? "products most above floor" : "longest products", "op",
+                            "phase", "shape", "dtype", "ms", "TFLOPS"}};
   if (has_floors) rows.front().emplace_back("floor ms");
   for (const ProductRecord& product : report.products) {
     if (rows.size() > kWorstShown) break;
@@ -66,7 +66,7 @@ std::string worst_products_table(const Report& report) {
                     product.dtype, decimal(product.ms), decimal(product.tflops)});
     if (has_floors) rows.back().push_back(decimal(product.floor_ms));
   }
-  return fitted_table(rows, 5);
+  return fitted_table(rows, 5) + (has_floors ? wrapped(kMeaningOfFloor) : "");
 }
 
 std::string worst_kernels_table(const Report& report) {
@@ -92,7 +92,7 @@ std::string slowest_steps_table(const Report& report) {
 
 std::vector<WaterfallLine> waterfall_lines(const Waterfall& fall, double least_share) {
   const bool has_peak = fall.at_peak.has_value();
-  std::vector<WaterfallLine> lines = {{"a step and its gap", decimal(fall.period_ms),
+  std::vector<WaterfallLine> lines = {{"a step and the gap before it", decimal(fall.period_ms),
                                        has_peak ? "" : percent(1), has_peak ? percent(1) : "", 0,
                                        1}};
   double left = 1;

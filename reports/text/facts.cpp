@@ -24,6 +24,13 @@ const char* note_on_phases(const Summary& summary) {
                                      : " (with the optimizer)";
 }
 
+// The headings "TFLOPS 3x", "TFLOPS model" and "TFLOPS hardware" have no room for this.
+std::string meaning_of_rates(const Summary& summary) {
+  const bool has_extra_work = summary.recompute_flops > 0 || summary.optimizer_flops > 0;
+  return absl::StrCat("3x = 3 x forward; model = forward + backward",
+                      has_extra_work ? "; hardware = model + recompute + optimizer" : "");
+}
+
 void add_loop_facts(const Report& report, std::vector<Fact>& facts) {
   const Summary& summary = report.summary;
   const double period = summary.time_ms.value_or(0) + summary.gap_ms.value_or(0);
@@ -41,17 +48,17 @@ void add_loop_facts(const Report& report, std::vector<Fact>& facts) {
     if (wall.mfu) rates += ", MFU " + bounded(summary, percent(wall.mfu));
     if (wall.tokens_per_s) rates += ", " + decimal(wall.tokens_per_s) + " tokens/s";
     if (wall.samples_per_s) rates += ", " + decimal(wall.samples_per_s) + " samples/s";
-    facts.emplace_back("By the wall clock", rates);
+    facts.emplace_back("With the gaps, by the wall clock", rates);
   }
   if (report.groups.size() > 1) {
     const auto [least, most] =
         std::ranges::minmax_element(report.groups, {}, &StepGroup::forward_flops);
     const auto described = [](const StepGroup& group) {
-      return absl::StrCat(bounded(group, metric(group.forward_flops)), " forward in ",
+      return absl::StrCat(bounded(group, metric(group.forward_flops)), " forward FLOPs in ",
                           decimal(group.time_ms), " ms");
     };
-    facts.emplace_back("Groups", absl::StrCat(report.groups.size(), " of like steps, from ",
-                                              described(*least), " to ", described(*most)));
+    facts.emplace_back("Step sizes", absl::StrCat(report.groups.size(), " groups, from ",
+                                                  described(*least), " to ", described(*most)));
   }
 }
 
@@ -138,9 +145,11 @@ std::vector<Fact> facts_of(const Report& report) {
        absl::StrCat("matmul ", bounded(summary, metric(kinds.matmul)), ", attention ",
                     bounded(summary, metric(kinds.attention)), ", convolution ",
                     bounded(summary, metric(kinds.convolution)), note_on_phases(summary))}};
+  if (summary.time_ms) facts.emplace_back("TFLOPS", meaning_of_rates(summary));
   if (summary.eval_flops > 0) {
-    facts.emplace_back("Evaluation", metric(summary.eval_flops) +
-                                         " FLOP for each step, which no other figure includes");
+    facts.emplace_back("Evaluation",
+                       metric(summary.eval_flops) +
+                           " FLOPs per step on average, left out of all other FLOPs and rates");
   }
   if (const auto& stats = summary.time_stats_ms) add_time_facts(report, *stats, facts);
   add_compile_facts(report, facts);

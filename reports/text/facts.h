@@ -10,6 +10,9 @@ using Fact = std::pair<std::string, std::string>;
 
 std::vector<Fact> facts_of(const Report& report);
 
+inline constexpr const char* kMeaningOfOwnTime =
+    "A rank's own ms are its step and gap, without its wait for other ranks.";
+
 /// "straggler" for one that is otherwise fine.
 const char* state_of(const RankRecord& rank, const Job& job);
 

@@ -29,23 +29,24 @@ std::string count_cell(std::optional<int64_t> count) { return count ? metric(*co
 
 // Without those that a run has nothing for.
 std::vector<Column> columns_for(const Summary& summary) {
-  const bool redoes = summary.recompute_flops > 0;
+  const bool recomputes = summary.recompute_flops > 0;
   const bool optimises = summary.optimizer_flops > 0;
   const bool is_timed = summary.time_ms.has_value();
   using F = const Figures&;
   const std::pair<bool, Column> all[] = {
-      {true, {"fwd", "FLOP", [](F f) { return bounded(f, metric(f.forward_flops)); }, 0}},
-      {true, {"bwd", "FLOP", [](F f) { return bounded(f, metric(f.backward_flops)); }, 0}},
-      {redoes, {"redo", "FLOP", [](F f) { return bounded(f, count_cell(f.recompute_flops)); }, 2}},
-      {optimises, {"optim", "FLOP", [](F f) { return bounded(f, metric(f.optimizer_flops)); }, 1}},
+      {true, {"fwd", "FLOPs", [](F f) { return bounded(f, metric(f.forward_flops)); }, 0}},
+      {true, {"bwd", "FLOPs", [](F f) { return bounded(f, metric(f.backward_flops)); }, 0}},
+      {recomputes,
+       {"recomp", "FLOPs", [](F f) { return bounded(f, count_cell(f.recompute_flops)); }, 2}},
+      {optimises, {"optim", "FLOPs", [](F f) { return bounded(f, metric(f.optimizer_flops)); }, 1}},
       {summary.elementwise_flops.has_value(),
-       {"elem", "FLOP", [](F f) { return bounded(f, count_cell(f.elementwise_flops)); }, 1}},
+       {"elemwise", "FLOPs", [](F f) { return bounded(f, count_cell(f.elementwise_flops)); }, 1}},
       {is_timed, {"fwd", "ms", [](F f) { return decimal(f.forward_ms); }, 0}},
       {is_timed, {"bwd", "ms", [](F f) { return decimal(f.backward_ms); }, 0}},
-      {is_timed && redoes, {"redo", "ms", [](F f) { return decimal(f.recompute_ms); }, 1}},
+      {is_timed && recomputes, {"recomp", "ms", [](F f) { return decimal(f.recompute_ms); }, 1}},
       {is_timed, {"TFLOPS", "3x", [](F f) { return bounded(f, decimal(f.tflops_3x)); }, 0}},
       {is_timed, {"TFLOPS", "model", [](F f) { return bounded(f, decimal(f.tflops_model)); }, 0}},
-      {is_timed && (redoes || optimises),
+      {is_timed && (recomputes || optimises),
        {"TFLOPS", "hardware", [](F f) { return bounded(f, decimal(f.tflops_hardware)); }, 3}},
       {summary.mfu.has_value(), {"", "MFU", [](F f) { return bounded(f, percent(f.mfu)); }, 1}}};
   std::vector<Column> columns;
@@ -94,15 +95,17 @@ void add_block_lines(const BlockGroup& group, const ShortNames& names, std::vect
       if (std::ranges::count(alone, block) == 0) sums.add(Sums::of(*block));
     }
     const std::string& last = group.back()->path;
-    lines.push_back({{absl::StrCat(names.of(*group.front()), "-", last.substr(last.rfind('.') + 1),
-                                   alone.empty() ? " each" : " most"),
-                      metric(group.front()->parameters)},
-                     figures_of(sums)});
+    const std::string which =
+        alone.empty() ? " (mean)" : absl::StrCat(" (mean of ", group.size() - alone.size(), ")");
+    lines.push_back(
+        {{absl::StrCat(names.of(*group.front()), "-", last.substr(last.rfind('.') + 1), which),
+          metric(group.front()->parameters)},
+         figures_of(sums)});
   }
   for (const ModuleRecord* block : alone) {
-    lines.push_back({{(group.size() >= kFewestToFold ? "but " : "") + names.of(*block),
-                      metric(block->parameters)},
-                     *block});
+    std::string name = names.of(*block);
+    if (group.size() >= kFewestToFold) name += time_of(*block) > typical ? " (slow)" : " (fast)";
+    lines.push_back({{name, metric(block->parameters)}, *block});
   }
 }
 
@@ -225,7 +228,7 @@ std::string block_table(const Report& report) {
   if (!lines.empty()) lines.emplace_back();
   add_model_lines(report, models, names, lines);
   if (!lines.empty() && !lines.back().labels.empty()) lines.emplace_back();
-  lines.push_back({{"step", ""}, report.summary});
+  lines.push_back({{"whole step", ""}, report.summary});
 
   constexpr size_t kRoomForNames = 24;
   std::vector<Column> columns = columns_for(report.summary);

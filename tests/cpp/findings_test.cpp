@@ -65,13 +65,25 @@ TEST(Findings, TakeOneSlowStepOfABlockForNoise) {
 TEST(Table, FoldsBlocksThatAreAlikeAndShowsOutliers) {
   Report report = healthy();
   EXPECT_TRUE(has_text(testing::PrintToString(report),
-                       "\ndit.blocks.0-11 each       0  1.00 G  2.00 G  2.00  4.00"));
+                       "\ndit.blocks.0-11 (mean)       0  1.00 G  2.00 G  2.00  4.00"));
   report.modules[6].forward_ms = 8;
   report.modules[12].forward_flops *= 2;
   const std::string text = testing::PrintToString(report);
-  EXPECT_TRUE(has_text(text, "\ndit.blocks.0-10 most       0  1.00 G  2.00 G  2.00  4.00"));
-  EXPECT_TRUE(has_text(text, "\nbut dit.blocks.5           0  1.00 G  2.00 G  8.00  4.00"));
+  EXPECT_TRUE(has_text(text, "\ndit.blocks.0-10 (mean of 10)       0  1.00 G  2.00 G  2.00  4.00"));
+  EXPECT_TRUE(has_text(text, "\ndit.blocks.5 (slow)                0  1.00 G  2.00 G  8.00  4.00"));
   EXPECT_TRUE(has_text(text, "\ndit.blocks.11   "));
+  std::tie(report.modules[3].forward_ms, report.modules[3].backward_ms) = std::pair(1, 1);
+  EXPECT_TRUE(has_text(testing::PrintToString(report), "\ndit.blocks.0-10 (mean of 9) "));
+  EXPECT_TRUE(has_text(testing::PrintToString(report), "\ndit.blocks.2 (fast) "));
+}
+
+TEST(Table, SaysWhatEachRateCounts) {
+  Report report = healthy();
+  EXPECT_TRUE(has_text(testing::PrintToString(report),
+                       "\nTFLOPS: 3x = 3 x forward; model = forward + backward\n"));
+  report.summary.recompute_flops = kGiga;
+  EXPECT_TRUE(
+      has_text(testing::PrintToString(report), "; hardware = model + recompute + optimizer\n"));
 }
 
 TEST(Table, FitsIn100ColumnsWithNoControlCodes) {

@@ -48,13 +48,13 @@ std::string squeezed(const std::string& text) {
 TEST(LowerBounds, AreMarkedInTheTableAndItsFacts) {
   const std::string text = squeezed(testing::PrintToString(incomplete()));
   for (const char* part : {
-           "\ndit.blocks.0-4 each 0 1.00 G 2.00 G 2.00 4.00 0.500 0.500 23.0%\n",
+           "\ndit.blocks.0-4 (mean) 0 1.00 G 2.00 G 2.00 4.00 0.500 0.500 23.0%\n",
            "\ndit.blocks.5 0 ≥1.00 G ≥2.00 G 2.00 4.00 ≥21.0 ≥22.0 ≥23.0%\n",
            "\nvae 0 1.00 G 0 3.00 0 21.0 22.0 23.0%\n",
-           "\nstep ≥12.0 G ≥24.0 G - - ≥11.0 ≥12.0 ≥13.0%\n",
+           "\nwhole step ≥12.0 G ≥24.0 G - - ≥11.0 ≥12.0 ≥13.0%\n",
            "By kind: matmul ≥0,",
            "wall clock: ≥16.0 TFLOPS model, MFU ≥17.0%, 18.0 tokens/s",
-           "from ≥1.00 G forward in 50.0 ms to 3.00 G forward",
+           "from ≥1.00 G forward FLOPs in 50.0 ms to 3.00 G forward",
            "Per device: ≥43.0 TFLOPS 3x, ≥44.0 TFLOPS model",
            "MFU: ≥13.0%, HFU: ≥14.0%",
            "Tokens/s: 15.0",
@@ -68,7 +68,7 @@ TEST(LowerBounds, MarkBlocksThatShareARow) {
   Report report = incomplete();
   for (ModuleRecord& module : report.modules) module.flops_source = "incomplete";
   EXPECT_TRUE(has_text(squeezed(testing::PrintToString(report)),
-                       "0-11 each 0 ≥1.00 G ≥2.00 G 2.00 4.00 ≥0.500 ≥0.500 ≥23.0%\n"));
+                       "0-11 (mean) 0 ≥1.00 G ≥2.00 G 2.00 4.00 ≥0.500 ≥0.500 ≥23.0%\n"));
 }
 
 TEST(LowerBounds, KeepColumnsAligned) {
@@ -103,13 +103,13 @@ TEST(LowerBounds, AreMarkedOnThePageAndInItsChart) {
   detail::Run run{incomplete(), {}};
   StepRecord step = scripted_step(1, 100);
   run.series.add(detail::SummedStep::of(step));
-  EXPECT_FALSE(has_text(page_of(run), "work done (≥"));
+  EXPECT_FALSE(has_text(page_of(run), "TFLOPS model (≥"));
   std::tie(step.step, step.flops_source) = std::pair(2, "incomplete");
   run.series.add(detail::SummedStep::of(step));
   const std::string page = page_of(run);
   for (const char* part :
        {"<b>≥11.0</b>", "<b>≥12.0</b>", "<b>≥44.0</b>", "<b>≥13.0%</b>", "<b>15.0</b>",
-        "work done (≥", "step 1: 3.00<", "step 2: ≥3.00<", "step 2: 100<", ">≥31.0<", ">≥32.0%<",
+        "TFLOPS model (≥", "step 1: 3.00<", "step 2: ≥3.00<", "step 2: 100<", ">≥31.0<", ">≥32.0%<",
         ">33.0<", ">≥41.0<", ">≥42.0%<", R"(<td data-value="21">≥21.0<)", ">21.0<", ">≥2.00 G<",
         ">≥23.0%<", ">23.0%<"})
     EXPECT_TRUE(has_text(page, part));

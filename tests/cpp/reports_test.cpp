@@ -155,8 +155,8 @@ TEST(Reports, LeadWithTheBlocks) {
   std::ostringstream table;
   table << report;
   const auto lines = lines_of(table.str());
-  EXPECT_TRUE(lines.at(3).starts_with("dit.0       72  1.28 k  2.56 k")) << table.str();
-  EXPECT_TRUE(lines.at(6).starts_with("dit        144  2.56 k  5.12 k")) << table.str();
+  EXPECT_TRUE(lines.at(3).starts_with("dit.0           72  1.28 k  2.56 k")) << table.str();
+  EXPECT_TRUE(lines.at(6).starts_with("dit            144  2.56 k  5.12 k")) << table.str();
   EXPECT_TRUE(has_text(report.tree(), "\n    0    Linear          72      1  1.28 k"));
   EXPECT_THROW(report.module("dit.9"), std::out_of_range);
 }

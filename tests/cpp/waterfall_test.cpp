@@ -33,7 +33,7 @@ std::string page_text(const Report& report) {
 // Of the idle 6 ms, 4 lie in the model. So the optimizer's 5 are 2 idle and 3 of the other ops.
 TEST(Waterfall, LeadsFromThePeakToTheWallClock) {
   EXPECT_PRED_FORMAT2(IsSubstring,
-                      "\na step and its gap 100 100.0%\n"
+                      "\na step and the gap before it 100 100.0%\n"
                       "other ops 27.0 -27.0 73.0%\n"
                       "products below the peak 12.0 -12.0 61.0%\n"
                       "optimizer 5.00 -5.0 56.0%\n"
