@@ -1,4 +1,4 @@
-"""A trainer as people write them, which knows nothing of flopwatch.
+"""A video trainer as people write them, which knows nothing of flopwatch.
 
     flopwatch run --log-every 10 examples/wrapped_trainer.py
 
@@ -37,12 +37,11 @@ class TextEncoder(nn.Module):
 class Vae(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.stages = nn.Sequential(
-            *(nn.Sequential(nn.Conv2d(c, WIDTH, 3, 2, 1), nn.SiLU()) for c in (3, WIDTH, WIDTH))
-        )
+        layers = [nn.Conv3d(c, WIDTH, 3, stride=(1, 2, 2), padding=1) for c in (3, WIDTH, WIDTH)]
+        self.stages = nn.Sequential(*(nn.Sequential(layer, nn.SiLU()) for layer in layers))
 
-    def encode(self, images: Tensor) -> Tensor:
-        latents: Tensor = self.stages(images)
+    def encode(self, videos: Tensor) -> Tensor:
+        latents: Tensor = self.stages(videos)
         return latents.flatten(2).transpose(1, 2)
 
 
@@ -67,8 +66,8 @@ class Training(nn.Module):
         self.vae = Vae().requires_grad_(False)
         self.dit = Dit()
 
-    def forward(self, images: Tensor, words: Tensor) -> Tensor:
-        text, latents = self.text_encoder(words), self.vae.encode(images)
+    def forward(self, videos: Tensor, words: Tensor) -> Tensor:
+        text, latents = self.text_encoder(words), self.vae.encode(videos)
         noise = torch.randn_like(latents)
         return nn.functional.mse_loss(denoise(self.dit, latents + noise, text), noise)
 
@@ -83,9 +82,9 @@ class Training(nn.Module):
 def main() -> None:
     model = Training()
     optimizer = torch.optim.AdamW(model.dit.parameters(), lr=1e-4)
-    data = TensorDataset(torch.randn(60, 3, 64, 64), torch.randint(100, (60, 16)))
-    for step, (images, words) in enumerate(DataLoader(data, batch_size=2), start=1):
-        model(images, words).backward()
+    data = TensorDataset(torch.randn(60, 3, 4, 32, 32), torch.randint(100, (60, 16)))
+    for step, (videos, words) in enumerate(DataLoader(data, batch_size=2), start=1):
+        model(videos, words).backward()
         optimizer.step()
         optimizer.zero_grad()
         if step % 10 == 0:

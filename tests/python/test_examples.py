@@ -39,7 +39,7 @@ def test_the_wrapped_trainer(tmp_path):
         return count * 2 * 2 * tokens * (12 * 128**2 + 2 * tokens * 128)
 
     text, dit = layers(2, 16), layers(4, 80) + 2 * 2 * 64 * 128**2
-    vae = 2 * 2 * 9 * 128 * (3 * 32**2 + 128 * 16**2 + 128 * 8**2)
+    vae = 2 * 2 * 27 * 128 * 4 * (3 * 16**2 + 128 * 8**2 + 128 * 4**2)  # Four frames.
     lines = lines_of(tmp_path)
     assert [[part["forward_flops"] for part in line["parts"].values()] for line in lines] == [
         [text, vae, dit]
