@@ -1,5 +1,5 @@
 // The result of flopwatch::compare. Fields have the names of the keys in its JSON and CSV;
-// docs/compiled.md says what they mean.
+// docs/did-it-help.md says what they mean.
 #pragma once
 
 #include <cstdint>
