@@ -22,11 +22,8 @@ set_property(SOURCE cpp/reading_test.cpp PROPERTY COMPILE_DEFINITIONS
              FLOPWATCH_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 flopwatch_add_suites(flopwatch_tests)
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ../README.md)
-file(READ ../README.md readme)
-string(REGEX MATCH "```cpp\n#include[^\n]*\n([^`]*)```" snippet "${readme}")
-file(CONFIGURE OUTPUT readme_snippet.inc CONTENT "${CMAKE_MATCH_1}" @ONLY)
-set_property(SOURCE cpp/readme_test.cpp PROPERTY INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR}")
+include(manual_snippets.cmake)
+set_property(SOURCE cpp/manual_test.cpp PROPERTY INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR}")
 
 add_subdirectory(tape)
 

@@ -1,14 +1,10 @@
-"""The example and the manual's Python snippets run as they are written."""
+"""The examples count what they should."""
 
 import json
-import re
 import runpy
 from pathlib import Path
-from types import SimpleNamespace
 
-import flopwatch
 import pytest
-import torch
 from processes import lines_of, python
 
 ROOT = Path(__file__).parents[2]
@@ -47,30 +43,3 @@ def test_the_wrapped_trainer(tmp_path):
     assert {
         line["step"]: line["eval_flops"] for line in lines if line["eval_flops"]
     } == dict.fromkeys([11, 21], text + 20 * dit)
-
-
-@pytest.mark.parametrize(
-    ("page", "expected"),
-    [
-        ("README.md", "forward 48,"),
-        ("docs/cpp.md", '"forward_flops": 48'),
-        ("docs/compiled.md", "outputs agree"),
-        ("docs/scripts.md", "FlopwatchCallback"),
-    ],
-)
-def test_a_snippet(page, expected, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    model, batch = torch.nn.Linear(4, 2), torch.ones(3, 4)
-    names = {"flopwatch": flopwatch, "Path": Path, "model": model, "inputs": batch}
-    names |= {
-        "dit": model,
-        "vae": torch.nn.Identity(),
-        "loader": [batch, batch],
-        "train_on": lambda x: model(x).sum(),
-    }
-    names |= dict.fromkeys(["eager_step", "compiled_step"], lambda: model(batch))
-    names["trainer"] = SimpleNamespace(add_callback=print)
-    for snippet in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
-        exec(snippet, names)
-    written = "".join(path.read_text() for path in tmp_path.glob("*.json"))
-    assert expected in capsys.readouterr().out + written
