@@ -32,7 +32,8 @@ std::string plain_line_of(const SummedStep& summed, size_t ranks) {
 
 void PlainLines::add_steps(const RunView& view, std::vector<std::string>& lines) {
   // The last number may have been a damaged one, which no true step would ever pass.
-  if (view.newest_step < told_.last_step) told_.last_step = view.newest_step - 1;
+  if (view.newest_step < told_.last_step)
+    told_.last_step = std::min(told_.step_before_last, view.newest_step);
   for (const SummedStep& step : view.steps) {
     if (step.number <= told_.last_step) continue;
     if (told_.last_step > 0 && step.number - 2 > told_.last_step) {
@@ -40,7 +41,7 @@ void PlainLines::add_steps(const RunView& view, std::vector<std::string>& lines)
           absl::StrCat("Steps ", told_.last_step + 1, " to ", step.number - 1, " are not shown."));
     }
     lines.push_back(plain_line_of(step, view.ranks.size()));
-    told_.last_step = step.number;
+    told_.step_before_last = std::exchange(told_.last_step, step.number);
   }
 }
 

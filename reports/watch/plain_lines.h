@@ -20,6 +20,7 @@ class PlainLines {
   struct Told {
     int64_t serial = 0;
     int64_t last_step = 0;
+    int64_t step_before_last = 0;
     bool has_closed = false;
     std::map<std::string, int64_t> remarks = {};  ///< The last step at which each subject held.
   };
