@@ -48,7 +48,7 @@ cmp out "a run/steps.csv"
 expect 0 out "<svg" report "a run" --format html
 cmp out "a run/report.html"
 expect 0 out "MFU: 0.0%" report "a run" --peak-tflops 1e6
-expect 0 out "self_attn" report "a run" --tree
+expect 0 out "norm_q" report "a run" --tree
 expect 2 err 'must be a positive number, not "-1"' report "a run" --peak-tflops -1
 expect 2 err "must be text, json, csv or html" report "a run" --format xml
 expect 0 out "The run has closed after step 3." watch "a run"

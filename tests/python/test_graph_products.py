@@ -9,7 +9,9 @@ from compiling import TOKENS, WIDTH, Run, _product, tokens
 from support import Net
 from test_graph_times import PAUSE_MS, _add_one, _fuse_one, backend, stack
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*previously registered kernel", "ignore:Warning only")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*previously registered kernel", "ignore:Warning only"
+)
 
 
 @pytest.fixture

@@ -162,7 +162,10 @@ def _pad_one(products):
     products[2].target = lambda a, b: torch.mm(torch.cat([a, a]), b)[: len(a)]
 
 
-@pytest.mark.parametrize(("edit", "reason"), [(_fuse_one, "replaced"), (_add_one, "more products"), (_pad_one, "resized")])
+@pytest.mark.parametrize(
+    ("edit", "reason"),
+    [(_fuse_one, "replaced"), (_add_one, "more products"), (_pad_one, "resized")],
+)
 def test_other_products_than_the_replays_leave_times_null(edit, reason):
     assert_untimed(train(stack(), backend(edit), steps=2), reason)
 
