@@ -4,9 +4,15 @@ import fcntl
 import os
 import pty
 import select
+import signal
 import struct
 import subprocess
 import termios
+
+
+def _as_in_the_foreground():
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs ignore it.
 
 
 class Terminal:
@@ -21,7 +27,7 @@ class Terminal:
             stderr=theirs,
             env=os.environ | {"TERM": "xterm", "NO_COLOR": "1"},
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=_as_in_the_foreground,
         )
         os.close(theirs)
 
@@ -40,7 +46,7 @@ class Terminal:
         os.write(self._ours, keys.encode())
 
     def _read(self):
-        assert select.select([self._ours], [], [], 300)[0], self.text
+        assert select.select([self._ours], [], [], 120)[0], self.text
         try:
             more = os.read(self._ours, 1 << 16)
         except OSError:  # The command has ended.

@@ -187,7 +187,7 @@ def test_unfused_attention_is_a_finding_only_if_the_cpu_could_fuse_it(cause, tmp
         for _ in range(12):
             with profiler.step():
                 nn.functional.scaled_dot_product_attention(x, x, x, None, dropout).sum().backward()
-    _readers.print_report(os.fsencode(tmp_path), "json")
+    _readers.run("report", {"DIR": os.fsencode(tmp_path), "--format": b"json"})
     for report in (profiler.report().to_dict(), json.loads(capfd.readouterr().out)):
         findings, notes = ([each["code"] for each in report[k]] for k in ("findings", "warnings"))
         assert ("math_attention" in findings) == (cause == "sdpa_kernel")

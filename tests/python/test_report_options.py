@@ -46,6 +46,10 @@ def leaves(value, path=""):
     return {k: v for key, item in items for k, v in leaves(item, f"{path}/{key}").items()}
 
 
+def rounded(value):
+    return pytest.approx(value, rel=1e-9) if isinstance(value, float) else value
+
+
 def without_peak(value):
     if isinstance(value, list):
         return list(map(without_peak, value))
@@ -87,11 +91,10 @@ def test_a_given_peak_restores_what_the_profiler_made_of_it(report, tmp_path, ra
     before = contents(tmp_path)
     given = json.loads(report(tmp_path, format="json", peak_tflops=PEAK))
     assert given["summary"]["hfu"] > given["summary"]["mfu"] > 0
-    assert leaves(given) == pytest.approx(leaves(expected), rel=1e-9)
+    assert leaves(given) == {path: rounded(leaf) for path, leaf in leaves(expected).items()}
     assert report(tmp_path, peak_tflops=PEAK) == expected_text
-    assert cells(report(tmp_path, format="csv", peak_tflops=PEAK)) == pytest.approx(
-        cells(expected_csv), rel=1e-9
-    )
+    given_csv = report(tmp_path, format="csv", peak_tflops=PEAK)
+    assert cells(given_csv) == list(map(rounded, cells(expected_csv)))
     assert contents(tmp_path) == before
 
 
