@@ -1,6 +1,5 @@
 #include "python/binding/function_calls.h"
 
-#include <list>
 #include <set>
 
 #include "hooks/dispatch/interception.h"
