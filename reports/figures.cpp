@@ -54,11 +54,11 @@ ShortNames::ShortNames(const Modules& models) {
   }
 }
 
-std::string ShortNames::of(const ModuleRecord& module) const {
+std::string ShortNames::of(const std::string& path) const {
   for (const auto& [part, start] : starts_) {
-    if (module.path == part->path || lies_in(module, *part)) return module.path.substr(start);
+    if (path == part->path || lies_in(path, *part)) return path.substr(start);
   }
-  return module.path;
+  return path;
 }
 
 std::vector<BlockGroup> block_groups(std::span<const ModuleRecord> modules) {

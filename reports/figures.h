@@ -26,8 +26,11 @@ bool is_incomplete(const auto& record) { return record.flops_source == "incomple
 
 inline bool is_region(const ModuleRecord& module) { return module.type == "scope"; }
 
+inline bool lies_in(const std::string& path, const ModuleRecord& holder) {
+  return path.starts_with(holder.path) && path[holder.path.size()] == '.';
+}
 inline bool lies_in(const ModuleRecord& module, const ModuleRecord& holder) {
-  return module.path.starts_with(holder.path) && module.path[holder.path.size()] == '.';
+  return lies_in(module.path, holder);
 }
 
 using Modules = std::vector<const ModuleRecord*>;
@@ -40,7 +43,8 @@ Modules models_of(const StepRecord& step);
 class ShortNames {
  public:
   explicit ShortNames(const Modules& models);
-  std::string of(const ModuleRecord& module) const;
+  std::string of(const std::string& path) const;
+  std::string of(const ModuleRecord& module) const { return of(module.path); }
 
  private:
   std::vector<std::pair<const ModuleRecord*, size_t>>

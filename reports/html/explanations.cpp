@@ -8,6 +8,7 @@
 #include <ctime>
 #include <span>
 
+#include "reports/figures.h"
 #include "reports/html/markup.h"
 #include "reports/html/roofline.h"
 #include "reports/text/explanations.h"
@@ -66,10 +67,12 @@ std::string waterfall_section(const Report& report) {
 std::string products_section(const Report& report) {
   std::string rows;
   const auto shown = worst_for_page(report.products);
+  const ShortNames names(models_of(report));
   for (const ProductRecord& product : shown) {
-    absl::StrAppend(&rows, "<tr>", long_name_td(product.module, 36), long_name_td(product.op, 28),
-                    text_td(product.phase), text_td(shape_text(product)), text_td(product.dtype),
-                    calls_td(product.calls), number_td(product.ms), number_td(product.tflops),
+    absl::StrAppend(&rows, "<tr>", long_name_td(names.of(product.module), 36),
+                    long_name_td(product.op, 28), text_td(product.phase),
+                    text_td(shape_text(product)), text_td(product.dtype), calls_td(product.calls),
+                    number_td(product.ms), number_td(product.tflops),
                     number_td(above_floor_ms(product)), "</tr>\n");
   }
   std::string html = roofline_chart(report) + sortable("products",

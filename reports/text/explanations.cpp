@@ -3,10 +3,12 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <span>
 
+#include "reports/figures.h"
 #include "reports/text/bounds.h"
 #include "reports/text/text_table.h"
 
@@ -50,20 +52,22 @@ std::string short_op_name(std::string_view op) {
   for (const std::string_view prefix : {"aten::", "_scaled_dot_product_"}) {
     if (op.starts_with(prefix)) op.remove_prefix(prefix.size());
   }
-  return std::string(op);
+  return absl::StrReplaceAll(std::string(op), {{"_for_cpu", ""}});
 }
 
 std::string worst_products_table(const Report& report) {
   const bool has_floors = std::ranges::any_of(
       report.products, [](const ProductRecord& each) { return above_floor_ms(each).has_value(); });
-  std::vector<Row> rows = {{has_floors ? "products most above floor" : "longest products", "op",
-                            "phase", "shape", "dtype", "ms", "TFLOPS"}};
+  std::vector<Row> rows = {{has_floors ? "worst products" : "longest products", "op", "phase",
+                            "shape", "dtype", "ms", "TFLOPS"}};
   if (has_floors) rows.front().emplace_back("floor ms");
+  const ShortNames names(models_of(report));
   for (const ProductRecord& product : report.products) {
     if (rows.size() > kWorstShown) break;
     if (!product.ms) continue;
-    rows.push_back({product.module, short_op_name(product.op), product.phase, shape_text(product),
-                    product.dtype, decimal(product.ms), decimal(product.tflops)});
+    rows.push_back({names.of(product.module), short_op_name(product.op), product.phase,
+                    shape_text(product), product.dtype, decimal(product.ms),
+                    decimal(product.tflops)});
     if (has_floors) rows.back().push_back(decimal(product.floor_ms));
   }
   return fitted_table(rows, 5) + (has_floors ? wrapped(kMeaningOfFloor) : "");

@@ -154,6 +154,15 @@ TEST(Waterfall, IsFollowedByTheWorstFewWhoseNamesStayText) {
     EXPECT_PRED_FORMAT2(IsSubstring, part, page);
 }
 
+TEST(Waterfall, NamesAProductsPartAsTheTableAboveDoes) {
+  Report report = healthy_on_gpu();
+  ModuleRecord& part = report.modules.emplace_back();
+  std::tie(part.path, part.depth, part.is_part) = std::tuple("wrapper.pipe.unet", 2, true);
+  report.products[0].module = "wrapper.pipe.unet.blocks.*.up";
+  EXPECT_PRED_FORMAT2(IsSubstring, "\nunet.blocks.*.up mm ", table_text(report));
+  EXPECT_PRED_FORMAT2(IsSubstring, ">unet.blocks.*.up<", page_text(report));
+}
+
 TEST(Waterfall, HasARooflineWithTheRoofsThatAreKnown) {
   Report report = healthy_on_gpu();
   report.products.push_back(scripted_product("dit.head", "forward", {1000, 1000, 8}, 1, "float32"));
