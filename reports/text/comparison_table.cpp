@@ -48,7 +48,7 @@ std::vector<detail::Row> comparison_rows(const Comparison& comparison) {
         {variant.name, decimal(variant.first_call_ms), decimal(variant.time_ms) + deviation,
          bounded(variant, decimal(variant.tflops_model)),
          bounded(variant, detail::percent(variant.mfu)), speedup_cell(variant),
-         variant.break_even_steps ? detail::grouped(*variant.break_even_steps) + " steps" : "-",
+         variant.break_even_steps ? detail::counted(*variant.break_even_steps, "step") : "-",
          note_cell(variant)});
   }
   return rows;

@@ -14,10 +14,6 @@
 namespace flopwatch::detail {
 namespace {
 
-std::string counted(int64_t count, const char* thing) {
-  return absl::StrCat(count, " ", thing, count == 1 ? "" : "s");
-}
-
 const char* note_on_phases(const Summary& summary) {
   if (summary.optimizer_flops == 0) return summary.recompute_flops > 0 ? " (with recompute)" : "";
   return summary.recompute_flops > 0 ? " (with recompute and the optimizer)"

@@ -73,6 +73,10 @@ std::string grouped(int64_t value) {
   return digits;
 }
 
+std::string counted(int64_t count, const std::string& thing) {
+  return grouped(count) + " " + thing + (count == 1 ? "" : "s");
+}
+
 std::string printable(std::string_view text) {
   std::string result(text);
   std::ranges::replace_if(result, absl::ascii_iscntrl, '?');

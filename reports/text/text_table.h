@@ -17,6 +17,8 @@ std::string percent(std::optional<double> share);
 std::string metric(int64_t value);
 /// With thousands separators.
 std::string grouped(int64_t value);
+/// As in "1 step" and "1,925 steps".
+std::string counted(int64_t count, const std::string& thing);
 /// With control codes replaced, so that a name cannot drive the terminal.
 std::string printable(std::string_view text);
 

@@ -75,9 +75,9 @@ std::string rates_text(const Summary& summary, const auto& rates) {
 std::string times_text(const RunView& view) {
   const Summary& summary = view.recent.summary;
   const bool is_steady = std::ranges::count(view.steps, Status::ok, &SummedStep::status) > 0;
-  std::string text = absl::StrCat("Mean of the last ", summary.steps,
-                                  is_steady ? " steady" : " warm-up or compiling",
-                                  summary.steps == 1 ? " step" : " steps");
+  std::string text =
+      "Mean of the last " +
+      counted(summary.steps, is_steady ? "steady step" : "warm-up or compiling step");
   const auto lacks_a_rank = [&](const SummedStep& step) {
     return step.number > view.steps.back().number - kRecentSteps && step.status != Status::failed &&
            (step.status == Status::ok) == is_steady && step.ranks < std::ssize(view.ranks);
@@ -109,8 +109,8 @@ std::string duration_text(double seconds) {
 std::string title_of(const RunView& view, const std::string& folder) {
   if (view.serial == 0) return absl::StrCat(folder, ": waiting for the first step of a run");
   const RunInfo& run = view.recent.run;
-  return absl::StrCat(folder, ": ", view.ranks.size(), view.ranks.size() == 1 ? " rank" : " ranks",
-                      " on ", run.device_name.value_or(run.device));
+  return absl::StrCat(folder, ": ", counted(std::ssize(view.ranks), "rank"), " on ",
+                      run.device_name.value_or(run.device));
 }
 
 std::string farewell_of(const RunView& view, const std::string& folder) {
