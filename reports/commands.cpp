@@ -74,7 +74,7 @@ int run_report(const GivenArguments& given) {
   const bool as_tree = given.contains("--tree");
   if (as_tree && format != "text") refuse(given, "--format", "text for --tree");
   const std::optional<double> peak_tflops = number_given(given, "--peak-tflops");
-  if (peak_tflops && !(std::isfinite(*peak_tflops) && *peak_tflops > 0))
+  if (peak_tflops && (!std::isfinite(*peak_tflops) || *peak_tflops <= 0))
     refuse(given, "--peak-tflops", "a positive number");
 
   RunFiles files = find_run(given.at("DIR"));
