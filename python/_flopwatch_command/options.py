@@ -33,7 +33,8 @@ def _switch(meaning: str) -> Option:
 
 OPTIONS = {
     "output": Option(
-        "a path or None", {"metavar": "DIR", "default": "runs/flopwatch", "help": "%(default)s"}
+        "a path or None",
+        {"metavar": "DIR", "default": "runs/flopwatch", "help": "the run's folder (%(default)s)"},
     ),
     "warmup_steps": _integer("first steps that stay out of the summary"),
     "log_every": _integer("print a line every so many steps"),
@@ -60,7 +61,7 @@ OPTIONS = {
         {
             "metavar": "NAME",
             "action": "extend",
-            "type": lambda names: names.split(","),
+            "type": lambda names: [name.strip() for name in names.split(",")],
             "help": f"send each step's figures to one of {', '.join(EXPORTERS)}; repeats",
         },
         flag_name="export",

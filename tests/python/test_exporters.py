@@ -278,7 +278,7 @@ def test_wandbs_rows_and_counter_stay_as_they_were(offline, tmp_path, style):
         run.finish()
         return counter, wandb_rows_in(Path(run.dir).parents[2])
 
-    method = wandb.Run.log
+    method = wandb.Run._log
     plain_counter, plain_rows = log_to("plain", None, is_init_first=True)
     for name in ("first", "second"):
         counter, rows = log_to(name, ["wandb"], is_init_first=name == "first")
@@ -287,7 +287,16 @@ def test_wandbs_rows_and_counter_stay_as_they_were(offline, tmp_path, style):
         ours = [part_of(row, True) for row in rows]
         assert ours[:4] == [{}, *map(numbered, lines_of(tmp_path / name)[1:4])]
         assert not any(ours[4:])
-    assert wandb.Run.log is method
+    assert wandb.Run._log is method
+
+
+def test_a_log_that_was_bound_before_the_profiler_gets_figures(offline, tmp_path):
+    with offline("run") as run:
+        log = run.log
+        with flopwatch.Profiler(NET, exporters=["wandb"]) as profiler:
+            train(profiler, 3, lambda i: log({"loss": i}))
+    rows = wandb_rows_in(tmp_path / "run")
+    assert [row.get("flopwatch/step") for row in rows] == [None, 2, 3]
 
 
 def test_wandb_runs_come_and_go(offline, tmp_path):
@@ -321,8 +330,8 @@ def test_a_wandb_that_has_changed_gives_a_warning(monkeypatch):
         with flopwatch.Profiler(NET, exporters=["wandb"]) as profiler:
             train(profiler, 2)
 
-    monkeypatch.delattr(wandb.Run, "log")
-    with pytest.warns(UserWarning, match="wandb exporter has failed.*no attribute 'log'"):
+    monkeypatch.delattr(wandb.Run, "_log")
+    with pytest.warns(UserWarning, match="wandb exporter has failed.*no attribute '_log'"):
         run()
 
 
@@ -367,7 +376,7 @@ def test_an_unedited_script(run, tmp_path):
             (wandb.run or wandb.init()).log({"loss": index})
         train(8, log)
     """
-    result = run(body, "--export", "tensorboard,wandb", "--export", "prometheus")
+    result = run(body, "--export", "tensorboard, wandb", "--export", "prometheus")
     assert result.returncode == 0, result.stderr
     assert "exporter" not in result.stderr
     assert_files_match(tmp_path / "out", range(2, 9))

@@ -41,8 +41,9 @@ class Wandb(Exporter):
             self._obstacle = error
 
     def _wrap_log(self, wandb: Any) -> None:
+        """`log` calls `_log`, also if the script has bound it to a name before this."""
         kind = wandb.sdk.wandb_run.Run
-        method, function = kind.log, wandb.log
+        method = kind._log
 
         @functools.wraps(method)
         def log_to(run: object, data: object, *args: Any, **kwargs: Any) -> Any:
@@ -50,13 +51,7 @@ class Wandb(Exporter):
             is_chosen = wandb.run is None or wandb.run is run
             return method(run, self._with_figures(data) if is_chosen else data, *args, **kwargs)
 
-        @functools.wraps(function)
-        def log(data: object, *args: Any, **kwargs: Any) -> Any:
-            return function(self._with_figures(data), *args, **kwargs)
-
-        replace(self._undo, kind, "log", log_to)
-        if wandb.run:  # `wandb.init` has bound the method as it was then.
-            replace(self._undo, wandb, "log", log)
+        replace(self._undo, kind, "_log", log_to)
 
     def _with_figures(self, row: object) -> object:
         if isinstance(row, Mapping) and row and os.getpid() == self._process:
