@@ -1,5 +1,7 @@
 #include "reports/sums/slow_steps.h"
 
+#include <absl/strings/str_cat.h>
+
 #include "reports/figures.h"
 
 namespace flopwatch::detail {
@@ -113,36 +115,42 @@ void SlowSteps::add(const StepRecord& record) {
 
 std::optional<std::string> SlowSteps::cause_of(const Kept& slow, const Group& group) const {
   // `ms_in` gives some part of a step, or NaN.
-  const auto explains = [&](auto ms_in) {
+  const auto excess_in = [&](auto ms_in) {
     std::vector<double> usual;
     for (const SharedKept& peer : group.sample) {
       if (peer.get() != &slow && !std::isnan(ms_in(*peer))) usual.push_back(ms_in(*peer));
     }
-    return usual.size() >= 2 &&
-           ms_in(slow) - quartile(usual, 2) >= (slow.step.ms - group.peers.usual_ms) / 2;
+    return usual.size() >= 2 && !std::isnan(ms_in(slow)) ? ms_in(slow) - quartile(usual, 2) : 0;
   };
-  const auto key_explains = [&](std::optional<double> LoopTimes::* key) {
-    return explains([key](const Kept& kept) { return (kept.step.loop.*key).value_or(NAN); });
+  const auto excess_of = [&](std::optional<double> LoopTimes::* key) {
+    return excess_in([key](const Kept& kept) { return (kept.step.loop.*key).value_or(NAN); });
   };
+  const double half = (slow.step.ms - group.peers.usual_ms) / 2;
 
   // A collection that interrupts a block is in that block's time too, and lies deeper.
+  std::multimap<double, const char*, std::greater<>> activities;
   for (const LoopKey& key : kLoopKeys) {
-    if (!is_in_models(key) && key_explains(key.ms)) return key.name;
+    if (!is_in_models(key)) activities.emplace(excess_of(key.ms), key.name);
   }
+  const auto [most_ms, most] = *activities.begin();
+  if (most_ms >= half) return most;
   // Paths are in order, so a module follows all that hold it.
   std::optional<std::string> deepest;
   for (const auto& [path, place] : paths_) {
     const auto ms_in = [place = place](const Kept& kept) {
       return place < kept.module_ms.size() ? double{kept.module_ms[place]} : NAN;
     };
-    if (explains(ms_in)) deepest = path;
+    if (excess_in(ms_in) >= half) deepest = path;
   }
   if (deepest) return deepest;
   for (const LoopKey& key : kLoopKeys) {
-    if (is_in_models(key) && key_explains(key.ms)) return key.name;
+    if (is_in_models(key) && excess_of(key.ms) >= half) return key.name;
   }
   // Where the models' time is not known it lies in `other`, which then tells nothing.
-  if (slow.step.loop.forward && key_explains(&LoopTimes::other)) return "other";
+  if (slow.step.loop.forward && excess_of(&LoopTimes::other) >= half) return "other";
+  // Many loops evaluate and save in the same step.
+  const auto [next_ms, next] = *std::next(activities.begin());
+  if (most_ms + next_ms >= half) return absl::StrCat(most, " + ", next);
   return std::nullopt;
 }
 

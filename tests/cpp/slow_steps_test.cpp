@@ -63,10 +63,17 @@ TEST(SlowSteps, NameTheDeepestCauseOfHalfTheExcess) {
       {"data", [](auto& step) { step.loop_ms.data = step.gap_ms = 300; }},
       {"backward", [](auto& step) { delay(step, &LoopTimes::backward, 300); }},
       {"other", [](auto& step) { delay(step, &LoopTimes::other, 300); }},
+      {"save + eval",
+       [](auto& step) {
+         delay(step, &LoopTimes::data, 70);
+         delay(step, &LoopTimes::eval, 110);
+         delay(step, &LoopTimes::save, 120);
+       }},
       {std::nullopt,
        [](auto& step) {
-         for (const auto key : {&LoopTimes::data, &LoopTimes::gc, &LoopTimes::save})
-           delay(step, key, 100);
+         for (const auto key : {&LoopTimes::data, &LoopTimes::gc, &LoopTimes::save,
+                                &LoopTimes::backward, &LoopTimes::other})
+           delay(step, key, 60);
        }},
       {std::nullopt,  // The timer has lost the step's split.
        [](auto& step) {
