@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "reports/figures.h"
+#include "reports/sums/terms.h"
 
 namespace flopwatch::detail {
 namespace {
@@ -57,15 +58,17 @@ double share_that_waits_for_straggler(const Report& report) {
 void take_out_waits(const Report& report, Waterfall& fall) {
   const LoopTimes& loop = report.summary.loop_ms;
   const double waiting_share = share_that_waits_for_straggler(report);
+  double late = draw_from({&fall.other_ops}, time_outside_own_steps(report));
   for (const auto& [part, ms] :
        {std::pair(&fall.eval, loop.eval), std::pair(&fall.data, loop.data),
         std::pair(&fall.save, loop.save), std::pair(&fall.profiler, loop.profiler),
         std::pair(&fall.gc, loop.gc)}) {
     *part = draw_from({&fall.between_steps}, ms.value_or(0));
     *part += draw_from({&fall.communication}, waiting_share * (ms.value_or(0) - *part));
-    *part += draw_from({&fall.idle, &fall.other_ops, &fall.transfers, &fall.communication},
+    *part += draw_from({&late, &fall.idle, &fall.other_ops, &fall.transfers, &fall.communication},
                        ms.value_or(0) - *part);
   }
+  fall.between_steps += late;
 }
 
 void take_out_optimizer(const Report& report, Waterfall& fall) {
@@ -93,6 +96,17 @@ const char* name_of_other_ops(const Waterfall& fall) {
 }
 
 }  // namespace
+
+double time_outside_own_steps(const Report& report) {
+  if (!report.job) return 0;
+  Mean own_step_ms;
+  for (const RankRecord& rank : report.job->ranks) {
+    if (rank.steps > 0) own_step_ms.add(Mean::of(rank.time_ms));
+  }
+  const double job_ms = report.summary.time_ms.value_or(0);
+  return std::clamp(job_ms - own_step_ms.get().value_or(job_ms), 0.0,
+                    report.summary.device_ms.other_ops.value_or(0));
+}
 
 double idle_in_models(const Report& report) {
   double ms = 0;

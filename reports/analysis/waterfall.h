@@ -49,6 +49,10 @@ struct Waterfall {
 /// Empty if the run has no times, or is from a version that had no `device_ms`.
 std::optional<Waterfall> waterfall_of(const Report& report);
 
+/// How much shorter the mean rank's step is than the job's. `device_ms` has it in `other_ops`,
+/// though those ranks are between their steps then.
+double time_outside_own_steps(const Report& report);
+
 /// The time in which the GPU waited inside the attached models. Needs CUPTI.
 double idle_in_models(const Report& report);
 

@@ -141,6 +141,10 @@ std::vector<Fact> facts_of(const Report& report) {
        absl::StrCat("matmul ", bounded(summary, metric(kinds.matmul)), ", attention ",
                     bounded(summary, metric(kinds.attention)), ", convolution ",
                     bounded(summary, metric(kinds.convolution)), note_on_phases(summary))}};
+  if (const RunInfo& run = report.run; run.world_size > 1 && !report.job) {
+    facts.emplace_back("Rank", absl::StrCat(run.rank, " alone, of ", run.world_size,
+                                            "; `flopwatch report` on the job's folder merges all"));
+  }
   if (summary.time_ms) facts.emplace_back("TFLOPS", meaning_of_rates(summary));
   if (summary.eval_flops > 0) {
     facts.emplace_back("Evaluation",

@@ -11,7 +11,8 @@ using Fact = std::pair<std::string, std::string>;
 std::vector<Fact> facts_of(const Report& report);
 
 inline constexpr const char* kMeaningOfOwnTime =
-    "A rank's own ms are its step and gap, without its wait for other ranks.";
+    "A rank's own ms are its step and gap, without its wait for other ranks. Its rates are over "
+    "its step ms, so the ranks that wait have the lower ones.";
 
 /// "straggler" for one that is otherwise fine.
 const char* state_of(const RankRecord& rank, const Job& job);

@@ -71,6 +71,35 @@ TEST(Waterfall, TakesAStragglersWaitOutOfTheOthersCommunication) {
   EXPECT_EQ(std::tuple(fall.data, fall.communication, fall.other_ops), std::tuple(52, 20, 31));
 }
 
+// Rank 1 spends 80 ms more between its steps, which rank 0 sits out in a collective.
+TEST(Waterfall, DoesNotTakeALateRanksGapForOtherOps) {
+  for (Report report : {healthy_on_cpu(), healthy_on_gpu()}) {
+    const detail::Waterfall alone = detail::waterfall_of(report).value();
+    std::array<RankRecord, 2> ranks;
+    ranks[0].steps = ranks[1].steps = 20;
+    ranks[1].time_ms = report.summary.time_ms;
+    lengthen(report, &LoopTimes::other, &DeviceSplit::communication, 40);
+    lengthen(report, &LoopTimes::other, &DeviceSplit::other_ops, 40);
+    ranks[0].time_ms = report.summary.time_ms;
+    report.job = Job{std::nullopt, std::nullopt, 1, {ranks[0], ranks[1]}};
+    const detail::Waterfall sleeping = detail::waterfall_of(report).value();
+    EXPECT_EQ(std::tuple(sleeping.other_ops, sleeping.between_steps, sleeping.communication),
+              std::tuple(alone.other_ops, alone.between_steps + 40, alone.communication + 40));
+
+    report.summary.loop_ms.data = 80 + report.summary.gap_ms.value();
+    const detail::Waterfall loading = detail::waterfall_of(report).value();
+    EXPECT_EQ(std::tuple(loading.other_ops, loading.idle, loading.data),
+              std::tuple(alone.other_ops, alone.idle, report.summary.loop_ms.data));
+  }
+}
+
+TEST(Waterfall, SaysWhenItIsOfOneRankAlone) {
+  Report report = healthy_on_cpu();
+  EXPECT_PRED_FORMAT2(IsNotSubstring, "Rank:", table_text(report));
+  std::tie(report.run.rank, report.run.world_size) = std::pair(3, 8);
+  EXPECT_PRED_FORMAT2(IsSubstring, "Rank: 3 alone, of 8", table_text(report));
+}
+
 TEST(Waterfall, CountsTheOptimizersProductsOnce) {
   Report report = healthy_on_cpu();
   lengthen(report, &LoopTimes::optimizer, &DeviceSplit::extra_products, 20);
