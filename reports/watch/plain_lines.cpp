@@ -15,11 +15,11 @@ std::string plain_line_of(const SummedStep& summed, size_t ranks) {
   if (ranks > 1) absl::StrAppend(&line, " | ", summed.ranks, "/", ranks, " ranks");
   absl::StrAppend(&line, " | ", decimal(step.time_ms), " ms");
   if (step.gap_ms) absl::StrAppend(&line, " | gap ", decimal(step.gap_ms), " ms");
-  absl::StrAppend(&line, " | ", bounded(step, decimal(step.tflops_model)), " model TFLOPS");
+  absl::StrAppend(&line, " | ", bounded(step, decimal(step.tflops_model)), " TFLOPS model");
   if (step.mfu) absl::StrAppend(&line, " | MFU ", bounded(step, percent(step.mfu)));
   if (step.tokens_per_s) absl::StrAppend(&line, " | ", decimal(step.tokens_per_s), " tokens/s");
   if (step.samples_per_s) absl::StrAppend(&line, " | ", decimal(step.samples_per_s), " samples/s");
-  const char* separator = " | ms in ";
+  const char* separator = " | ms of step and gap: ";
   const double period_ms = step.time_ms.value_or(0) + step.gap_ms.value_or(0);
   visit_fields(step.loop_ms, [&](const char* name, std::optional<double> ms) {
     if (ms > 0.005 * period_ms)

@@ -86,6 +86,7 @@ void RankFollower::add_line(const std::string& line) {
     so_far_.steps.pop_back();
   so_far_.steps.push_back(SummedStep::of(*step));
   so_far_.last_step = step->step;
+  so_far_.last_status = step->status;
 }
 
 void RankFollower::note_damage(const std::string& cause) {

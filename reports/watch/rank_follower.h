@@ -12,6 +12,7 @@ struct RankSoFar {
   std::optional<RunInfo> run;    ///< Set once the header has been read.
   std::deque<SummedStep> steps;  ///< Its last ones, in rising order.
   int64_t last_step = 0;
+  Status last_status = Status::ok;
   /// When it was first and last seen to write, in seconds since 1970 on this machine's clock.
   double first_heard_at = 0;
   double last_heard_at = 0;

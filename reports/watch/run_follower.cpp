@@ -90,9 +90,9 @@ void RunFollower::describe_ranks(const Members& members, double now, RunView& vi
   for (const auto& [number, follower] : members) {
     const RankSoFar& rank = follower->so_far();
     const Liveness if_open = is_overdue(rank, now) ? Liveness::stopped : Liveness::writing;
-    view.ranks.at(is_whole_job() ? number : 0) = {number,
-                                                  rank.has_closed ? Liveness::closed : if_open,
-                                                  rank.last_step, now - rank.last_heard_at};
+    view.ranks.at(is_whole_job() ? number : 0) = {
+        number, rank.has_closed ? Liveness::closed : if_open, rank.last_step,
+        now - rank.last_heard_at, rank.has_closed && rank.last_status == Status::failed};
     view.newest_step = std::max(view.newest_step, rank.last_step);
   }
   // A job may have a profiler on only some of its ranks.

@@ -22,7 +22,8 @@ struct WatchedRank {
   int rank = 0;
   Liveness liveness = Liveness::missing;
   int64_t last_step = 0;
-  double silent_s = 0;  ///< Since it last wrote.
+  double silent_s = 0;      ///< Since it last wrote.
+  bool has_failed = false;  ///< It has closed after a step that failed.
 };
 
 /// Something to tell the user. Its `subject` stays the same while the figures in its text change.

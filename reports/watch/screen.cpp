@@ -42,9 +42,9 @@ constexpr size_t kStepHeadings = 2;
 
 TextLines step_table(const RunView& view, size_t most_rows, size_t width) {
   std::vector<Row> rows = {
-      {"", "", "time", "gap", "model", "", "tokens", "samples", "forward", "backward", "optimizer",
+      {"", "", "time", "gap", "TFLOPS", "", "tokens", "samples", "forward", "backward", "optimizer",
        "data"},
-      {"step", "ranks", "ms", "ms", "TFLOPS", "MFU", "per s", "per s", "ms", "ms", "ms", "ms"}};
+      {"step", "ranks", "ms", "ms", "model", "MFU", "per s", "per s", "ms", "ms", "ms", "ms"}};
   for (const SummedStep& summed :
        std::span(view.steps).last(std::min(most_rows, view.steps.size()))) {
     const StepRecord step = record_of(summed);
@@ -72,29 +72,25 @@ TextLines rank_table(const RunView& view, size_t most_rows, size_t width) {
     ranks.resize(most_rows);
   }
   const std::string heading =
-      ranks.size() < view.ranks.size() ? absl::StrCat("rank (worst ", ranks.size(), ")") : "rank";
-  std::vector<Row> rows = {{heading, "state", "last step", "own ms", "model TFLOPS", "MFU"}};
-  const Summary& summary = view.recent.summary;
+      ranks.size() < view.ranks.size()
+          ? absl::StrCat("rank (", ranks.size(), " of ", view.ranks.size(), ")")
+          : "rank";
+  std::vector<Row> rows = {{heading, "state", "last step", "step ms", "gap ms", "own ms"}};
   for (const WatchedRank& rank : ranks) {
     const RankRecord& record = job.ranks.at(rank.rank);
     rows.push_back({absl::StrCat(rank.rank), kStates.at(static_cast<size_t>(rank.liveness)),
-                    rank.last_step > 0 ? absl::StrCat(rank.last_step) : "-", decimal(record.own_ms),
-                    bounded(summary, decimal(record.tflops_model)),
-                    bounded(summary, percent(record.mfu))});
+                    rank.last_step > 0 ? absl::StrCat(rank.last_step) : "-",
+                    decimal(record.time_ms), decimal(record.gap_ms), decimal(record.own_ms)});
   }
   return table_lines(std::move(rows), 1, width);
 }
 
 std::string headline_of(const RunView& view, const std::string& folder) {
   std::string text = title_of(view, folder);
-  if (view.serial == 0 || view.has_closed) return text;
-  double silent_s = INFINITY;
-  for (const WatchedRank& rank : view.ranks) {
-    if (rank.liveness != Liveness::missing && rank.liveness != Liveness::expected)
-      silent_s = std::min(silent_s, rank.silent_s);
-  }
+  if (view.serial == 0) return text;
+  if (view.has_closed) return text + ", closed; waiting for another run, until Ctrl-C";
   return absl::StrCat(text, view.serial > 1 ? ", restarted" : "", ", last written ",
-                      duration_text(silent_s), " ago");
+                      duration_text(silence_of(view)), " ago");
 }
 
 // Hands out the rows of the screen, to whatever asks first.
@@ -153,10 +149,12 @@ TextLines screen_lines(const RunView& view, const std::string& folder, const Scr
   for (const std::string& line : recent_figures(view)) budget.add_text(line, figures);
   budget.set_apart(figures);
   for (const Remark& finding : finding_remarks(view)) budget.add_text(finding.text, remarks, true);
-  for (const Remark& note : note_remarks(view)) budget.add_text(note.text, remarks);
   budget.set_apart(remarks);
   budget.set_table(
       rank_table(view, std::min(kMostRankRows, budget.rows_for_table(1)), screen.columns), ranks);
+  const bool has_findings = !remarks.empty();
+  for (const Remark& note : note_remarks(view)) budget.add_text(note.text, remarks);
+  if (!has_findings) budget.set_apart(remarks);
   budget.set_apart(bottom);
   // The rows that are left go to more steps.
   budget.set_table({}, steps);

@@ -20,7 +20,9 @@ using Seconds = std::chrono::duration<double>;
 
 constexpr Seconds kLookPeriod(0.5);
 // `flopwatch run` closes a run and begins another when inference turns into training.
-constexpr int kLooksAfterClosing = 4;
+constexpr Seconds kWaitAfterClosing(2);
+// A launcher may restart the job, which then has to load its script again.
+constexpr Seconds kWaitAfterFailure(60);
 
 // Draws from the top left corner, so that neither a resize nor a typed key leaves anything behind.
 class Redrawer {
@@ -51,16 +53,24 @@ class Redrawer {
   std::string last_frame_;
 };
 
-void follow(const std::filesystem::path& folder, auto presenter, std::ostream& out) {
+// Somebody waits for the end of a pipe. A terminal goes on to the next run in the folder.
+enum class Until : uint8_t { closed, interrupted };
+
+void follow(const std::filesystem::path& folder, auto presenter, Until until, std::ostream& out) {
   RunFollower follower(folder);
-  // A run that had closed before the first look is shown once.
-  for (int looks_left = 1;;) {
+  // A run that had closed before the first look is not waited for.
+  std::optional<std::chrono::steady_clock::time_point> last_seen_open;
+  while (true) {
     const auto begin = std::chrono::steady_clock::now();
     const RunView view =
         follower.look(Seconds(std::chrono::system_clock::now().time_since_epoch()).count());
     const Seconds reading = std::chrono::steady_clock::now() - begin;
-    looks_left = view.has_closed ? looks_left - 1 : kLooksAfterClosing;
-    if (!(out << presenter.news_in(view) << std::flush) || looks_left == 0) return;
+    if (!(out << presenter.news_in(view) << std::flush)) return;
+    if (!view.has_closed) last_seen_open = begin;
+    const Seconds wait = std::ranges::any_of(view.ranks, &WatchedRank::has_failed)
+                             ? kWaitAfterFailure
+                             : kWaitAfterClosing;
+    if (until == Until::closed && (!last_seen_open || begin - *last_seen_open > wait)) return;
     // The files of thousands of ranks must not keep a shared file system busy.
     std::this_thread::sleep_for(std::max(kLookPeriod, 4 * reading));
   }
@@ -70,9 +80,9 @@ void follow(const std::filesystem::path& folder, auto presenter, std::ostream& o
 
 void watch(const std::filesystem::path& folder, std::ostream& out) {
   if (takes_control_codes(out)) {
-    follow(folder, Redrawer(folder, takes_colour(out)), out);
+    follow(folder, Redrawer(folder, takes_colour(out)), Until::interrupted, out);
   } else {
-    follow(folder, PlainLines(folder), out);
+    follow(folder, PlainLines(folder), Until::closed, out);
   }
 }
 

@@ -7,8 +7,9 @@
 
 namespace flopwatch::detail {
 
-/// Returns when the run in `folder` has closed, or `out` has failed. It changes no mode of the
-/// terminal, so a signal may end it at any moment. Throws BadFile at the start, for bad input.
+/// Returns when `out` has failed or, unless that is a terminal, when the run in `folder` has
+/// closed. It changes no mode of the terminal, so a signal may end it at any moment. Throws BadFile
+/// at the start, for bad input.
 void watch(const std::filesystem::path& folder, std::ostream& out);
 
 }  // namespace flopwatch::detail

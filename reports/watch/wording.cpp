@@ -3,7 +3,9 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 
+#include "reports/analysis/waterfall.h"
 #include "reports/text/bounds.h"
 #include "reports/text/text_table.h"
 
@@ -12,9 +14,11 @@ namespace {
 
 // Some ranks that are in the same state.
 struct RankSet {
-  RankSet(const RunView& view, Liveness liveness) {
+  RankSet(const RunView& view, Liveness liveness)
+      : RankSet(view, [&](const WatchedRank& rank) { return rank.liveness == liveness; }) {}
+  RankSet(const RunView& view, const std::function<bool(const WatchedRank&)>& is_member) {
     for (const WatchedRank& rank : view.ranks) {
-      if (rank.liveness != liveness) continue;
+      if (!is_member(rank)) continue;
       numbers.push_back(rank.rank);
       if (rank.last_step < least_advanced.last_step) least_advanced = rank;
       last_step = std::max(last_step, rank.last_step);
@@ -29,6 +33,10 @@ struct RankSet {
                         is_one ? singular : plural);
   }
 
+  std::string subject_in(const RunView& view) const {
+    return view.ranks.size() == 1 ? "The run has" : with_verb("has", "have");
+  }
+
   std::vector<int> numbers;
   WatchedRank least_advanced = {.last_step = INT64_MAX};
   int64_t last_step = 0;
@@ -36,9 +44,7 @@ struct RankSet {
 };
 
 Remark stopped_alert(const RankSet& stopped, const RunView& view) {
-  const std::string subject =
-      (view.ranks.size() == 1 ? "The run has" : stopped.with_verb("has", "have")) +
-      " stopped writing";
+  const std::string subject = stopped.subject_in(view) + " stopped writing";
   std::string text =
       absl::StrCat(subject, ": nothing has come for ", duration_text(stopped.silent_s),
                    ", since step ", stopped.last_step, ".");
@@ -48,12 +54,20 @@ Remark stopped_alert(const RankSet& stopped, const RunView& view) {
   return {subject, text};
 }
 
+std::optional<Remark> failure_alert(const RunView& view) {
+  const RankSet failed(view, &WatchedRank::has_failed);
+  if (failed.numbers.empty()) return std::nullopt;
+  const std::string text = absl::StrCat(failed.subject_in(view), " failed in step ",
+                                        failed.least_advanced.last_step, ".");
+  return Remark{text, text};
+}
+
 // The parts of `loop_ms` or `device_ms`, the largest first.
 std::string split_text(const auto& split) {
   std::vector<std::pair<double, std::string>> parts;
   double total_ms = 0;
   visit_fields(split, [&](const char* name, std::optional<double> ms) {
-    parts.emplace_back(ms.value_or(0), name);
+    parts.emplace_back(ms.value_or(0), absl::StrReplaceAll(name, {{"_", " "}}));
     total_ms += ms.value_or(0);
   });
   std::erase_if(parts, [&](const auto& part) { return part.first <= 0.005 * total_ms; });
@@ -65,7 +79,7 @@ std::string split_text(const auto& split) {
 
 // Of a summary, or of its rates by the wall clock.
 std::string rates_text(const Summary& summary, const auto& rates) {
-  std::string text = bounded(summary, decimal(rates.tflops_model)) + " model TFLOPS";
+  std::string text = bounded(summary, decimal(rates.tflops_model)) + " TFLOPS model";
   if (rates.mfu) text += ", MFU " + bounded(summary, percent(rates.mfu));
   if (rates.tokens_per_s) text += ", " + decimal(rates.tokens_per_s) + " tokens/s";
   if (rates.samples_per_s) text += ", " + decimal(rates.samples_per_s) + " samples/s";
@@ -106,16 +120,28 @@ std::string duration_text(double seconds) {
   return absl::StrFormat("%.0f h", seconds / 3600);
 }
 
+double silence_of(const RunView& view) {
+  double seconds = INFINITY;
+  for (const WatchedRank& rank : view.ranks) {
+    if (rank.liveness != Liveness::missing && rank.liveness != Liveness::expected)
+      seconds = std::min(seconds, rank.silent_s);
+  }
+  return seconds;
+}
+
 std::string title_of(const RunView& view, const std::string& folder) {
   if (view.serial == 0) return absl::StrCat(folder, ": waiting for the first step of a run");
   const RunInfo& run = view.recent.run;
-  return absl::StrCat(folder, ": ", counted(std::ssize(view.ranks), "rank"), " on ",
-                      run.device_name.value_or(run.device));
+  return absl::StrCat(folder, ": ", view.recent.job ? counted(run.world_size, "rank") : "steps",
+                      " on ", run.device_name.value_or(run.device));
 }
 
 std::string farewell_of(const RunView& view, const std::string& folder) {
-  return absl::StrCat("The run has closed after step ", view.newest_step, ". `flopwatch report ",
-                      folder, "` shows all of it.");
+  constexpr double kJustNowSeconds = 10;
+  const double seconds = silence_of(view);
+  const std::string when = seconds > kJustNowSeconds ? ", " + duration_text(seconds) + " ago" : "";
+  return absl::StrCat("The run has closed after step ", view.newest_step, when,
+                      ". `flopwatch report ", folder, "` shows all of it.");
 }
 
 std::vector<Remark> alerts_of(const RunView& view) {
@@ -130,6 +156,7 @@ std::vector<Remark> alerts_of(const RunView& view) {
     const std::string subject = behind.with_verb("is", "are") + " far behind";
     alerts.push_back({subject, absl::StrCat(subject, ", at step ", behind.last_step, ".")});
   }
+  if (const auto failure = failure_alert(view)) alerts.push_back(*failure);
   // At a normal end, too, one rank closes a moment before another.
   const RankSet closed(view, Liveness::closed);
   if (!closed.numbers.empty() && closed.least_advanced.last_step < view.newest_step) {
@@ -154,7 +181,9 @@ std::vector<std::string> recent_figures(const RunView& view) {
   if (summary.gap_ms) lines.push_back("By the wall clock: " + rates_text(summary, summary.wall));
   if (const std::string loop = split_text(summary.loop_ms); !loop.empty())
     lines.push_back("Loop time: " + loop);
-  if (const std::string device = split_text(summary.device_ms); !device.empty())
+  DeviceSplit in_own_steps = summary.device_ms;
+  if (in_own_steps.other_ops) *in_own_steps.other_ops -= time_outside_own_steps(view.recent);
+  if (const std::string device = split_text(in_own_steps); !device.empty())
     lines.push_back("Device time: " + device);
   return lines;
 }

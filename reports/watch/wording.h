@@ -8,12 +8,15 @@ namespace flopwatch::detail {
 /// As in "45 s" and "12 min".
 std::string duration_text(double seconds);
 
+/// Since any rank has written.
+double silence_of(const RunView& view);
+
 /// As in "runs/dit: 8 ranks on NVIDIA H100", or that no run is there yet.
 std::string title_of(const RunView& view, const std::string& folder);
 /// That the run has closed, and where to find all of it.
 std::string farewell_of(const RunView& view, const std::string& folder);
 
-/// Ranks that have stopped, are missing or lag, and files that cannot be read.
+/// Ranks that have stopped or failed, are missing or lag, and files that cannot be read.
 std::vector<Remark> alerts_of(const RunView& view);
 /// The means of the recent steps: their time, their rates, and how the time splits.
 std::vector<std::string> recent_figures(const RunView& view);

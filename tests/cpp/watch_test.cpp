@@ -109,11 +109,11 @@ TEST(Watch, JoinsTheRanksOfTheRecentSteps) {
   EXPECT_EQ(steps_in(text), from_to(31, 80));
   EXPECT_TRUE(
       has_text(text,
-               "step 80 | 2/2 ranks | 20.0 ms | gap 5.00 ms | 30.0 model TFLOPS | MFU 15.0% "
-               "| 5000 tokens/s | ms in forward 5.00, backward 15.0, other 5.00\n"));
+               "step 80 | 2/2 ranks | 20.0 ms | gap 5.00 ms | 30.0 TFLOPS model | MFU 15.0% "
+               "| 5000 tokens/s | ms of step and gap: forward 5.00, backward 15.0, other 5.00\n"));
   for (const char* part : {"Mean of the last 50 steady steps: 20.0 ms, and a gap of 5.00 ms",
-                           "30.0 model TFLOPS, MFU 15.0%, 5000 tokens/s; 15.0 TFLOPS per device",
-                           "By the wall clock: 24.0 model TFLOPS, MFU 12.0%, 4000 tokens/s",
+                           "30.0 TFLOPS model, MFU 15.0%, 5000 tokens/s; 15.0 TFLOPS per device",
+                           "By the wall clock: 24.0 TFLOPS model, MFU 12.0%, 4000 tokens/s",
                            "Loop time: backward 60.0%, forward 20.0%, other 20.0%",
                            "Finding (recent steps): The others wait for rank 1, which needs 10.0"})
     EXPECT_TRUE(has_text(job.screen(), part));
@@ -239,6 +239,34 @@ TEST(Watch, EndsOnceEveryRankHasClosed) {
   EXPECT_EQ(alone.recent.summary.tflops_model, 30);
 }
 
+TEST(Watch, TellsAFailureAndAnOldRunFromANormalEnd) {
+  WatchedJob job(2);
+  job.begin_all();
+  StepRecord failed = scripted_step(0, 10);
+  failed.status = Status::failed;
+  job.add_steps(0, 1, 3);
+  job.add_steps(1, 1, 2);
+  job.add_steps(1, 3, 3, failed);
+  for (const int rank : {0, 1}) job.write_report(rank);
+  const std::string text = job.look(3 * 3600);
+  EXPECT_TRUE(has_text(text, "Rank 1 has failed in step 3."));
+  EXPECT_TRUE(has_text(text, "The run has closed after step 3, 3 h ago."));
+}
+
+TEST(Watch, LeavesALateRanksGapOutOfTheDevicesTime) {
+  WatchedJob job(2);
+  job.begin_all();
+  StepRecord waiting = scripted_step(0, 90, 0);
+  StepRecord late = scripted_step(0, 10, 80);
+  waiting.device_ms = late.device_ms = {.products = 6, .other_ops = 4, .communication = 0};
+  waiting.device_ms.communication = 80;
+  job.add_steps(0, 1, 5, waiting);
+  job.add_steps(1, 1, 5, late);
+  job.look();
+  EXPECT_TRUE(
+      has_text(job.screen(), "Device time: communication 80.0%, products 12.0%, other ops 8.0%"));
+}
+
 TEST(Watch, FollowsARestartIntoTheSameFolder) {
   for (const char* later_id : {"second", "first"}) {
     WatchedJob job(2);
@@ -333,11 +361,11 @@ TEST(Watch, MarksLowerBounds) {
   incomplete.flops_source = "incomplete";
   job.add_steps(1, 2, 2, incomplete);
   const std::string text = job.look();
-  EXPECT_TRUE(has_text(text, "| 60.0 model TFLOPS | MFU 30.0% | 10000 tokens/s"));
-  EXPECT_TRUE(has_text(text, "| ≥60.0 model TFLOPS | MFU ≥30.0% | 10000 tokens/s"));
-  for (const char* part : {"≥60.0  ≥30.0%", "≥30.0  ≥30.0%", "≥30.0 TFLOPS per device",
-                           "Within steps: ≥60.0 model TFLOPS, MFU ≥30.0%",
-                           "By the wall clock: ≥60.0 model TFLOPS, MFU ≥30.0%"})
+  EXPECT_TRUE(has_text(text, "| 60.0 TFLOPS model | MFU 30.0% | 10000 tokens/s"));
+  EXPECT_TRUE(has_text(text, "| ≥60.0 TFLOPS model | MFU ≥30.0% | 10000 tokens/s"));
+  for (const char* part :
+       {"≥60.0  ≥30.0%", "≥30.0 TFLOPS per device", "Within steps: ≥60.0 TFLOPS model, MFU ≥30.0%",
+        "By the wall clock: ≥60.0 TFLOPS model, MFU ≥30.0%"})
     EXPECT_TRUE(has_text(job.screen(), part));
 }
 

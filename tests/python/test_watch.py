@@ -28,7 +28,7 @@ def train(profiler, steps):
             torch.ones(8, 8) @ torch.ones(8, 8)
 
 
-def test_a_terminal_is_redrawn_until_the_run_closes(watch, tmp_path):
+def test_a_terminal_is_redrawn_and_goes_on_to_the_next_run(watch, tmp_path):
     with Terminal([*watch, tmp_path / "run"], rows=40, columns=200) as terminal:
         terminal.wait_for("waiting for the first step")
         with flopwatch.Profiler({}, output=tmp_path / "run", log_every=0) as profiler:
@@ -39,8 +39,12 @@ def test_a_terminal_is_redrawn_until_the_run_closes(watch, tmp_path):
             terminal.wait_until(lambda lines: len(lines) < 12)
             assert max(map(len, terminal.screen())) <= 60
             train(profiler, 1)
-        assert terminal.finish() == 0
-    assert "The run has closed after step 31." in "\n".join(terminal.screen())
+        terminal.wait_for("The run has closed after step 31")
+    with Terminal([*watch, tmp_path / "run"], rows=40, columns=200) as terminal:
+        terminal.wait_for("The run has closed after step 31")
+        with flopwatch.Profiler({}, output=tmp_path / "run", log_every=0) as profiler:
+            train(profiler, 2)
+        terminal.wait_for("The run has closed after step 2")
 
 
 def test_ctrl_c_leaves_without_a_word(watch, tmp_path):
