@@ -55,8 +55,8 @@ void take_modules_from_steps(RunFile& steps, Report& report) {
   const Listed& summarised = groups.summarised();
   if (summarised.steps_with_blocks > 0 && summarised.steps_with_blocks < summarised.steps) {
     report.warnings.push_back({"blocks_sampled",
-                               "a run that has not closed has its blocks' figures from the steps "
-                               "that list them, so they need not add up to their model's"});
+                               "without a final report.json, the blocks' figures come from only "
+                               "some of the steps, so they need not add up to their model's"});
   }
   std::vector<ModuleRecord> listed = summarised.modules.get();
   const bool is_of_warmup = std::ranges::count(report.warnings, "warmup_only", &Warning::code) > 0;

@@ -9,7 +9,7 @@ namespace flopwatch::detail {
 inline constexpr const char* kMeaningOfProducts =
     "Products are matrix multiplications, convolutions and attention.";
 inline constexpr const char* kMeaningOfFloor =
-    "The worst lie furthest above their floor: the least time that peak rate and bandwidth allow.";
+    "The worst lie furthest above their floor: the least time that the device's peaks allow.";
 
 /// Short tables, each after an empty line. Empty if the report has none of their figures.
 std::string explanation_tables(const Report& report);
