@@ -37,8 +37,10 @@ ModuleId owner_of_time(ModuleId module, const GraphRun& run, const ModuleTree& t
 std::shared_ptr<const ProductOrder> order_of(const StepCounts& part) {
   ProductOrder order;
   for (const Posting& posting : part.postings) {
-    if (showing_of(posting.work) == Showing::dispatched)
+    const Showing showing = showing_of(posting.work);
+    if (showing == Showing::dispatched)
       order.push_back({index_of_place(posting.owner), volume_of(posting.work.shape)});
+    if (showing == Showing::opaque && !order.empty()) order.back().precedes_opaque = true;
   }
   return order.empty() ? nullptr : std::make_shared<const ProductOrder>(std::move(order));
 }

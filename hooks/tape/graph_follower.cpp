@@ -41,9 +41,10 @@ GraphFollower::GraphFollower(const ProductOrder& order, std::shared_ptr<const Ow
                              const Extent& extent)
     : owners_(std::move(owners)), extent_(extent) {
   of_turns_.products.reserve(order.size());
-  for (const auto& [place, volume] : order) {
+  for (const auto& [place, volume, precedes_opaque] : order) {
     const Awaited product{owners_->by_place.at(place), volume, of_turns_.products.size()};
     (product.owner == owners_->of_graph ? of_graph_ : of_turns_).products.push_back(product);
+    if (product.owner != owners_->of_graph) is_last_turn_open_ended_ = precedes_opaque;
   }
 }
 
@@ -106,6 +107,9 @@ bool GraphFollower::is_within_turn() const {
   } else if (of_turns_.is_done() && of_graph_.is_done()) {
     owner_ = owners_->of_graph;
     whole_trail_.store(trail_.value(), std::memory_order_relaxed);
+  } else if (of_turns_.is_done() && !is_last_turn_open_ended_) {
+    // What precedes a head's product may be costly, such as an embedding's backward.
+    owner_ = owners_->of_graph;
   }
 }
 

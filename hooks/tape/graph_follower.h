@@ -22,6 +22,7 @@ uint64_t volume_of(const Shape& shape);
 struct ExpectedProduct {
   uint32_t place;  ///< Counted from 0.
   uint64_t volume;
+  bool precedes_opaque = false;  ///< An opaque op comes before the next such product.
 };
 using ProductOrder = std::vector<ExpectedProduct>;
 
@@ -86,7 +87,7 @@ class GraphFollower {
     return owners_.get() == &owners && pass == extent_.pass;
   }
 
-  /// Whose time it is now. Before the first product and after the last, it is the graph's owner's.
+  /// Whose time it is now. Before the first turn and after the last, it is the graph's owner's.
   ModuleId owner() const { return owner_; }
   /// Returns whether the owner has changed. `weight` may be null.
   bool before_product(const Arithmetic& work, const Weight* weight, const ModuleTree& tree);
@@ -122,6 +123,7 @@ class GraphFollower {
   Queue of_turns_;
   Queue of_graph_;
   ModuleId owner_ = owners_->of_graph;
+  bool is_last_turn_open_ended_ = false;  ///< It goes on after its last product, in an opaque op.
   bool has_given_up_ = false;
   Trail trail_{owners_->of_graph};
   std::atomic<uint64_t> whole_trail_ = Trail::kNone;

@@ -98,6 +98,19 @@ class Inspector {
     return nullptr;
   }
 
+  static bool is_compiled(const ModuleRecord& block) { return block.flops_source == "replayed"; }
+
+  // Some blocks are timed from one product to another, and not from their real start to their end.
+  std::string doubt_of_bounds(const ModuleRecord& block) const {
+    if (is_compiled(block))
+      return " If they share one compiled graph, the cause may lie in a neighbour, next to this "
+             "block.";
+    const ModuleRecord* next = block_after(block);
+    if (!next || block.attribution != Attribution::weights) return "";
+    return absl::StrCat(" That includes whatever ", names_.of(*next),
+                        " does before its first weight.");
+  }
+
   void check_blocks(const BlockGroup& group) {
     if (is_incomplete(*group.front())) return;  // They may differ in the FLOPs that are missing.
     const ModuleRecord& slowest =
@@ -108,19 +121,16 @@ class Inspector {
     if (period_ms_ <= 0 || typical <= 0 ||
         ms - typical < std::max({kLeastMs, 0.5 * typical, 0.02 * period_ms_, noise}))
       return;
-    const ModuleRecord* next = block_after(slowest);
-    const std::string doubt = next && slowest.attribution == Attribution::weights
-                                  ? absl::StrCat(" That includes whatever ", names_.of(*next),
-                                                 " does before its first weight.")
-                                  : "";
-    found_.push_back(
-        {ms - typical,
-         {"slow_block",
-          absl::StrCat(names_.of(slowest), " takes ", decimal(ms),
-                       " ms, where blocks with the same FLOPs take ", decimal(typical), " ms.",
-                       doubt),
-          "Look in it for a wait for the device, offloading or a slower kernel; time_all shows its "
-          "layers."}});
+    found_.push_back({ms - typical,
+                      {"slow_block",
+                       absl::StrCat(names_.of(slowest), " takes ", decimal(ms),
+                                    " ms, where blocks with the same FLOPs take ", decimal(typical),
+                                    " ms.", doubt_of_bounds(slowest)),
+                       is_compiled(slowest) ? "Look in it for a slower kernel. Blocks that are "
+                                              "compiled one by one have exact times."
+                                            : "Look in it for a wait for the device, offloading or "
+                                              "a slower kernel; time_all shows its "
+                                              "layers."}});
   }
 
   void check_recompiling() {

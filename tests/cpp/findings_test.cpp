@@ -28,6 +28,10 @@ TEST(Findings, GiveTheirNumberAndARemedy) {
       {[](Report& r) { r.modules[6].forward_ms = 8; }, "slow_block",
        "dit.blocks.5 takes 12.0 ms, where blocks with the same FLOPs take 6.00"},
       {[](Report& r) {
+         std::tie(r.modules[6].forward_ms, r.modules[6].flops_source) = std::pair(8, "replayed");
+       },
+       "slow_block", "If they share one compiled graph, the cause may lie in a neighbour"},
+      {[](Report& r) {
          r.warnings = {{"recompiling", ""}};
          std::tie(r.summary.compile_ms, r.summary.compile_steps) = std::pair(42'000, 7);
        },

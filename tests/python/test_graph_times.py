@@ -100,6 +100,12 @@ def test_a_block_has_the_time_from_its_first_product_to_the_next_blocks():
     assert [ms is None for ms in times] == [True, False, False]
 
 
+def test_what_lies_between_the_blocks_and_a_head_is_the_models():
+    model = stack(lambda m, x: m.head(m.blocks(m.embed(x).sin()).sin()))
+    model.embed, model.head = nn.Linear(WIDTH, WIDTH, bias=False), nn.Linear(WIDTH, 3, bias=False)
+    assert_timed(train(model))
+
+
 def test_products_that_write_to_a_buffer_on_copies_of_their_weights():
     def as_inductor_under_autocast(products):
         for node in products:
@@ -133,6 +139,12 @@ def test_a_custom_op_between_a_blocks_products_is_that_blocks():
     mix.register_fake(torch.empty_like)
     mix.register_autograd(lambda context, gradient: mix(gradient))
     assert_timed(train(stack(between=mix)))
+
+    model = stack(lambda m, x: m.head(m.blocks(x)), between=torch.relu)
+    model.head = nn.Linear(WIDTH, 3, bias=False)
+    model.blocks[2].forward = lambda x, block=model.blocks[2]: mix(block.up(x))
+    compiled = torch.no_grad(torch.compile(model, backend=backend(), fullgraph=True))
+    assert pauses(Run(model, lambda: compiled(tokens())), "forward_ms") == [0, 0, 1]
 
     # At a block's start, its time would go to the block before.
     model = stack(between=torch.relu)
