@@ -11,6 +11,10 @@
 namespace flopwatch::detail {
 namespace {
 
+std::string named(const std::vector<int>& ranks) {
+  return (ranks.size() == 1 ? "rank " : "ranks ") + ranges_of(ranks);
+}
+
 void warn_of_lost_ranks(const std::vector<RankRecord>& ranks, const std::vector<int>& damaged,
                         std::vector<Warning>& warnings) {
   const std::tuple<RankState, const char*, const char*> kinds[] = {
@@ -23,9 +27,7 @@ void warn_of_lost_ranks(const std::vector<RankRecord>& ranks, const std::vector<
       if (rank.state == state && std::ranges::count(damaged, rank.rank) == 0)
         numbers.push_back(rank.rank);
     }
-    if (numbers.empty()) continue;
-    warnings.push_back(
-        {code, absl::StrCat(text, numbers.size() == 1 ? "rank " : "ranks ", ranges_of(numbers))});
+    if (!numbers.empty()) warnings.push_back({code, text + named(numbers)});
   }
 }
 
@@ -42,6 +44,8 @@ void RankMerger::add_step(int rank, const SummedStep& step) {
     open.shares.add({rank, flops, *step.own_ms});
   }
   if (step.status != Status::failed) own.last_step = step.number;
+  own.has_hole |= own.last_read && step.number - 1 > *own.last_read;
+  own.last_read = step.number;
   if (own.stretches.empty() || step.number - 1 != own.stretches.back().second)
     own.stretches.emplace_back(step.number, step.number);
   own.stretches.back().second = step.number;
@@ -125,6 +129,18 @@ void RankMerger::add_report(const Report& report) {
   }
 }
 
+void RankMerger::warn_of_holes(std::vector<Warning>& warnings) const {
+  std::vector<int> numbers;
+  for (const auto& [number, rank] : ranks_) {
+    if (rank.has_hole) numbers.push_back(number);
+  }
+  if (numbers.empty()) return;
+  warnings.push_back({"missing_steps",
+                      "the figures lack the work of steps that are missing from "
+                      "the middle of steps.jsonl" +
+                          (ranks_.size() > 1 ? " on " + named(numbers) : "")});
+}
+
 std::vector<RankRecord> RankMerger::rank_records(int world_size) const {
   std::vector<RankRecord> records(world_size);
   for (int i = 0; i < world_size; ++i) records[i].rank = i;
@@ -169,6 +185,7 @@ Run RankMerger::finish(const std::vector<Warning>& warnings, const std::vector<i
     report.uncounted.clear();
     for (const auto& [op, most] : uncounted_) report.uncounted.push_back(most);
     report.warnings = warnings_;
+    warn_of_holes(report.warnings);
     report.slow_steps = slow_steps();
     if (job_.has_steady())
       std::erase_if(report.warnings,

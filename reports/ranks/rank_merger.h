@@ -40,6 +40,8 @@ class RankMerger {
     Pace pace;
     std::vector<SlowStep> slow_steps;  ///< As its report has them.
     int64_t last_step = 0;             ///< The last that did not fail.
+    std::optional<int64_t> last_read;
+    bool has_hole = false;
     /// The first and last number of each stretch of its steps since the last flush.
     std::vector<std::pair<int64_t, int64_t>> stretches;
     ByStatus<int64_t> steps_of_job;  ///< By the status that they have in the job.
@@ -52,6 +54,7 @@ class RankMerger {
 
   void compare_with_peers(const OpenStep& step);
   std::vector<SlowStep> slow_steps() const;
+  void warn_of_holes(std::vector<Warning>& warnings) const;
   std::vector<RankRecord> rank_records(int world_size) const;
 
   const StepVisitor on_step_;

@@ -97,6 +97,15 @@ TEST(Ranks, ThatAreLostAreNamedAndTheRestIsReported) {
   EXPECT_DOUBLE_EQ(report.job.value().tflops_model_per_device.value(), 30);
 }
 
+TEST(Ranks, WithAHoleInTheirStepsAreNamed) {
+  const ScratchFolder folder;
+  std::vector<StepRecord> steps = steady_steps(6, 10);
+  store_rank(folder.path, rank_of(0, 2), steps);
+  steps.erase(steps.begin() + 2, steps.begin() + 4);
+  store_rank(folder.path, rank_of(1, 2), steps);
+  EXPECT_TRUE(message_of(read(folder.path).report, "missing_steps").ends_with("on rank 1"));
+}
+
 TEST(Ranks, OfDifferentRunsAreNeverMixed) {
   const ScratchFolder folder;
   store_rank(folder.path, rank_of(0, 1, "alone"), steady_steps(9, 99));
