@@ -155,10 +155,26 @@ double least_move_ms(const Change& step) {
   return step.is_noise() ? noise_ms : std::min(noise_ms, std::abs(step.after - step.before) / 5);
 }
 
-std::vector<Row> rows_of_moves(const Waterfall& before, const Waterfall& after,
-                               const Change& step) {
+// The gap has no deviation either, so only a large change counts.
+std::optional<double> large_change_of_gap(const Summary& before, const Summary& after) {
+  if (!before.gap_ms || !after.gap_ms) return std::nullopt;
+  const double ms = std::abs(*after.gap_ms - *before.gap_ms);
+  const bool is_large = ms > std::max(1.0, 0.05 * (before.time_ms.value() + *before.gap_ms));
+  return is_large ? std::optional(ms) : std::nullopt;
+}
+
+std::string note_on_gap(const Summary& before, const Summary& after) {
+  if (!large_change_of_gap(before, after)) return "";
+  const double was = before.time_ms.value() + before.gap_ms.value();
+  const double is = after.time_ms.value() + after.gap_ms.value();
+  return wrapped(absl::StrCat("Note: with its gap, a step went from ", decimal(was), " to ",
+                              decimal(is), " ms (", signed_percent(was, is),
+                              "). The first row and --fail-above leave the gap out."));
+}
+
+std::vector<Row> rows_of_moves(const Waterfall& before, const Waterfall& after, double noise_ms) {
   constexpr size_t kShown = 5;
-  const double least_ms = std::max(least_move_ms(step), 0.01 * before.period_ms);
+  const double least_ms = std::max(noise_ms, 0.01 * before.period_ms);
   const std::vector<Portion> was = before.portions(), is = after.portions();
   const auto size_of = [](const Change& move) { return std::abs(move.after - move.before); };
   std::vector<Change> moves;
@@ -273,12 +289,15 @@ Difference diff_of(const Report& before, const Report& after) {
   std::vector<Row> rows = {{"", "A", "B", "change", "noise", ""}, {}, row_of(step)};
   std::ranges::move(rows_of_means(before.summary, after.summary), std::back_inserter(rows));
   std::string note_on_parts;
+  const double noise_ms =
+      std::min(least_move_ms(step),
+               large_change_of_gap(before.summary, after.summary).value_or(INFINITY) / 2);
   if (const auto was = waterfall_of(before), is = waterfall_of(after); was && is) {
     if (!are_split_alike(*was, *is)) {
       note_on_parts = wrapped(
           "Note: the waterfalls are not compared, as the runs differ in what was timed or "
           "counted.");
-    } else if (auto moves = rows_of_moves(*was, *is, step); !moves.empty()) {
+    } else if (auto moves = rows_of_moves(*was, *is, noise_ms); !moves.empty()) {
       rows.emplace_back();
       std::ranges::move(moves, std::back_inserter(rows));
     }
@@ -288,7 +307,7 @@ Difference diff_of(const Report& before, const Report& after) {
   for (const Change& block : blocks) rows.push_back(row_of(block));
 
   Difference difference{
-      aligned(rows, 1, /*ends_in_text=*/true) +
+      aligned(rows, 1, /*ends_in_text=*/true) + note_on_gap(before.summary, after.summary) +
       (pairs.empty() ? notes_on_work(before, after) : note_on_groups(pairs, before, after)) +
       note_on_missing_flops(before.summary, after.summary) + note_on_machines(before, after) +
       note_on_threads(before.run, after.run) + note_on_parts};
