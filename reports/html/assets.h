@@ -8,7 +8,7 @@ inline constexpr const char* kStyle = R"css(
 @media (prefers-color-scheme: dark) {
   :root { --ink: #e6e9ef; --soft: #9aa4b3; --rule: #343c49; --card: #202631; --page: #161a22; }
 }
-body { margin: 0 auto; padding: 20px; max-width: 1040px; font: 14px/1.45 system-ui, sans-serif; color: var(--ink); background: var(--page); }
+body { margin: 0 auto; padding: 20px; max-width: 1140px; font: 14px/1.45 system-ui, sans-serif; color: var(--ink); background: var(--page); }
 h1 { font-size: 22px; margin: 0; }
 h2 { font-size: 16px; margin: 26px 0 8px; }
 p, dt, th, small { color: var(--soft); }

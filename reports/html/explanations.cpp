@@ -22,9 +22,8 @@ std::span<const Record> worst_for_page(const std::vector<Record>& records) {
 }
 
 // A kernel's name can fill many lines. The whole of it shows under the pointer.
-std::string long_name_td(const std::string& name, size_t width) {
-  return absl::StrCat(R"(<td title=")", escaped(name), "\">", escaped(shortened(name, width)),
-                      "</td>");
+std::string long_name_td(const std::string& name, const std::string& shown) {
+  return absl::StrCat(R"(<td title=")", escaped(name), "\">", escaped(shown), "</td>");
 }
 
 std::string calls_td(double calls) { return number_td(calls, absl::StrFormat("%.6g", calls)); }
@@ -69,17 +68,19 @@ std::string products_section(const Report& report) {
   const auto shown = worst_for_page(report.products);
   const ShortNames names(models_of(report));
   for (const ProductRecord& product : shown) {
-    absl::StrAppend(&rows, "<tr>", long_name_td(names.of(product.module), 36),
-                    long_name_td(product.op, 28), text_td(product.phase),
-                    text_td(shape_text(product)), text_td(product.dtype), calls_td(product.calls),
-                    number_td(product.ms), number_td(product.tflops),
-                    number_td(above_floor_ms(product)), "</tr>\n");
+    absl::StrAppend(
+        &rows, "<tr>", long_name_td(product.module, shortened(names.of(product.module), 32)),
+        long_name_td(product.op, shortened(short_op_name(product.op), 24)), text_td(product.phase),
+        text_td(shape_text(product)), text_td(product.dtype), calls_td(product.calls),
+        number_td(product.ms), number_td(tflops_per_device(product, report)),
+        number_td(above_floor_ms(product)), "</tr>\n");
   }
   std::string html = roofline_chart(report) + sortable("products",
                                                        {"module", "op", "phase", "shape", "dtype",
                                                         "calls", "ms", "TFLOPS", "ms above floor"},
                                                        rows);
-  if (!shown.empty()) absl::StrAppend(&html, "<small>", kMeaningOfFloor, "</small>\n");
+  if (!shown.empty())
+    absl::StrAppend(&html, "<small>", kMeaningOfFloor, " ", products_caveat(report), "</small>\n");
   if (shown.size() < report.products.size()) {
     absl::StrAppend(&html, "<small>These are the worst ", shown.size(), " of ",
                     report.products.size(), "; report.json has them all.</small>\n");
@@ -90,8 +91,8 @@ std::string products_section(const Report& report) {
 std::string kernels_section(const Report& report) {
   std::string rows;
   for (const KernelRecord& kernel : worst_for_page(report.kernels)) {
-    absl::StrAppend(&rows, "<tr>", long_name_td(kernel.name, 110), calls_td(kernel.calls),
-                    number_td(kernel.ms), "</tr>\n");
+    absl::StrAppend(&rows, "<tr>", long_name_td(kernel.name, shortened(kernel.name, 110)),
+                    calls_td(kernel.calls), number_td(kernel.ms), "</tr>\n");
   }
   return section("Kernels other than products",
                  sortable("kernels", {"kernel", "calls", "ms"}, rows));

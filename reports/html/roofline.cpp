@@ -52,14 +52,12 @@ struct Dot {
 
 std::vector<Dot> dots_of(const Report& report) {
   constexpr size_t kMostDots = 512;
-  // A job's rows have the rate of their ranks together, and the roofs are one device's.
-  const int ranks = report.job ? std::max(report.job->ranks_in_products, 1) : 1;
   std::vector<Dot> dots;
   for (const ProductRecord& product : report.products) {
     if (product.phase.empty()) continue;  // It sums all that has no row.
     const Dot dot{&product, may_use_tf32(product, report.run) ? "TF32" : product.dtype,
                   static_cast<double>(product.flops) / static_cast<double>(product.bytes),
-                  product.tflops.value_or(0) / ranks, product.ms.value_or(0)};
+                  tflops_per_device(product, report).value_or(0), product.ms.value_or(0)};
     if (product.flops > 0 && product.bytes > 0 && dot.tflops > 0 && dot.ms > 0 &&
         dots.size() < kMostDots)
       dots.push_back(dot);

@@ -47,14 +47,6 @@ std::string waterfall_table(const Report& report) {
   return fitted_table(rows, 1) + wrapped(kMeaningOfProducts) + wrapped(waterfall_caveat(*fall));
 }
 
-// As in "addmm" and "flash_attention_backward".
-std::string short_op_name(std::string_view op) {
-  for (const std::string_view prefix : {"aten::", "_scaled_dot_product_"}) {
-    if (op.starts_with(prefix)) op.remove_prefix(prefix.size());
-  }
-  return absl::StrReplaceAll(std::string(op), {{"_for_cpu", ""}});
-}
-
 std::string worst_products_table(const Report& report) {
   const bool has_floors = std::ranges::any_of(
       report.products, [](const ProductRecord& each) { return above_floor_ms(each).has_value(); });
@@ -67,10 +59,11 @@ std::string worst_products_table(const Report& report) {
     if (!product.ms) continue;
     rows.push_back({names.of(product.module), short_op_name(product.op), product.phase,
                     shape_text(product), product.dtype, decimal(product.ms),
-                    decimal(product.tflops)});
+                    decimal(tflops_per_device(product, report))});
     if (has_floors) rows.back().push_back(decimal(product.floor_ms));
   }
-  return fitted_table(rows, 5) + (has_floors ? wrapped(kMeaningOfFloor) : "");
+  return fitted_table(rows, 5) + (has_floors ? wrapped(kMeaningOfFloor) : "") +
+         wrapped(products_caveat(report));
 }
 
 std::string worst_kernels_table(const Report& report) {
@@ -127,6 +120,30 @@ std::string waterfall_caveat(const Waterfall& fall) {
 std::optional<double> above_floor_ms(const ProductRecord& product) {
   if (!product.ms || !product.floor_ms) return std::nullopt;
   return *product.ms - *product.floor_ms;
+}
+
+std::optional<double> tflops_per_device(const ProductRecord& product, const Report& report) {
+  const int ranks = report.job ? std::max(report.job->ranks_in_products, 1) : 1;
+  return product.tflops ? std::optional(*product.tflops / ranks) : std::nullopt;
+}
+
+std::string products_caveat(const Report& report) {
+  double flops = 0;
+  double untimed = 0;
+  for (const ProductRecord& product : report.products) {
+    flops += static_cast<double>(product.flops);
+    if (!product.ms) untimed += static_cast<double>(product.flops);
+  }
+  if (untimed <= 0.05 * flops || untimed == flops) return "";
+  return absl::StrCat("Products with ", percent(untimed / flops),
+                      " of the FLOPs have no time, so they are not ranked.");
+}
+
+std::string short_op_name(std::string_view op) {
+  for (const std::string_view prefix : {"aten::", "_scaled_dot_product_"}) {
+    if (op.starts_with(prefix)) op.remove_prefix(prefix.size());
+  }
+  return absl::StrReplaceAll(std::string(op), {{"_for_cpu", ""}});
 }
 
 std::string shape_text(const ProductRecord& product) {

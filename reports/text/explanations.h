@@ -31,6 +31,12 @@ std::string waterfall_caveat(const Waterfall& fall);
 
 /// Nothing unless it has a time and a floor.
 std::optional<double> above_floor_ms(const ProductRecord& product);
+/// A job's rows have the rate of their ranks together, and all else is one device's.
+std::optional<double> tflops_per_device(const ProductRecord& product, const Report& report);
+/// Empty unless a good part of the products cannot be ranked.
+std::string products_caveat(const Report& report);
+/// As in "addmm" and "flash_attention_backward".
+std::string short_op_name(std::string_view op);
 /// As in "512x256x1024".
 std::string shape_text(const ProductRecord& product);
 
