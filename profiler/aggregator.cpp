@@ -66,6 +66,7 @@ Sums Aggregator::sums_of_step(const EndedStep& step) const {
   sums.device_ms = {sums.time_ms.value};
   sums.timed_ranks = {is_timed ? 1 : 0};
   sums.gap_ms = {Mean::of(times.gap_ms)};
+  sums.gap_other_ms = {Mean::of(step.gap_other_ms)};
   sums.compile_ms = {own.counts.compile_ms.value_or(0)};
   sums.tokens = count_of(step.tokens);
   sums.samples = count_of(step.samples);

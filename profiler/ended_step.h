@@ -22,6 +22,7 @@ struct EndedStep : StepLabel {
   int64_t eval_flops = 0;
   LoopTimes loop = {};
   Course evaluation = {};
+  std::optional<double> gap_other_ms = std::nullopt;
 };
 
 }  // namespace flopwatch::detail

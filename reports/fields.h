@@ -139,6 +139,7 @@ void visit_fields(Is<StepRecord> auto& step, auto&& visit) {
   visit_loop_figures(step, visit);
   visit("device_ms", step.device_ms);
   visit("started_at", step.started_at);
+  visit("gap_other_ms", step.gap_other_ms);
 }
 
 void visit_fields(Is<DeviceTimes> auto& times, auto&& visit) {
@@ -188,6 +189,7 @@ void visit_fields(Is<Summary> auto& summary, auto&& visit) {
   visit("wall", summary.wall);
   visit("unexplained_gap_ms", summary.unexplained_gap_ms);
   visit("device_ms", summary.device_ms);
+  visit("gap_other_ms", summary.gap_other_ms);
 }
 
 void visit_fields(Is<ProductRecord> auto& product, auto&& visit) {

@@ -63,6 +63,13 @@ const char* loop_key_of(const Segment& segment, const ModuleTree& tree) {
   return name_of_key(key_of(segment, tree));
 }
 
+double other_ms_in_gap(const Measured& stretches) {
+  double ms = stretches.times.gap_ms.value_or(0);
+  for (size_t i = 0; i < kLoopActivities; ++i)
+    ms -= key_of(static_cast<LoopActivity>(i)) ? stretches.in_gap[i] : 0;
+  return std::max(0.0, ms);
+}
+
 LoopTimes loop_times_of(const Measured& step, const Measured& evaluation, bool has_gap) {
   LoopTimes loop;
   loop.eval = 0;

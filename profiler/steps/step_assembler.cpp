@@ -93,6 +93,7 @@ EndedStep StepAssembler::Draft::finish() && {
   const bool has_gap =
       !follows_replay && (has_evaluation ? evaluation.times.time_ms.has_value() : has_first_gap);
   const LoopTimes loop = loop_times_of(own, evaluation, has_gap);
+  const double gap_other_ms = other_ms_in_gap(own) + other_ms_in_gap(evaluation);
   const double gap_ms = own.times.gap_ms.value_or(0) + evaluation.times.gap_ms.value_or(0) +
                         evaluation.times.time_ms.value_or(0);
   own.times.gap_ms = has_gap ? std::optional(gap_ms) : std::nullopt;
@@ -101,8 +102,12 @@ EndedStep StepAssembler::Draft::finish() && {
   if (label.paused_ms > 0) leave_out(label.paused_ms, own);
   for (const auto& [code, message] : evaluation.counts.notices)
     add_notice(own.counts, {code, "in evaluation, " + message});
-  return {std::move(label), std::move(own), flops_in(evaluation.counts), loop,
-          std::move(evaluation.course)};
+  return {std::move(label),
+          std::move(own),
+          flops_in(evaluation.counts),
+          loop,
+          std::move(evaluation.course),
+          has_gap ? std::optional(gap_other_ms) : std::nullopt};
 }
 
 std::optional<EndedStep> StepAssembler::take(bool may_wait) {

@@ -53,12 +53,11 @@ double share_that_waits_for_straggler(const Report& report) {
   return ranks > 0 ? (ranks - 1) / ranks : 0;
 }
 
-// `loop_ms` does not say whether an activity lay in the gap or in the step, so the gap goes first.
-// In a step the device is idle during one, which on a CPU is part of the other ops.
-void take_out_waits(const Report& report, Waterfall& fall) {
+// `between_steps` holds the activities' part of the gap, which goes first. In a step the device is
+// idle during one, which on a CPU is part of the other ops. `late` is the ranks' longer gaps.
+void take_out_waits(const Report& report, Waterfall& fall, double& late) {
   const LoopTimes& loop = report.summary.loop_ms;
   const double waiting_share = share_that_waits_for_straggler(report);
-  double late = draw_from({&fall.other_ops}, time_outside_own_steps(report));
   for (const auto& [part, ms] :
        {std::pair(&fall.eval, loop.eval), std::pair(&fall.data, loop.data),
         std::pair(&fall.save, loop.save), std::pair(&fall.profiler, loop.profiler),
@@ -68,13 +67,14 @@ void take_out_waits(const Report& report, Waterfall& fall) {
     *part += draw_from({&late, &fall.idle, &fall.other_ops, &fall.transfers, &fall.communication},
                        ms.value_or(0) - *part);
   }
-  fall.between_steps += late;
 }
 
 void take_out_optimizer(const Report& report, Waterfall& fall) {
   const double ms = report.summary.loop_ms.optimizer.value_or(0);
   fall.optimizer_products = draw_from({&fall.recomputed_products}, optimizers_products_ms(report));
   fall.optimizer = fall.optimizer_products;
+  if (report.summary.gap_other_ms)
+    fall.optimizer += draw_from({&fall.between_steps}, ms - fall.optimizer);
   fall.optimizer +=
       draw_from({&fall.idle}, std::min(ms - fall.optimizer, idle_in_optimizer(report, fall.idle)));
   fall.optimizer += draw_from(
@@ -163,8 +163,11 @@ std::optional<Waterfall> waterfall_of(const Report& report) {
   fall.has_products = device.products.has_value();
   fall.has_idle = device.idle.has_value();
   fall.is_incomplete = is_incomplete(summary);
-  take_out_waits(report, fall);
+  const double unexplained = draw_from({&fall.between_steps}, summary.gap_other_ms.value_or(0));
+  double late = draw_from({&fall.other_ops}, time_outside_own_steps(report));
+  take_out_waits(report, fall, late);
   take_out_optimizer(report, fall);
+  fall.between_steps += unexplained + late;
   set_time_at_peak(summary, fall);
   return fall;
 }

@@ -42,7 +42,9 @@ void RunSums::add(Status status, const Sums& step, const ModelNames& models) {
   group->by_size.add(models, step);
   if (step.timed_steps.value == 0) return;
   group->times.add(step.time_ms.value);
-  if (const auto gap_ms = step.gap_ms.get()) {
+  if (const auto other_ms = step.gap_other_ms.get()) {
+    group->unexplained_gaps.add(*other_ms);
+  } else if (const auto gap_ms = step.gap_ms.get()) {  // An older file does not say.
     const LoopTimes loop = step.loop.within(step.time_ms.value + *gap_ms);
     const double explained = loop.data.value_or(0) + loop.eval.value_or(0) + loop.save.value_or(0) +
                              loop.gc.value_or(0) + loop.profiler.value_or(0);

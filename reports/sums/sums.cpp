@@ -18,7 +18,7 @@ void combine(Sums& sums, const Sums& more, Operation operation) {
   each(&Sums::timed_steps, &Sums::forward_ms, &Sums::backward_ms, &Sums::recompute_ms,
        &Sums::busy_ms, &Sums::module_ms, &Sums::time_ms, &Sums::device_ms, &Sums::model_ms_at_peak,
        &Sums::hardware_ms_at_peak, &Sums::product_ms);
-  each(&Sums::timed_ranks, &Sums::gap_ms, &Sums::compile_ms, &Sums::idle_ms,
+  each(&Sums::timed_ranks, &Sums::gap_ms, &Sums::gap_other_ms, &Sums::compile_ms, &Sums::idle_ms,
        &Sums::communication_ms, &Sums::exposed_communication_ms, &Sums::tokens, &Sums::samples,
        &Sums::has_tokens, &Sums::has_samples, &Sums::has_record_counts, &Sums::missing_records,
        &Sums::late_records, &Sums::peak_memory, &Sums::eval_flops, &Sums::loop, &Sums::split);
@@ -114,6 +114,7 @@ void set_step_figures(Record& record, const Sums& sums) {
   static_cast<Figures&>(record) = figures_of(sums);
   record.time_ms = Mean{sums.time_ms.value, sums.timed_steps.value}.get();
   record.gap_ms = sums.gap_ms.get();
+  record.gap_other_ms = sums.gap_other_ms.get();
   record.compile_ms = sums.compile_ms.value;
   record.eval_flops = per_step(sums.eval_flops.value, sums);
   if (record.time_ms)
@@ -174,6 +175,7 @@ Sums Sums::of(const StepRecord& step) {
   sums.time_ms = {step.time_ms.value_or(0)};
   sums.timed_ranks = {is_timed ? 1 : 0};
   sums.gap_ms = {Mean::of(step.gap_ms)};
+  sums.gap_other_ms = {Mean::of(step.gap_other_ms)};
   sums.compile_ms = {step.compile_ms};
   sums.idle_ms = Mean::of(step.idle_ms);
   sums.communication_ms = Mean::of(step.communication_ms);

@@ -69,7 +69,7 @@ struct Sums {
   Total<int64_t> timed_ranks;
   /// A rank that has waited for data keeps the others waiting inside their step. Adding the longest
   /// gap to the slowest step would count that wait twice.
-  Least gap_ms;
+  Least gap_ms, gap_other_ms;
   Length<double> compile_ms;
   Mean idle_ms, communication_ms, exposed_communication_ms;
   Count tokens, samples;

@@ -15,7 +15,8 @@ enum class Format : uint8_t { first, second, third, fourth };
 Format format_of(std::string_view name, bool are_rows_modules) {
   if (name.starts_with("logged.")) return Format::first;
   const std::string_view key = name.substr(name.rfind('.') + 1);
-  if (name.starts_with("device_ms.") || key == "product_ms" || key == "started_at")
+  if (name.starts_with("device_ms.") || key == "product_ms" || key == "started_at" ||
+      key == "gap_other_ms")
     return Format::fourth;
   // A step and a variant have had their source from the start, and a module has not.
   const bool is_of_module = are_rows_modules || key != name;

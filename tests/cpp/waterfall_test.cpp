@@ -57,6 +57,23 @@ TEST(Waterfall, TakesAWaitInTheStepOutOfTheDevicesParts) {
   EXPECT_EQ(detail::waterfall_of(cpu).value().other_ops, 36 - 5 + 1);
 }
 
+TEST(Waterfall, KeepsTheGapThatNoActivityExplains) {
+  const ScratchFolder folder;
+  std::vector<StepRecord> steps = {scripted_step(1, 100, 60), scripted_step(2, 100, 60)};
+  for (StepRecord& step : steps) {
+    // The loader runs in the step, and the optimizer in the gap, beside 50 ms of logging.
+    step.loop_ms = {20, 40, 0, 10, 40, 0, 0, 0, 0, 50};
+    step.device_ms = {.products = 45, .other_ops = 55};
+    step.gap_other_ms = 50;
+  }
+  store_rank(folder.path, rank_of(0, 1), steps, /*has_closed=*/false);
+  const Report report = read(folder.path).report;
+  const detail::Waterfall fall = detail::waterfall_of(report).value();
+  EXPECT_EQ(std::tuple(fall.data, fall.optimizer, fall.between_steps, fall.other_ops),
+            std::tuple(40, 10, 50, 15));
+  EXPECT_EQ(report.summary.unexplained_gap_ms, 50);
+}
+
 TEST(Waterfall, TakesAStragglersWaitOutOfTheOthersCommunication) {
   Report report = healthy_on_cpu();
   lengthen(report, &LoopTimes::backward, &DeviceSplit::communication, 20);
@@ -228,6 +245,24 @@ TEST(Waterfall, HasARooflineOfOneDeviceThoughARankWasKilledWithoutRows) {
   const std::string page = page_text(read(folder.path / "job.json").report);
   EXPECT_PRED_FORMAT2(IsSubstring, ">bfloat16: 100 TFLOPS<", page);
   EXPECT_PRED_FORMAT2(IsSubstring, ": 40.0 ms, 80.0 TFLOPS<", page);
+  EXPECT_PRED_FORMAT2(IsSubstring, "bfloat16 40.0 80.0 ", table_text(read(folder.path).report));
+}
+
+TEST(Waterfall, SaysHowMuchTheWorstProductsLeaveOut) {
+  Report report = healthy_on_gpu();
+  EXPECT_PRED_FORMAT2(IsNotSubstring, "have no time", table_text(report));
+  report.products[0].ms.reset();
+  for (const std::string& text : {table_text(report), page_text(report)})
+    EXPECT_PRED_FORMAT2(IsSubstring, "Products with 66.7% of the FLOPs have no time", text);
+}
+
+TEST(Waterfall, TellsOfALongerGapThoughTheStepsAreNoisy) {
+  Report after = healthy_on_gpu();
+  after.summary.time_stats_ms.value().std = 80;
+  std::tie(after.summary.gap_ms, after.summary.loop_ms.data) = std::pair(44, 43);
+  const std::string text = single_spaced(detail::diff_of(healthy_on_gpu(), after).text);
+  EXPECT_PRED_FORMAT2(IsSubstring, "waiting for data ms 3.00 43.0", text);
+  EXPECT_PRED_FORMAT2(IsSubstring, "a step went from 100 to 140 ms (+40.0%)", text);
 }
 
 TEST(Waterfall, TellsADifferenceWhichPartMoved) {

@@ -97,6 +97,9 @@ def test_time_goes_to_its_cause(cause, is_in_step):
     )
     assert step["time_ms" if is_in_step and "eval" not in cause else "gap_ms"] >= NAP_MS
     assert min(step["loop_ms"][key] for key in ("forward", "backward", "profiler")) > 0
+    if not is_in_step:
+        explained_ms = step["gap_ms"] - step["gap_other_ms"]
+        assert (step["gap_other_ms"] if cause == "other" else explained_ms) >= NAP_MS
 
 
 def test_safetensors_are_seen(tmp_path):

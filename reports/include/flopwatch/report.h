@@ -130,7 +130,8 @@ struct StepRecord : Figures, Throughput, GpuUse {
   int64_t eval_flops = 0;  ///< Of the evaluation before or in it. They enter no other figure.
   LoopTimes loop_ms;
   DeviceSplit device_ms;
-  std::optional<double> started_at;  ///< In seconds since 1970.
+  std::optional<double> started_at;    ///< In seconds since 1970.
+  std::optional<double> gap_other_ms;  ///< The part of `loop_ms.other` that lies in the gap.
 };
 
 struct TimeStats {
@@ -162,8 +163,9 @@ struct Summary : Figures, Throughput, GpuUse {
   int64_t eval_flops = 0;
   LoopTimes loop_ms;
   WallRates wall;
-  std::optional<double> unexplained_gap_ms;  ///< The median of what no activity accounts for.
+  std::optional<double> unexplained_gap_ms;  ///< The median of the steps' `gap_other_ms`.
   DeviceSplit device_ms;
+  std::optional<double> gap_other_ms;
 };
 
 /// Summarised steps that ran the same models, at the same size or nearly.
