@@ -140,7 +140,9 @@ def test_nothing_is_left_behind(tmp_path):
 
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="needs sys.monitoring")
-def test_hooks_take_over_when_no_monitoring_id_is_free():
+def test_hooks_take_over_when_no_monitoring_id_is_free(monkeypatch):
+    # Another test's rule for a lambda would have all that follows in this process flagged.
+    monkeypatch.setattr("flopwatch._functions._users_rules", {})
     model = small()
     for tool in (3, 4):
         sys.monitoring.use_tool_id(tool, "another tool")
