@@ -42,8 +42,9 @@ ShortNames::ShortNames(const Modules& models) {
     size_t dot = path.size();
     const auto is_unclear = [&] {
       const std::string_view name = path.substr(dot + 1);
-      return std::ranges::all_of(name, absl::ascii_isdigit) ||
-             std::ranges::any_of(models, [&](const ModuleRecord* other) {
+      // Beside text encoders, a VAE's "encoder" would not say whose it is.
+      return std::ranges::all_of(name, absl::ascii_isdigit) || name == "encoder" ||
+             name == "decoder" || std::ranges::any_of(models, [&](const ModuleRecord* other) {
                return other != part &&
                       (other->path == name || other->path.ends_with(path.substr(dot)));
              });

@@ -17,21 +17,24 @@ namespace {
 
 constexpr size_t kWorstShown = 3;
 
-// The widest of the first `names` columns is narrowed until the table fits a line.
+// The widest of the first `names` columns is narrowed until the table fits a line. Paths differ in
+// their middles, so a first column that is narrowed gives its names lines of their own.
 std::string fitted_table(std::vector<Row> rows, size_t names) {
   if (rows.size() < 2) return "";
   constexpr size_t kNarrowest = 8;
   std::vector<size_t> widths = column_widths(rows);
-  while (table_width(widths) > kLineWidth) {
-    size_t& widest = *std::ranges::max_element(std::span(widths).first(names));
+  const size_t heading = rows.front().front().size();
+  if (table_width(widths) > kLineWidth) widths[0] = heading;
+  while (names > 1 && table_width(widths) > kLineWidth) {
+    size_t& widest = *std::ranges::max_element(std::span(widths).subspan(1, names - 1));
     if (widest <= kNarrowest) break;
     --widest;
   }
   for (Row& row : rows) {
-    for (size_t i = 0; i < names; ++i) row[i] = shortened(row[i], widths[i]);
+    for (size_t i = 0; i < names; ++i) row[i] = shortened(row[i], i == 0 ? kLineWidth : widths[i]);
   }
   rows.emplace(rows.begin() + 1);
-  return "\n" + aligned(rows, names);
+  return "\n" + with_whole_names(rows, names, widths[0]);
 }
 
 std::string waterfall_table(const Report& report) {

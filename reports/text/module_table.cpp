@@ -7,7 +7,6 @@
 #include <cmath>
 #include <functional>
 #include <map>
-#include <sstream>
 
 #include "reports/figures.h"
 #include "reports/sums/sums.h"
@@ -203,22 +202,6 @@ void add_model_lines(const Report& report, const Modules& models, const ShortNam
   }
 }
 
-// A name that is wider than `room` gets a line of its own, above its figures.
-std::string with_whole_names(std::vector<Row> rows, size_t room) {
-  std::vector<std::string> long_names(rows.size());
-  for (size_t i = 0; i < rows.size(); ++i) {
-    if (!rows[i].empty() && column_widths({{rows[i][0]}})[0] > room)
-      long_names[i] = wrapped(std::exchange(rows[i][0], ""));
-  }
-  std::istringstream table(aligned(rows, 1));
-  std::string text;
-  for (std::string line; const std::string& name : long_names) {
-    std::getline(table, line);
-    absl::StrAppend(&text, name, line, "\n");
-  }
-  return text;
-}
-
 }  // namespace
 
 std::string block_table(const Report& report) {
@@ -238,7 +221,7 @@ std::string block_table(const Report& report) {
     const size_t room = kLineWidth - std::min(kLineWidth, table_width(widths) - widths[0]);
     const auto spare = std::ranges::max_element(columns, {}, &Column::spare);
     if (room >= std::min(widths[0], kRoomForNames) || spare->spare == 0)
-      return with_whole_names(std::move(rows), std::max(room, size_t{8}));
+      return with_whole_names(std::move(rows), 1, std::max(room, size_t{8}));
     columns.erase(spare);
   }
 }

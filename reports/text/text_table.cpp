@@ -8,6 +8,8 @@
 #include <cmath>
 #include <cwchar>
 #include <numeric>
+#include <sstream>
+#include <utility>
 
 namespace flopwatch::detail {
 namespace {
@@ -144,6 +146,21 @@ std::string aligned(const std::vector<Row>& rows, size_t left_columns, bool ends
     }
     absl::StripTrailingAsciiWhitespace(&line);
     text += printable(line) + "\n";
+  }
+  return text;
+}
+
+std::string with_whole_names(std::vector<Row> rows, size_t left_columns, size_t room) {
+  std::vector<std::string> long_names(rows.size());
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (!rows[i].empty() && column_widths({{rows[i][0]}})[0] > room)
+      long_names[i] = wrapped(std::exchange(rows[i][0], ""));
+  }
+  std::istringstream table(aligned(rows, left_columns));
+  std::string text;
+  for (std::string line; const std::string& name : long_names) {
+    std::getline(table, line);
+    absl::StrAppend(&text, name, line, "\n");
   }
   return text;
 }

@@ -37,5 +37,7 @@ size_t table_width(const std::vector<size_t>& widths);
 /// The first `left_columns` are aligned left, as is the last if it is text, and the others right.
 /// An empty row is a rule.
 std::string aligned(const std::vector<Row>& rows, size_t left_columns, bool ends_in_text = false);
+/// As `aligned`, but a first cell that is wider than `room` gets a line of its own, above its row.
+std::string with_whole_names(std::vector<Row> rows, size_t left_columns, size_t room);
 
 }  // namespace flopwatch::detail

@@ -207,6 +207,10 @@ TEST(Waterfall, NamesAProductsPartAsTheTableAboveDoes) {
   report.products[0].module = "wrapper.pipe.unet.blocks.*.up";
   EXPECT_PRED_FORMAT2(IsSubstring, "\nunet.blocks.*.up mm ", table_text(report));
   EXPECT_PRED_FORMAT2(IsSubstring, ">unet.blocks.*.up<", page_text(report));
+  std::tie(part.path, report.products[0].module) = std::pair("vae.encoder", "vae.encoder.conv");
+  EXPECT_PRED_FORMAT2(IsSubstring, "\nvae.encoder.conv mm ", table_text(report));
+  report.products[0].module = "transformer.single_transformer_blocks.*.attn.to_q";
+  EXPECT_PRED_FORMAT2(IsSubstring, "\n" + report.products[0].module + "\n mm ", table_text(report));
 }
 
 TEST(Waterfall, HasARooflineWithTheRoofsThatAreKnown) {
