@@ -317,6 +317,16 @@ def test_wandb_runs_come_and_go(offline, tmp_path):
     assert part_of(wandb_summary_in(tmp_path / "silent"), True) == numbered(lines[3])
 
 
+def test_a_wandb_run_that_is_just_finishing_is_no_failure(offline, monkeypatch):
+    with flopwatch.Profiler(NET, exporters=["wandb"]) as profiler:
+        with offline("run") as run:
+            train(profiler, 2, lambda i: run.log({"loss": i}))
+        monkeypatch.setattr(wandb, "run", run)
+        train(profiler, 1)
+    assert profiler.report().to_dict()["summary"]["steps"] == 2
+    assert "export_failed" not in profiler.report().to_json()
+
+
 def test_no_wandb_run_is_started(offline, tmp_path):
     profiler = flopwatch.Profiler(NET, exporters=["wandb"])
     train(profiler, 2)

@@ -69,8 +69,9 @@ class Wandb(Exporter):
         run = self._wandb and self._wandb.run
         # Once the script has ended, W&B shuts down without saying so in `wandb.run`.
         if run and threading.main_thread().is_alive():
-            run.summary.update(steps[-1].numbered_figures())
-            self._has_sent = True
+            with suppress(self._wandb.errors.UsageError):  # The script is just finishing the run.
+                run.summary.update(steps[-1].numbered_figures())
+                self._has_sent = True
 
     def close(self) -> str | None:
         had_nowhere_to_go = self._unlogged and not (self._has_sent or self._obstacle)
