@@ -3,7 +3,7 @@
 #include "bench/models/meta_kernels.h"
 #include "bench/models/workload.h"
 #include "hooks/modules/libtorch_modules.h"
-#include "profiler/session.h"
+#include "profiler/session/session.h"
 
 namespace flopwatch::models {
 

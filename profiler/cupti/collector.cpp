@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "profiler/cupti/launch_cost.h"
-#include "profiler/threads.h"
+#include "profiler/support/threads.h"
 
 namespace flopwatch::detail::cupti {
 namespace {

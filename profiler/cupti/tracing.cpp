@@ -9,7 +9,7 @@
 #include "hooks/launch_clock.h"
 #include "hooks/open_step.h"
 #include "profiler/cupti/buffer_pool.h"
-#include "profiler/threads.h"
+#include "profiler/support/threads.h"
 
 namespace flopwatch::detail::cupti {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "profiler/waiting.h"
+#include "profiler/support/waiting.h"
 #include "reports/reading/find_run.h"
 
 namespace flopwatch::detail {

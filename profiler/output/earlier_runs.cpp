@@ -6,8 +6,8 @@
 #include <set>
 
 #include "profiler/output/folder_lock.h"
-#include "profiler/run_setup.h"
-#include "profiler/waiting.h"
+#include "profiler/output/run_setup.h"
+#include "profiler/support/waiting.h"
 #include "reports/file_names.h"
 #include "reports/reading/find_run.h"
 #include "reports/reading/run_file.h"

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "profiler/output/earlier_runs.h"
-#include "profiler/run_setup.h"
+#include "profiler/output/run_setup.h"
 #include "reports/file_names.h"
 
 namespace flopwatch::detail {

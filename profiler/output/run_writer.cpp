@@ -9,8 +9,8 @@
 
 #include "hooks/mutex.h"
 #include "profiler/output/run_store.h"
-#include "profiler/threads.h"
-#include "profiler/waiting.h"
+#include "profiler/support/threads.h"
+#include "profiler/support/waiting.h"
 
 namespace flopwatch::detail {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "profiler/ended_step.h"
-#include "profiler/steps/usual_calls.h"
+#include "profiler/marking/usual_calls.h"
+#include "profiler/steps/ended_step.h"
 
 namespace flopwatch::detail {
 

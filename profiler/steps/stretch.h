@@ -2,7 +2,7 @@
 #pragma once
 
 #include "hooks/activities.h"
-#include "profiler/gpu/memory_watch.h"
+#include "profiler/devices/memory_watch.h"
 #include "profiler/timers/timer.h"
 #include "profiler/trace/course.h"
 

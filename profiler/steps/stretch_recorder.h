@@ -1,8 +1,8 @@
 #pragma once
 
 #include "hooks/hooks.h"
-#include "profiler/script_watch.h"
-#include "profiler/steps/step_queue.h"
+#include "profiler/session/step_queue.h"
+#include "profiler/steps/script_watch.h"
 
 namespace flopwatch::detail {
 

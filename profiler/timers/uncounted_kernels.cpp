@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "profiler/product_table.h"
+#include "profiler/totals/product_table.h"
 
 namespace flopwatch::detail {
 namespace {

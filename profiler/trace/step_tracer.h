@@ -1,6 +1,6 @@
 #pragma once
 
-#include "profiler/ended_step.h"
+#include "profiler/steps/ended_step.h"
 #include "reports/sums/slow_steps.h"
 
 namespace flopwatch::detail {

@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "hooks/dispatch/counted_call.h"
-#include "profiler/comparer.h"
+#include "profiler/session/comparer.h"
 #include "python/binding/conversions.h"
 
 namespace flopwatch::python {

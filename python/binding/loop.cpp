@@ -1,6 +1,6 @@
 #include "python/binding/loop.h"
 
-#include "profiler/steps/call_follower.h"
+#include "profiler/marking/call_follower.h"
 #include "python/binding/user_code.h"
 
 namespace flopwatch::python {

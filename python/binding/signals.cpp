@@ -6,7 +6,7 @@
 #include <atomic>
 #include <csignal>
 
-#include "profiler/threads.h"
+#include "profiler/support/threads.h"
 
 namespace flopwatch::python {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "hooks/dispatch/counted_call.h"
 #include "hooks/quoted_error.h"
-#include "profiler/waiting.h"
+#include "profiler/support/waiting.h"
 
 namespace flopwatch::python {
 namespace {

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "profiler/output/run_writer.h"
-#include "profiler/waiting.h"
+#include "profiler/support/waiting.h"
 #include "reports/writing/csv.h"
 #include "tests/cpp/stored_runs.h"
 

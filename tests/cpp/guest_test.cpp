@@ -5,7 +5,7 @@
 
 #include "profiler/output/default_folder.h"
 #include "profiler/output/run_writer.h"
-#include "profiler/waiting.h"
+#include "profiler/support/waiting.h"
 #include "reports/file_names.h"
 #include "reports/text/paths.h"
 #include "tests/cpp/stored_runs.h"

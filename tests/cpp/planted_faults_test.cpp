@@ -10,7 +10,7 @@
 #include <cstdarg>
 #include <thread>
 
-#include "profiler/waiting.h"
+#include "profiler/support/waiting.h"
 #include "reports/html/page.h"
 #include "tests/cpp/stored_runs.h"
 

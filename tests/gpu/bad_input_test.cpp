@@ -3,7 +3,7 @@
 #include <torch/csrc/autograd/profiler_kineto.h>
 
 #include "profiler/cupti/launch_cost.h"
-#include "profiler/instruments.h"
+#include "profiler/session/instruments.h"
 #include "tests/gpu/support.h"
 
 namespace flopwatch::test {

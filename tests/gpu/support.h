@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "profiler/cupti/tracing.h"
-#include "profiler/waiting.h"
+#include "profiler/support/waiting.h"
 #include "tests/cpp/support.h"
 #include "tests/simulator/simulator.h"
 

@@ -9,7 +9,7 @@
 #include "bench/models/count.h"
 #include "bench/models/workload.h"
 #include "flopwatch/bench.h"
-#include "profiler/session.h"
+#include "profiler/session/session.h"
 #include "reports/text/progress_bar.h"
 #include "tools/command/model_file.h"
 #include "tools/command/tensor_options.h"

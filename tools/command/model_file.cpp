@@ -13,7 +13,7 @@
 #include "hooks/graphs/graph_scope.h"
 #include "hooks/modules/libtorch_modules.h"
 #include "hooks/modules/scripts.h"
-#include "profiler/saved_count.h"
+#include "profiler/session/saved_count.h"
 #include "tools/command/tensor_options.h"
 
 namespace flopwatch::command {

@@ -5,7 +5,7 @@
 
 #include "flopwatch/flopwatch.h"
 #include "hooks/device.h"
-#include "profiler/gpu/peaks.h"
+#include "profiler/devices/peaks.h"
 #include "tools/gpu_check/checks.h"
 
 namespace flopwatch::gpu_check {

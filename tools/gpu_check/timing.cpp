@@ -6,7 +6,7 @@
 #include "flopwatch/flopwatch.h"
 #include "hooks/device.h"
 #include "profiler/cupti/tracing.h"
-#include "profiler/waiting.h"
+#include "profiler/support/waiting.h"
 #include "tools/gpu_check/checks.h"
 
 namespace flopwatch::gpu_check {

@@ -1,0 +1,148 @@
+#include "profiler/output/run_setup.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <c10/util/Exception.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cmath>
+#include <cstdlib>
+#include <map>
+
+#include "hooks/device.h"
+#include "hooks/mutex.h"
+#include "reports/figures.h"
+
+namespace flopwatch::detail {
+namespace {
+
+std::optional<int> integer_from_environment(const char* name) {
+  const char* text = std::getenv(name);
+  int value = 0;
+  return text && absl::SimpleAtoi(text, &value) ? std::optional(value) : std::nullopt;
+}
+
+// On a single node, torchrun's log folder tells its runs and restarts apart when nothing else does.
+// Its count of restarts cannot: only a node whose own workers have failed counts one.
+std::string attempt_of_job() {
+  const char* error_file = std::getenv("TORCHELASTIC_ERROR_FILE");
+  if (!error_file || integer_from_environment("GROUP_WORLD_SIZE") != 1) return "";
+  return std::filesystem::path(error_file).parent_path().parent_path();
+}
+
+// What the launcher has told all ranks of one job alike.
+std::string launch_of_job() {
+  std::string text;
+  for (const char* name : {"TORCHELASTIC_RUN_ID", "MASTER_PORT", "SLURM_JOB_ID", "SLURM_STEP_ID",
+                           "SLURM_RESTART_COUNT"}) {
+    const char* value = std::getenv(name);
+    // Under Slurm alone the script sets the port, which one rank may do later than another.
+    const bool is_scripts = name == std::string_view("MASTER_PORT") &&
+                            std::getenv("SLURM_JOB_ID") && !std::getenv("TORCHELASTIC_RUN_ID");
+    absl::StrAppend(&text, value && !is_scripts ? value : "", ";");
+  }
+  return text;
+}
+
+// How many runs this process has begun in the folder, with this one.
+int count_run_in(const std::filesystem::path& folder) {
+  struct Runs {
+    Mutex mutex;
+    std::map<std::filesystem::path, int> by_folder ABSL_GUARDED_BY(mutex);
+  };
+  static Runs runs;
+  const Lock lock(runs.mutex);
+  return ++runs.by_folder[folder];
+}
+
+// The ranks of a run have no way to talk here. One that has not joined the process group yet has
+// only the launcher's part of the id, which `is_same_run` allows for.
+std::string id_of(const Options& options, const RunInfo& run, const std::string& group_id,
+                  bool may_be_alone) {
+  const auto hashed = [](const std::string& text) {
+    return absl::StrFormat("%016x", std::hash<std::string>()(text));
+  };
+  if (run.world_size == 1 || options.output.empty())
+    return hashed(absl::StrFormat("%d %a", getpid(), run.started_at));
+  const std::string attempt = absl::StrCat(
+      attempt_of_job(), may_be_alone ? 0 : count_run_in(folder_of(options.output, run)));
+  return hashed(launch_of_job() + attempt) +
+         (group_id.empty() ? "" : "+" + hashed(group_id + attempt));
+}
+
+void check_not_negative(const char* name, int64_t value) {
+  TORCH_CHECK_VALUE(value >= 0, "flopwatch: ", name, " must be 0 or more, not ", value);
+}
+
+}  // namespace
+
+bool asks_for_gpu_timer(const Options& options) {
+  return options.timer == "cupti" || options.timer == "events";
+}
+
+Masking masking_of(const Options& options) {
+  if (options.causal == "mask") return Masking::mask;
+  return options.causal == "half" ? Masking::half : Masking::dense;
+}
+
+void check_options(const Options& options) {
+  check_not_negative("warmup_steps", options.warmup_steps);
+  check_not_negative("log_every", options.log_every);
+  check_not_negative("blocks_every", options.blocks_every);
+  TORCH_CHECK_VALUE(
+      options.timer == "auto" || options.timer == "host" || asks_for_gpu_timer(options),
+      R"(flopwatch: timer must be "auto", "cupti", "events" or "host", not ")", options.timer, '"');
+  if (const auto reason = asks_for_gpu_timer(options) ? why_no_gpu() : std::nullopt) {
+    TORCH_CHECK(false, "flopwatch: timer \"", options.timer, "\" cannot work here: ", *reason);
+  }
+  TORCH_CHECK_VALUE(options.causal == "dense" || masking_of(options) != Masking::dense,
+                    R"(flopwatch: causal must be "dense", "half" or "mask", not ")", options.causal,
+                    '"');
+  TORCH_CHECK_VALUE(
+      (!options.rank && !options.world_size) ||
+          (options.rank >= 0 && options.rank < options.world_size),
+      "flopwatch: give both rank and world_size, with a rank from 0 to world_size - 1");
+  if (const auto peak = options.peak_tflops) {
+    TORCH_CHECK_VALUE(std::isfinite(*peak) && *peak > 0,
+                      "flopwatch: peak_tflops must be a positive number, not ", *peak);
+  }
+  if (const auto peak = options.peak_gbs) {
+    // No file may hold a larger figure.
+    TORCH_CHECK_VALUE(*peak > 0 && *peak <= kLargestFigure,
+                      "flopwatch: peak_gbs must be a positive number, not ", *peak);
+  }
+}
+
+double seconds_since_1970() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+RunInfo describe_run(const Options& options, const std::string& group_id, bool may_be_alone) {
+  RunInfo run;
+  run.flopwatch = FLOPWATCH_VERSION;
+  run.torch = FLOPWATCH_TORCH_VERSION;
+  run.causal = options.causal;
+  run.peak_gbs = options.peak_gbs;
+  if (options.peak_tflops) run.peak_source = "peak_tflops";
+  const std::pair<std::optional<int>, std::optional<int>> sources[] = {
+      {options.rank, options.world_size},
+      {integer_from_environment("RANK"), integer_from_environment("WORLD_SIZE")},
+      {integer_from_environment("SLURM_PROCID"), integer_from_environment("SLURM_STEP_NUM_TASKS")},
+      {integer_from_environment("SLURM_PROCID"), integer_from_environment("SLURM_NTASKS")}};
+  for (const auto& [rank, world_size] : sources) {
+    if (!rank || !world_size || *rank < 0 || *rank >= *world_size) continue;
+    std::tie(run.rank, run.world_size) = std::pair(*rank, *world_size);
+    break;
+  }
+  run.started_at = seconds_since_1970();
+  run.id = id_of(options, run, group_id, may_be_alone);
+  return run;
+}
+
+std::filesystem::path folder_of(const std::filesystem::path& output, const RunInfo& run) {
+  return run.world_size > 1 ? output / ("rank" + std::to_string(run.rank)) : output;
+}
+
+}  // namespace flopwatch::detail

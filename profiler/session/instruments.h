@@ -1,0 +1,71 @@
+#pragma once
+
+#include <deque>
+
+#include "flopwatch/options.h"
+#include "hooks/modules/weight_index.h"
+#include "profiler/devices/memory_watch.h"
+#include "profiler/devices/peaks.h"
+#include "profiler/timers/host_timer.h"
+#include "profiler/timers/segment_check.h"
+
+namespace flopwatch::detail {
+
+/// All that measures a step besides the counting of its FLOPs: it chooses the timer and the peak,
+/// watches memory, and marks NVTX ranges.
+class Instruments final : public SegmentListener {
+ public:
+  /// It keeps the references, and its part of `run` up to date. Unless it `is_live`, nothing really
+  /// runs, so it leaves every GPU alone and knows no times.
+  Instruments(const Options& options, const WeightIndex& weights, RunInfo& run, Warn warn,
+              bool is_live);
+
+  /// Makes the choices for the coming step. Throws if the options ask for a timer that cannot work.
+  void prepare();
+  const PeakCosts& costs() const { return costs_; }
+
+  /// Begins a step, or a stretch of one. Evaluation has no number.
+  void begin_step(std::optional<int64_t> number);
+  void begin_segment(const Boundary& boundary) override;
+  void reassign(size_t number, ModuleId owner, Doubt doubt) override {
+    if (check_.accepts(number, owner, doubt)) timer_->reassign(number, owner, doubt);
+  }
+  void note_graph(bool is_inside) override { timer_->note_graph(is_inside); }
+  void vouch_for_segment(std::optional<size_t> number) override {
+    timer_->vouch_for_segment(number);
+  }
+  void vouch_for_module(ModuleId module) override { timer_->vouch_for_module(module); }
+  std::optional<MemoryPeak> end_step();
+  /// Follows `end_step`, once the step's tapes have been read.
+  void note_counts(const StepCounts& counts);
+
+  std::optional<StepTimes> take(Patience patience);
+  /// Releases the GPU's timer. No step may be pending.
+  void close();
+
+ private:
+  void choose_gpu_timer();
+  void identify_gpus();
+  void note_launch_times();
+
+  const Options& options_;
+  const WeightIndex& weights_;
+  RunInfo& run_;
+  const Warn warn_;
+  const bool is_live_;
+
+  /// Those that have held weights or run a product. Touching another would give it a context.
+  GpuSet gpus_;
+  GpuSet identified_;
+  std::optional<Peaks> peaks_;
+  PeakCosts costs_;
+  HostTimer host_timer_;
+  std::unique_ptr<Timer> gpu_timer_;
+  Timer* timer_ = &host_timer_;
+  bool times_launches_ = false;  ///< The host's clock is timing a device that works on its own.
+  SegmentCheck check_;
+  std::deque<bool> are_sound_;  ///< Its verdict on each step that has not been taken.
+  MemoryWatch memory_;
+};
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,115 @@
+#include "profiler/session/publisher.h"
+
+#include <iostream>
+#include <sstream>
+
+#include "hooks/dispatch/counted_call.h"
+#include "hooks/quoted_error.h"
+#include "profiler/output/run_setup.h"
+#include "profiler/trace/tracks.h"
+#include "reports/analysis/findings.h"
+#include "reports/writing/descriptors.h"
+
+namespace flopwatch::detail {
+
+void Publisher::open_files() {
+  try {
+    writer_ = std::make_unique<RunWriter>(options_.output, run_);
+  } catch (const std::exception& error) {
+    TORCH_CHECK(false, "flopwatch: cannot write to the output folder ",
+                folder_of(options_.output, run_), ": ", error.what());
+  }
+}
+
+void Publisher::begin_run() {
+  if (writer_) writer_->set_run(run_);
+}
+
+void Publisher::on_step(std::function<void(const StepRecord&)> callback) {
+  callbacks_.push_back(std::move(callback));
+}
+
+void Publisher::publish(const EndedStep& step) {
+  const StepCounts& counts = step.own.counts;
+  for (const auto& [code, message] : counts.notices) warnings_.add(code, message);
+  compiles_.add(step);
+  if (warns_of_recompiles_ && (counts.compile_ms || counts.replay_ms)) {
+    for (const Warning& warning : compiles_.warnings()) warnings_.update(warning);
+  }
+  if (step.own.has_unseen_cuda_graph()) {
+    warnings_.add(
+        "cuda_graph",
+        "a CUDA graph was replayed: its time goes to the module that launched it and not to "
+        "the blocks inside it, and its FLOPs are not seen; in C++, flopwatch::CountedGraph counts "
+        "them");
+  }
+  StepRecord record = aggregator_.add(step);
+  record.rank = run_.rank;
+  last_step_ = record;
+  if (run_.world_size > 1) recent_steps_.add(record);
+  print_live_line(record);
+  if (writer_) {
+    writer_->add_step(std::move(record));
+    tracer_.add(step, aggregator_.peers());
+    if (writer_->wants_report(step.number))
+      writer_->set_report(snapshot(counts.tree, /*is_final=*/false));
+  }
+  // Copies, since a callback may add another, publish later steps, or close the profiler.
+  if (!callbacks_.empty()) call_back(StepRecord(*last_step_));
+}
+
+void Publisher::print_live_line(const StepRecord& record) const {
+  if (options_.log_every == 0 || record.step % options_.log_every != 0) return;
+  if ((run_.rank != 0 && !options_.log_all_ranks) || !has_stderr()) return;
+  std::ostringstream line;  // One write, so that other output cannot land inside the line.
+  line << record << '\n';
+  std::cerr << line.str();
+}
+
+void Publisher::call_back(const StepRecord& record) {
+  for (const auto& callback : std::vector(callbacks_)) {
+    try {
+      callback(record);
+    } catch (const Interrupted&) {
+      return;
+    } catch (...) {
+      warnings_.add("callback_failed", "an on_step callback failed: " + quote_current_error());
+    }
+  }
+}
+
+// Only the copying happens on the caller's thread.
+std::function<Report()> Publisher::snapshot(const SharedTree& tree, bool is_final) const {
+  return [aggregator = aggregator_, run = run_, warnings = warnings_.all(), tree, is_final] {
+    Report report = aggregator.report(run, *tree);
+    report.warnings.insert(report.warnings.end(), warnings.begin(), warnings.end());
+    report.findings = findings_of(report);
+    report.is_final = is_final;
+    return report;
+  };
+}
+
+void Publisher::raise_warnings_of(RunWriter& writer) {
+  for (const auto& [code, message] : writer.take_warnings()) warnings_.add(code, message);
+}
+
+void Publisher::check_writer() {
+  if (writer_) raise_warnings_of(*writer_);
+}
+
+void Publisher::close(const SharedTree& tree) {
+  callbacks_.clear();  // They may hold the user's models.
+  const std::unique_ptr<RunWriter> writer = std::move(writer_);
+  if (!writer) return;
+  writer->end_steps();
+  raise_warnings_of(*writer);
+  Report last = report(tree);
+  auto trace = [usual = tracer_.usual(), slowest = tracer_.slowest(last.slow_steps)] {
+    return trace_of(usual.get(), slowest.get());
+  };
+  tracer_ = {};
+  writer->finish(std::move(last), std::move(trace));
+  raise_warnings_of(*writer);
+}
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "profiler/output/run_writer.h"
+#include "profiler/session/compile_watch.h"
+#include "profiler/session/warning_log.h"
+#include "profiler/totals/aggregator.h"
+#include "profiler/trace/step_tracer.h"
+#include "reports/ranks/shared_rank.h"
+
+namespace flopwatch::detail {
+
+/// Takes each step whose times are known to all who want it: the report, the files, the live line
+/// and the user's callbacks.
+class Publisher {
+ public:
+  /// It keeps the references. `finds_models`: they are found as they run, and not attached by hand.
+  Publisher(const Options& options, const RunInfo& run, WarningLog& warnings, bool finds_models)
+      : options_(options), run_(run), warnings_(warnings), aggregator_(options, finds_models) {}
+
+  /// Throws c10::Error if the folder cannot be written.
+  void open_files();
+  /// Before the first step, when `run` is complete.
+  void begin_run();
+  void on_step(std::function<void(const StepRecord&)> callback);
+  /// For a session whose steps are meant to compile.
+  void ignore_recompiles() { warns_of_recompiles_ = false; }
+
+  void publish(const EndedStep& step);
+  /// Raises what has gone wrong on the writer's thread.
+  void check_writer();
+
+  const std::optional<StepRecord>& last_step() const { return last_step_; }
+  Report report(const SharedTree& tree) const { return snapshot(tree)(); }
+  SharedRank share(const SharedTree& tree) const { return recent_steps_.share(report(tree)); }
+  /// Completes the files.
+  void close(const SharedTree& tree);
+
+ private:
+  std::function<Report()> snapshot(const SharedTree& tree, bool is_final = true) const;
+  void print_live_line(const StepRecord& record) const;
+  void call_back(const StepRecord& record);
+  void raise_warnings_of(RunWriter& writer);
+
+  const Options& options_;
+  const RunInfo& run_;
+  WarningLog& warnings_;
+
+  Aggregator aggregator_;
+  CompileWatch compiles_{options_.warmup_steps};
+  bool warns_of_recompiles_ = true;
+  std::unique_ptr<RunWriter> writer_;
+  StepTracer tracer_;
+  std::optional<StepRecord> last_step_;
+  RecentSteps recent_steps_;
+  std::vector<std::function<void(const StepRecord&)>> callbacks_;
+};
+
+}  // namespace flopwatch::detail

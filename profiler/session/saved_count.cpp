@@ -1,0 +1,80 @@
+#include "profiler/session/saved_count.h"
+
+#include "reports/reading/bad_file.h"
+#include "reports/reading/run_file.h"
+
+namespace flopwatch::detail {
+namespace {
+
+class CountHandle final : public ModuleHandle, public Life {
+ public:
+  explicit CountHandle(int64_t parameters) : parameters_(parameters) {}
+  bool is_alive() const override { return true; }
+  void visit_weights(WeightVisitor /*visit*/) const override {}
+  int64_t unseen_parameters() const override { return parameters_; }
+
+ private:
+  const int64_t parameters_;
+};
+
+Report report_in(const std::filesystem::path& path) {
+  try {
+    const RunFile file(path);
+    TORCH_CHECK_VALUE(file.is_report(), "flopwatch: ", path.string(), " holds steps, and no count");
+    TORCH_CHECK_VALUE(file.report().summary.steps > 0, "flopwatch: the count ", path.string(),
+                      " is empty");
+    return file.report();
+  } catch (const BadFile& error) {
+    TORCH_CHECK_VALUE(false, "flopwatch: ", error.what());
+  }
+}
+
+std::string name_of_dtype(c10::ScalarType type) {
+  return std::string(c10::getDtypeNames(type).first);
+}
+
+Dtype first_floating_dtype(const std::vector<InputInfo>& inputs) {
+  for (const InputInfo& input : inputs) {
+    for (const c10::ScalarType type : {c10::kFloat, c10::kBFloat16, c10::kHalf, c10::kDouble}) {
+      if (input.dtype == name_of_dtype(type)) return dtype_of(type);
+    }
+  }
+  return kNoDtype;
+}
+
+}  // namespace
+
+SavedCount::SavedCount(const std::filesystem::path& path, std::optional<c10::ScalarType> dtype) {
+  const Report report = report_in(path);
+  inputs_ = report.run.inputs;
+  if (!report.modules.empty()) parameters_ = report.modules.front().parameters;
+
+  const Summary& summary = report.summary;
+  FlopsByKind kinds = summary.flops_by_kind;
+  // A count with other phases does not tell the kinds of its forward.
+  if (absl::int128(kinds.matmul) + kinds.convolution + kinds.attention != summary.forward_flops)
+    kinds = {.matmul = summary.forward_flops};
+  const Dtype type = dtype ? dtype_of(*dtype) : first_floating_dtype(inputs_);
+  StepCounts forward;
+  forward.postings = {{1, kForward, {kinds.matmul, Kind::matmul, type, "matmul"}},
+                      {1, kForward, {kinds.convolution, Kind::convolution, type, "convolution"}},
+                      {1, kForward, {kinds.attention, Kind::attention, type, "attention"}}};
+  for (const UncountedOp& entry : report.uncounted) forward.uncounted[entry.op] = entry.calls;
+  if (summary.flops_source == "incomplete") {
+    forward.is_incomplete = true;
+    forward.notices = {{"incomplete", "FLOPs may be missing, since the count " +
+                                          path.filename().string() + " is incomplete itself"}};
+  }
+  call_ = std::make_shared<GraphCall>(std::move(forward));
+}
+
+ModuleSpec SavedCount::describe(std::string name) const {
+  const auto handle = std::make_shared<CountHandle>(parameters_);
+  return {std::move(name), "Package", {{call_.get(), handle}}, handle, /*has_boundaries=*/true};
+}
+
+InputInfo describe_input(const at::Tensor& input) {
+  return {input.sizes().vec(), name_of_dtype(input.scalar_type())};
+}
+
+}  // namespace flopwatch::detail

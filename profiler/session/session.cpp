@@ -1,0 +1,319 @@
+#include "profiler/session/session.h"
+
+#include <ATen/Parallel.h>
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_cat.h>
+
+#include "hooks/device.h"
+#include "hooks/dispatch/interception.h"
+#include "hooks/graphs/captures.h"
+#include "hooks/graphs/packages.h"
+#include "profiler/output/run_setup.h"
+#include "profiler/session/saved_count.h"
+
+namespace flopwatch::detail {
+namespace {
+
+constexpr std::string_view kEvaluation = "eval";
+
+LoopActivity activity_named(std::string_view name) {
+  return name == "data" ? LoopActivity::data : LoopActivity::save;
+}
+
+bool has_all_boundaries(const ModuleSpec& module) {
+  return module.has_boundaries && std::ranges::all_of(module.children, has_all_boundaries);
+}
+
+}  // namespace
+
+std::shared_ptr<Session> Session::create(const Options& options, Mode mode,
+                                         const std::string& group_id) {
+  // A forked child has the writer's locks but not its thread, so it must leave all of it alone.
+  return {new Session(options, mode, group_id), [](const Session* session) {
+            if (!session->is_forked()) delete session;
+          }};
+}
+
+Session::Session(const Options& options, Mode mode, const std::string& group_id)
+    : options_(options),
+      mode_(mode),
+      run_(describe_run(options, group_id, /*may_be_alone=*/mode == Mode::follow_inference)),
+      instruments_(options_, hooks_.weights(), run_, std::bind_front(&WarningLog::add, &warnings_),
+                   mode != Mode::count && !is_disabled_) {
+  if (is_disabled_) return;
+  check_options(options_);
+  if (!options_.output.empty()) publisher_.open_files();
+  if (mode_ == Mode::compare) publisher_.ignore_recompiles();
+  if (options_.elementwise) intercept_elementwise_ops();
+  watch_for_packages();
+  expect_captures();
+}
+
+void Session::expect_captures() {
+  if (mode_ != Mode::count) record_captures_in(hooks_.recording(), settings());
+}
+
+void Session::attach(std::span<const ModuleSpec> models) {
+  if (is_inert() || models.empty()) return;
+  TORCH_CHECK(!is_closed_, "flopwatch: this profiler is closed");
+  TORCH_CHECK(!open_, "flopwatch: attach \"", models.front().name,
+              "\" between steps, not during one");
+  // A model of the same name may have died.
+  const auto has_name = [this](const ModuleSpec& model) {
+    return hooks_.modules().has(model.name);
+  };
+  if (std::ranges::any_of(models, has_name)) refresh(/*thorough=*/true);
+  for (const ModuleSpec& model : models) {
+    if (const auto path = hooks_.attach(model)) {
+      warnings_.add("attached_twice", absl::StrCat(model.name, " is attached already as ", *path,
+                                                   ", and is counted there"));
+    }
+  }
+  refresh(/*thorough=*/false);
+  for (const ModuleSpec& model : models) follow_weights_if_needed(model);
+}
+
+void Session::attach_count(const std::string& name, const std::filesystem::path& count) {
+  if (is_inert()) return;
+  const SavedCount saved(count);
+  attach(saved.describe(name));
+  hooks_.modules().add_count(name, {saved.call(), first_gpu_in_use()});
+}
+
+void Session::describe_inputs(std::span<const at::Tensor> inputs) {
+  for (const at::Tensor& input : inputs) run_.inputs.push_back(describe_input(input));
+}
+
+void Session::follow_weights_if_needed(const ModuleSpec& model) {
+  if (has_all_boundaries(model)) return;
+  follows_weights_ = true;
+  expect_captures();
+  warnings_.guard([&] {
+    intercept_weight_readers();
+    stretches_.watch_scripts_in(model);
+  });
+}
+
+bool Session::attach_found(const ModuleSpec& model) {
+  if (is_inert() || is_closed_) return false;
+  if (hooks_.attach(model, /*may_replace=*/true)) return false;
+  refresh(/*thorough=*/false);
+  follow_weights_if_needed(model);
+  return true;
+}
+
+void Session::check_patterns() const {
+  if (is_inert()) return;
+  const std::vector<std::string> faults = unmatched({options_.blocks, options_.parts}, *tree_);
+  TORCH_CHECK_VALUE(faults.empty(), "flopwatch: ", faults.front());
+}
+
+void Session::warn_of_patterns() {
+  for (const std::string& fault : unmatched({options_.blocks, options_.parts}, *tree_))
+    warnings_.add("pattern_unmatched", fault);
+}
+
+void Session::on_step(std::function<void(const StepRecord&)> callback) {
+  TORCH_CHECK_VALUE(callback, "flopwatch: the on_step callback is empty");
+  publisher_.on_step(std::move(callback));
+}
+
+Settings Session::settings() const {
+  return {.masking = masking_of(options_),
+          .elementwise = options_.elementwise,
+          .count_fake = mode_ == Mode::count,
+          .skip_meta = is_following(),
+          .doubts_meta = mode_ != Mode::count && hooks_.weights().has_real_parameters(),
+          .follows_weights = follows_weights_};
+}
+
+void Session::refresh(bool thorough) {
+  warnings_.guard([&] { hooks_.refresh(thorough); });
+  tree_ = hooks_.modules().tree();
+  if (!has_begun_) run_.device = hooks_.weights().device().str();
+}
+
+void Session::prepare() {
+  warnings_.guard(intercept_new_ops);
+  refresh(/*thorough=*/needs_weights_);
+  instruments_.prepare();
+  if (std::exchange(has_begun_, true)) return;
+  run_.threads = at::get_num_threads();
+  publisher_.begin_run();
+}
+
+void Session::begin_stretch(Role role, ModuleId entry) {
+  const bool is_early = steps_ < std::max<int64_t>(options_.warmup_steps, 1);
+  Settings of_stretch = settings();
+  of_stretch.samples_masks = is_early && of_stretch.masking != Masking::mask;
+  stretches_.begin({role, entry, open_ ? std::optional(steps_ + 1) : std::nullopt, of_stretch,
+                    /*surveys=*/is_early && mode_ != Mode::compare});
+}
+
+void Session::end_stretch() {
+  stretches_.stop();
+  const ActivityScope own_time(LoopActivity::profiler);
+  queue_.push(stretches_.read(/*may_replay=*/!is_closed_));
+  queue_.collect();
+}
+
+void Session::begin_step(Role role, ModuleId entry) {
+  if (is_inert()) return;
+  TORCH_CHECK(!is_closed_, "flopwatch: this profiler is closed");
+  if ((evaluations_ > 0 && !open_) || is_thread_capturing()) return;
+  {
+    const ActivityScope own_time(LoopActivity::profiler);
+    warnings_.guard([&] { queue_.publish(); });
+    check_no_open_step();
+    if (steps_ == 0 && !is_following()) check_patterns();
+    prepare();
+  }
+  open_ = StepEnd{{steps_ + 1, steps_ < options_.warmup_steps ? Status::warmup : Status::ok}};
+  open_->label.started_at = seconds_since_1970();
+  absl::Cleanup undo = [&] { open_.reset(); };
+  begin_stretch(role, entry);
+  std::move(undo).Cancel();
+}
+
+void Session::cut(Role role, ModuleId entry) noexcept {
+  if (is_inert()) return;
+  warnings_.guard([&] {
+    if (stretches_.is_open()) end_stretch();
+    if (open_ || role == Role::evaluation) begin_stretch(role, entry);
+  });
+}
+
+void Session::end_step(Ending ending) noexcept {
+  if (is_inert() || !open_) return;
+  warnings_.guard([&] {
+    StepEnd end = std::exchange(open_, std::nullopt).value();
+    stretches_.stop();
+    exit_all(LoopActivity::optimizer);
+    const ActivityScope own_time(LoopActivity::profiler);
+    if (ending == Ending::failed) end.label.status = Status::failed;
+    end.is_dropped = ending == Ending::dropped;
+    steps_ += end.is_dropped ? 0 : 1;
+
+    // An interrupted step must not keep the user waiting for a replay.
+    StepQueue::Item item =
+        stretches_.read(/*may_replay=*/ending == Ending::ok || ending == Ending::untimed);
+    hooks_.recording()->forget_old_nodes();
+    const StepCounts& counts = item.stretch.measured.counts;
+    tree_ = counts.tree;
+    hooks_.note_modules_in_use(counts.tallies.size());
+    // The first step may also create weights, as lazy modules do.
+    needs_weights_ = counts.used_weights || steps_ <= 1;
+    item.end = std::move(end);
+    item.is_untimed = ending == Ending::untimed;
+    queue_.push(std::move(item));
+    queue_.publish();
+  });
+  if (evaluations_ > 0 && !is_closed_) cut(Role::evaluation);
+}
+
+void Session::end_step(bool failed) noexcept { end_step(failed ? Ending::failed : Ending::ok); }
+
+void Session::end_step_untimed() noexcept { end_step(Ending::untimed); }
+
+void Session::drop_step() noexcept { end_step(Ending::dropped); }
+
+void Session::check_activity(std::string_view name) {
+  TORCH_CHECK_VALUE(name == "data" || name == kEvaluation || name == "save",
+                    R"(flopwatch: an activity is "data", "eval" or "save", not ")", name, '"');
+}
+
+void Session::begin_activity(std::string_view name) {
+  check_activity(name);
+  if (is_inert()) return;
+  if (name != kEvaluation) {
+    enter_activity(activity_named(name));
+  } else if (evaluations_++ == 0 && !is_closed_) {
+    if (!open_) warnings_.guard([&] { prepare(); });
+    cut(Role::evaluation);
+  }
+}
+
+void Session::end_activity(std::string_view name) noexcept {
+  if (is_inert()) return;
+  if (name != kEvaluation) {
+    exit_activity(activity_named(name));
+  } else if (evaluations_ > 0) {
+    if (--evaluations_ == 0) cut(Role::step);
+  }
+}
+
+void Session::store(std::string_view name, LoggedValue value) {
+  auto& logged = open_.value().logged;
+  if (logged.empty()) places_of_logged_.clear();
+  const auto [place, is_new] = places_of_logged_.try_emplace(std::string(name), logged.size());
+  if (is_new) {
+    logged.emplace_back(name, std::move(value));
+  } else {
+    logged[place->second].second = std::move(value);
+  }
+}
+
+void Session::log(std::string_view name, double value) {
+  if (!is_inert() && open_) store(name, LoggedValue(value));
+}
+
+void Session::log(std::string_view name, const at::Tensor& value) {
+  if (is_inert() || !open_) return;
+  TORCH_CHECK_VALUE(value.defined() && value.numel() == 1, "flopwatch: the logged tensor \"", name,
+                    "\" must have one element, not ", value.defined() ? value.numel() : 0);
+  warnings_.guard([&] {
+    try {
+      store(name, LoggedValue(value));
+    } catch (const c10::Error&) {
+      if (!value.is_cuda()) throw;
+      warnings_.add("timer_failed", current_device_error());
+    }
+  });
+}
+
+void Session::add_count(std::optional<int64_t> StepLabel::* total, const char* what,
+                        int64_t count) {
+  if (is_inert() || !open_) return;
+  TORCH_CHECK_VALUE(count >= 0, "flopwatch: the number of ", what, " must be 0 or more, not ",
+                    count);
+  std::optional<int64_t>& sum = open_->label.*total;
+  sum = capped(absl::int128(sum.value_or(0)) + count);
+}
+
+void Session::add_tokens(int64_t count) { add_count(&StepLabel::tokens, "tokens", count); }
+
+void Session::add_samples(int64_t count) { add_count(&StepLabel::samples, "samples", count); }
+
+void Session::leave_out(double ms) {
+  if (!is_inert() && open_) open_->label.paused_ms += ms;
+}
+
+void Session::wait() {
+  if (is_inert()) return;
+  warnings_.guard([&] {
+    queue_.drain(/*is_last=*/is_closed_);
+    tree_ = hooks_.modules().tree();
+  });
+}
+
+Report Session::report() {
+  wait();
+  return publisher_.report(tree_);
+}
+
+SharedRank Session::share() {
+  TORCH_CHECK(!open_, "flopwatch: ask for the report of all ranks between steps, not during one");
+  wait();
+  return publisher_.share(tree_);
+}
+
+void Session::close() noexcept {
+  if (is_inert() || std::exchange(is_closed_, true)) return;
+  end_step(Ending::failed);
+  cut(Role::step);  // That ends any evaluation.
+  wait();
+  warnings_.guard([&] { instruments_.close(); });
+  warnings_.guard([&] { publisher_.close(tree_); });
+}
+
+}  // namespace flopwatch::detail

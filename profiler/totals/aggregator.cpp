@@ -1,0 +1,233 @@
+#include "profiler/totals/aggregator.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <numeric>
+
+#include "profiler/steps/product_times.h"
+#include "reports/figures.h"
+#include "reports/text/text_table.h"
+
+namespace flopwatch::detail {
+namespace {
+
+ModuleRow::Steps one_step(const StepTimes& times, bool has_elementwise) {
+  return {1, times.segments ? 1 : 0, times.devices.empty() ? 0 : 1, has_elementwise};
+}
+
+void add_gpu_use(Sums& sums, const StepTimes& times) {
+  const auto over_devices = [&](double DeviceTimes::* figure) {
+    Mean mean;
+    for (const DeviceTimes& device : times.devices) mean.add(Mean::of(device.*figure));
+    return Mean::of(mean.get());
+  };
+  sums.busy_ms = over_devices(&DeviceTimes::busy_ms);
+  sums.idle_ms = over_devices(&DeviceTimes::idle_ms);
+  sums.communication_ms = over_devices(&DeviceTimes::communication_ms);
+  sums.exposed_communication_ms = over_devices(&DeviceTimes::exposed_communication_ms);
+  if (times.collectives) {
+    sums.communication_ms = Mean::of(times.collectives->in_flight_ms);
+    sums.exposed_communication_ms = Mean::of(times.collectives->exposed_ms);
+  }
+  sums.has_record_counts = {times.missing_records || times.late_records};
+  sums.missing_records = {times.missing_records.value_or(0)};
+  sums.late_records = {times.late_records.value_or(0)};
+}
+
+// Each module before its children, which have higher ids.
+std::vector<ModuleId> in_order_of_rows(const ModuleTree& tree) {
+  std::vector<std::vector<ModuleId>> children(tree.size());
+  for (ModuleId id = tree.size() - 1; id > kOutside; --id) children[tree[id].parent].push_back(id);
+  std::vector<ModuleId> order;
+  for (std::vector<ModuleId> stack = children[kOutside]; !stack.empty();) {
+    order.push_back(stack.back());
+    stack.pop_back();
+    stack.insert(stack.end(), children[order.back()].begin(), children[order.back()].end());
+  }
+  order.push_back(kOutside);
+  return order;
+}
+
+}  // namespace
+
+Sums Aggregator::sums_of_step(const EndedStep& step) const {
+  const Measured& own = step.own;
+  const StepTimes& times = own.times;
+  const bool is_timed = times.time_ms.has_value();
+  const auto count_of = [&](std::optional<int64_t> count) {
+    return Count{count.value_or(0), is_timed ? count.value_or(0) : 0};
+  };
+  Sums sums = sums_of(*totals_.modules.find(kOutside), is_timed);
+  sums.has_elementwise = {has_elementwise_};
+  if (own.has_graphs) sums.source.add({FlopsSource::replayed});
+  if (own.counts.is_incomplete || own.has_unseen_cuda_graph())
+    sums.source = {FlopsSource::incomplete};
+  sums.time_ms = {times.time_ms.value_or(0)};
+  sums.device_ms = {sums.time_ms.value};
+  sums.timed_ranks = {is_timed ? 1 : 0};
+  sums.gap_ms = {Mean::of(times.gap_ms)};
+  sums.gap_other_ms = {Mean::of(step.gap_other_ms)};
+  sums.compile_ms = {own.counts.compile_ms.value_or(0)};
+  sums.tokens = count_of(step.tokens);
+  sums.samples = count_of(step.samples);
+  sums.has_tokens = {step.tokens.has_value()};
+  sums.has_samples = {step.samples.has_value()};
+  if (own.memory) sums.peak_memory = {{own.memory->bytes, own.memory->is_exact}};
+  sums.eval_flops = {step.eval_flops};
+  LoopTimes loop = step.loop;
+  if (sums.hides_time.value) loop.forward = loop.backward = loop.recompute = std::nullopt;
+  if (is_timed) sums.loop = LoopSplit::of(loop);
+  DeviceSplit split = device_split_of(times);
+  if (sums.hides_recompute.value) split.extra_products.reset();
+  if (is_timed) sums.split = DeviceSums::of(split, *times.time_ms);
+  add_gpu_use(sums, times);
+  return sums;
+}
+
+void Aggregator::add_modules(Group& group, const ModuleTree& tree, const StepTimes& times) const {
+  for (const auto& [id, total] : totals_.modules.items())
+    group.modules[id].add(id == kOutside ? totals_.other : total,
+                          times.segments && tree.is_timed(id));
+  const ModuleRow::Steps step = one_step(times, has_elementwise_);
+  group.steps = {group.steps.all + 1, group.steps.with_module_times + step.with_module_times,
+                 group.steps.with_busy_times + step.with_busy_times, has_elementwise_};
+}
+
+void Aggregator::list_modules(StepRecord& record, const ModuleTree& tree,
+                              const StepTimes& times) const {
+  const auto record_of = [&](ModuleId id) {
+    ModuleRow row;
+    if (const ModuleTotal* total = id == kOutside ? &totals_.other : totals_.modules.find(id))
+      row.add(*total, times.segments && tree.is_timed(id));
+    return row.record(tree, id, one_step(times, has_elementwise_));
+  };
+  std::vector<ModuleId> listed;
+  for (const auto& [id, total] : totals_.modules.items()) {
+    const ModuleNode& node = tree[id];
+    if ((total.has_run || total.has_time) && (node.depth == 1 || node.is_part || node.is_block))
+      listed.push_back(id);
+  }
+  std::ranges::sort(listed);
+  const bool lists_blocks = blocks_every_ != 0 && record.step % blocks_every_ == 0;
+  for (const ModuleId id : listed) {
+    if (tree[id].depth == 1) record.roots.push_back(record_of(id));
+    if (tree[id].is_part) record.parts.push_back(record_of(id));
+    if (tree[id].is_block && lists_blocks) record.blocks.push_back(record_of(id));
+  }
+  if (totals_.other.is_incomplete || totals_.other.flops_by_kind != std::array<int64_t, kKinds>{})
+    record.roots.push_back(record_of(kOutside));
+}
+
+void Aggregator::look_for_frozen_weights(const ModuleTree& tree) {
+  for (const auto& [id, total] : totals_.modules.items()) {
+    if (!tree[id].has_frozen_weights || total.flops[kForward] == 0) continue;
+    const ModuleId part = tree.part_of(id);
+    const ModuleTotal* model = totals_.modules.find(part == kOutside ? tree.root_of(id) : part);
+    seen_.has_frozen_weights_in_backward |= model->flops[kBackward] > 0;
+  }
+}
+
+StepRecord Aggregator::add(const EndedStep& step) {
+  const StepCounts& counts = step.own.counts;
+  const StepTimes& times = step.own.times;
+  const ModuleTree& tree = *counts.tree;
+  sum_up_the_tree(counts, times, totals_);
+  Sums sums = sums_of_step(step);
+  // What a benchmark runs during a pause is not counted, and is no part of its step.
+  if (step.paused_ms == 0 && uncounted_kernels_.add(times.audit, counts))
+    sums.source = {FlopsSource::incomplete};
+  if (!seen_.has_frozen_weights_in_backward) look_for_frozen_weights(tree);
+  seen_.has_disabled_flash |= counts.has_disabled_flash;
+  Group* group = groups_.add(step.status);
+  add_modules(group ? *group : failed_, tree, times);
+  if (group) group->caveats.add(step);
+  if (group) group->products.add(counts, times.products);
+  if (counts.masked_out_flops > 0) {
+    const auto& flops = totals_.modules.find(kOutside)->flops;
+    masked_share_ = static_cast<double>(counts.masked_out_flops) /
+                    static_cast<double>(std::reduce(flops.begin(), flops.end()));
+  }
+  for (const auto& [op, calls] : counts.uncounted) uncounted_[op] = std::max(uncounted_[op], calls);
+
+  StepRecord record;
+  set_figures(record, sums);
+  record.step = step.number;
+  record.status = step.status;
+  record.started_at = step.started_at;
+  record.timer = times.timer;
+  record.times_launches = times.times_launches;
+  if (times.devices.size() > 1) record.devices = times.devices;
+  record.logged = step.logged;
+  list_modules(record, tree, times);
+  const ModelNames models = ModelNames::of(record);
+  run_.add(step.status, sums, models);
+  compare_with_peers(record, models, tree);
+  return record;
+}
+
+void Aggregator::compare_with_peers(const StepRecord& record, const ModelNames& models,
+                                    const ModuleTree& tree) {
+  peers_.reset();
+  const std::optional<SlowSteps::Step> step = SlowSteps::step_of(record);
+  if (!step) return;
+  peers_ = slow_steps_.add(models, model_flops(record), *step, [&](SlowSteps::NoteTime note) {
+    list_model_times(record, note);
+    for (const auto& [id, total] : totals_.modules.items()) {
+      if (tree[id].is_block && total.has_time && !total.graphs.hides_time)
+        note(tree.path(id), std::reduce(total.ms.begin(), total.ms.end()));
+    }
+  });
+}
+
+Execution Aggregator::execution_in_run(ModuleId id) const {
+  for (const Group* group : {&groups_.get(true), &groups_.get(false), &failed_}) {
+    const ModuleRow* row = group->modules.find(id);
+    if (const auto execution = row ? row->execution() : std::nullopt) return *execution;
+  }
+  return Execution::not_run;
+}
+
+Report Aggregator::report(const RunInfo& run, const ModuleTree& tree) const {
+  const Group& group = groups_.summarised();
+  Report report;
+  report.run = run;
+  Summary& summary = report.summary = run_.summary();
+  // As for a module, a step in which no model ran counts as 0.
+  const auto steps_with_models = static_cast<double>(run_.summarised().forward_ms.count);
+  for (auto* ms : {&summary.forward_ms, &summary.backward_ms, &summary.recompute_ms}) {
+    if (*ms) **ms *= steps_with_models / static_cast<double>(group.steps.with_module_times);
+  }
+
+  const ModuleRow idle;
+  ModuleRow::Steps steps = group.steps;
+  steps.have_elementwise = has_elementwise_;
+  report.modules.reserve(tree.size());
+  for (const ModuleId id : in_order_of_rows(tree)) {
+    const ModuleRow* row = group.modules.find(id);
+    ModuleRecord& module = report.modules.emplace_back((row ? *row : idle).record(tree, id, steps));
+    if (module.execution) module.execution = execution_in_run(id);
+  }
+  for (const auto& [op, calls] : uncounted_) report.uncounted.push_back({op, calls});
+  uncounted_kernels_.append_to(report.uncounted);
+  group.products.fill(report, tree);
+  report.groups = run_.step_groups();
+  report.slow_steps = slow_steps_.get();
+  if (summary.steps == 0) return report;
+
+  if (!run_.has_steady()) {
+    report.warnings.push_back(
+        {"warmup_only", "every step was warm-up or compiled, so the figures are theirs"});
+  }
+  if (masked_share_ >= 0.2) {
+    report.warnings.push_back(
+        {"masked_attention",
+         absl::StrCat(
+             percent(masked_share_), " of the FLOPs in the first steps were attention that ",
+             R"(a mask leaves out, and the rates include them; causal="mask" counts only what is kept)")});
+  }
+  std::ranges::move(figure_warnings(report, seen_), std::back_inserter(report.warnings));
+  std::ranges::move(group.caveats.warnings(summary, tree), std::back_inserter(report.warnings));
+  return report;
+}
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+
+#include "flopwatch/options.h"
+#include "profiler/steps/ended_step.h"
+#include "profiler/timers/uncounted_kernels.h"
+#include "profiler/totals/module_row.h"
+#include "profiler/totals/product_table.h"
+#include "profiler/totals/time_caveats.h"
+#include "reports/analysis/figure_warnings.h"
+#include "reports/sums/run_sums.h"
+#include "reports/sums/slow_steps.h"
+
+namespace flopwatch::detail {
+
+/// Turns steps into records, and sums them into a report. Its memory does not grow with the steps,
+/// and a step costs what ran in it. It refers to nothing, so another thread can report from a copy.
+class Aggregator {
+ public:
+  Aggregator(const Options& options, bool finds_models)
+      : has_elementwise_(options.elementwise),
+        blocks_every_(options.blocks_every),
+        seen_{.has_found_its_models = finds_models} {}
+
+  StepRecord add(const EndedStep& step);
+  /// Those of the newest step, if it is steady and has a time.
+  const std::optional<SlowSteps::Peers>& peers() const { return peers_; }
+  /// With the warnings that follow from its figures.
+  Report report(const RunInfo& run, const ModuleTree& tree) const;
+
+ private:
+  struct Group {
+    ByModule<ModuleRow> modules;  ///< The row at kOutside is "(other)".
+    ModuleRow::Steps steps;
+    TimeCaveats caveats;
+    ProductTable products;
+  };
+
+  Sums sums_of_step(const EndedStep& step) const;
+  void look_for_frozen_weights(const ModuleTree& tree);
+  void add_modules(Group& group, const ModuleTree& tree, const StepTimes& times) const;
+  void list_modules(StepRecord& record, const ModuleTree& tree, const StepTimes& times) const;
+  void compare_with_peers(const StepRecord& record, const ModelNames& models,
+                          const ModuleTree& tree);
+  Execution execution_in_run(ModuleId id) const;
+
+  bool has_elementwise_;
+  int64_t blocks_every_;
+  Seen seen_;
+  RunSums run_;
+  SlowSteps slow_steps_;
+  std::optional<SlowSteps::Peers> peers_;
+  ByStatus<Group> groups_;
+  Group failed_;
+  std::map<std::string, int64_t> uncounted_;
+  UncountedKernels uncounted_kernels_;
+  double masked_share_ = 0;  ///< Of the FLOPs in the newest step that has sampled a mask.
+  StepTotals totals_;        ///< Of the newest step.
+};
+
+}  // namespace flopwatch::detail

@@ -1,0 +1,95 @@
+#include "profiler/totals/time_caveats.h"
+
+#include <absl/strings/str_cat.h>
+
+#include "reports/text/text_table.h"
+
+namespace flopwatch::detail {
+
+namespace {
+
+// By this factor, modules may exceed their step unremarked.
+constexpr double kMostExcess = 1.05;
+
+}  // namespace
+
+void TimeCaveats::add(const EndedStep& step) {
+  const auto& segments = step.own.times.segments;
+  if (!segments) return;
+  ++steps_;
+  if (step.own.counts.why_untimed) why_untimed_ = step.own.counts.why_untimed;
+  paused_ms_ += step.paused_ms;
+  is_on_gpu_ |= step.own.times.timer != "host";
+  double models_ms = 0;
+  for (const auto& [segment, ms] : *segments) {
+    const auto [ended, begun] = segment.doubt;
+    if (segment.activity != LoopActivity::none) continue;
+    if (segment.owner != kOutside) models_ms += ms;
+    if (begun != kOutside) doubt_ms_[begun] += ms;
+    // Between two blocks, a scope in the second shows whose the time is.
+    const bool is_told = begun != kOutside && (*step.own.counts.tree)[ended].is_block;
+    if (ended != kOutside && ended != begun && !is_told) doubt_ms_[ended] += ms;
+  }
+  const double step_ms = step.own.times.time_ms.value_or(models_ms) + step.paused_ms;
+  const auto gpus = static_cast<double>(std::max<size_t>(step.own.counts.gpus.count(), 1));
+  if (is_on_gpu_ && models_ms > kMostExcess * gpus * step_ms) ++overfull_steps_;
+}
+
+std::optional<Warning> TimeCaveats::doubt(double step_ms, const ModuleTree& tree) const {
+  constexpr double kLeastMs = 1;
+  constexpr size_t kMostNamed = 3;
+  std::vector<std::pair<double, ModuleId>> found;
+  for (const auto& [id, total_ms] : doubt_ms_.items()) {
+    // A benchmark pauses before or after its model.
+    const double ms = (total_ms - paused_ms_) / static_cast<double>(steps_);
+    if (ms > std::max(kLeastMs, 0.1 * step_ms)) found.emplace_back(ms, id);
+  }
+  if (found.empty()) return std::nullopt;
+  std::ranges::sort(found, std::greater());
+  const auto [ms, id] = found.front();
+  std::string message = absl::StrCat(
+      decimal(ms), " ms a step, ", percent(ms / step_ms), " of its time, may or may not be ",
+      tree.path(id), "'s, since that is seen only from its first weight to its last");
+  if (!tree[id].is_interpreted) {
+    message += tree[id].is_block ? "; `flopwatch::ModuleScope scope(*this);` in its forward"
+                                 : "; `flopwatch::ModuleScope scope(*model);` around its call";
+    message += " settles that";
+  }
+  for (size_t i = 1; i < std::min(found.size(), kMostNamed); ++i) {
+    absl::StrAppend(&message, i == 1 ? ". The same holds for " : " and ",
+                    tree.path(found[i].second), " (", decimal(found[i].first), " ms)");
+  }
+  return Warning{"time_in_doubt", message};
+}
+
+std::vector<Warning> TimeCaveats::warnings(const Summary& summary, const ModuleTree& tree) const {
+  std::vector<Warning> warnings;
+  if (steps_ == 0 || !summary.time_ms) return warnings;
+  if (auto warning = doubt(*summary.time_ms, tree)) warnings.push_back(*std::move(warning));
+  if (why_untimed_) {
+    warnings.push_back(
+        {"blocks_untimed",
+         absl::StrCat("the blocks inside a compiled graph have no times, since ", why_untimed_)});
+  }
+  const double models_ms = summary.forward_ms.value_or(0) + summary.backward_ms.value_or(0) +
+                           summary.recompute_ms.value_or(0);
+  const double step_ms = *summary.time_ms + (paused_ms_ / static_cast<double>(steps_));
+  if (overfull_steps_ > 0) {
+    warnings.push_back(
+        {"blocks_exceed_step",
+         absl::StrCat("in ", overfull_steps_, " of ", steps_,
+                      " steps the modules' times add up to more than the step's; unless they run "
+                      "side by side, on several streams, their times are too long and "
+                      "their rates too low")});
+  } else if (!is_on_gpu_ && models_ms > kMostExcess * step_ms) {
+    warnings.push_back(
+        {"threads_add_up",
+         absl::StrCat("the models take ", decimal(models_ms), " ms in a step of ",
+                      decimal(summary.time_ms),
+                      ", since the times of threads that work side by side add up; a module's "
+                      "rates are therefore those of one thread")});
+  }
+  return warnings;
+}
+
+}  // namespace flopwatch::detail
