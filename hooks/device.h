@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "hooks/attribution/step_counts.h"
+#include "hooks/ownership/step_counts.h"
 
 namespace flopwatch::detail {
 

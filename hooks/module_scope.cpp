@@ -1,6 +1,6 @@
 #include "flopwatch/module_scope.h"
 
-#include "hooks/graphs/packages.h"
+#include "hooks/coverage/packages.h"
 #include "hooks/modules/libtorch_modules.h"
 #include "hooks/recorder.h"
 

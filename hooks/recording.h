@@ -1,9 +1,9 @@
 // What one profiler's threads record into: a tape for each thread, and their reader.
 #pragma once
 
-#include "hooks/attribution/attributor.h"
 #include "hooks/epoch.h"
 #include "hooks/module_registry.h"
+#include "hooks/ownership/attributor.h"
 #include "hooks/tape/segmenter.h"
 
 namespace flopwatch::detail {

@@ -2,9 +2,9 @@
 
 #include <ATen/Context.h>
 
+#include "hooks/coverage/harmless.h"
 #include "hooks/graphs/followed_op.h"
 #include "hooks/graphs/live_op.h"
-#include "hooks/rules/harmless.h"
 #include "hooks/rules/table.h"
 
 namespace flopwatch::detail {

@@ -2,8 +2,8 @@
 // hooks/tape/graph_follower.h.
 #pragma once
 
-#include "hooks/attribution/step_counts.h"
 #include "hooks/mutex.h"
+#include "hooks/ownership/step_counts.h"
 #include "hooks/tape/graph_follower.h"
 
 namespace flopwatch::detail {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hooks/attribution/ledger.h"
+#include "hooks/ownership/ledger.h"
 #include "hooks/recording.h"
 
 namespace flopwatch::detail {

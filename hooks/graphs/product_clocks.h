@@ -2,7 +2,7 @@
 // pairs the two.
 #pragma once
 
-#include "hooks/attribution/step_counts.h"
+#include "hooks/ownership/step_counts.h"
 
 namespace flopwatch::detail {
 

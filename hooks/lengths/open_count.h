@@ -2,8 +2,8 @@
 // finished before its step is published.
 #pragma once
 
-#include "hooks/attribution/ledger.h"
 #include "hooks/lengths/reading.h"
+#include "hooks/ownership/ledger.h"
 #include "hooks/recording.h"
 #include "hooks/rules/rule.h"
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "hooks/attribution/step_counts.h"
+#include "hooks/ownership/step_counts.h"
 
 namespace flopwatch::detail {
 

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "flopwatch/report.h"
-#include "hooks/attribution/step_counts.h"
+#include "hooks/ownership/step_counts.h"
 
 namespace flopwatch::detail {
 

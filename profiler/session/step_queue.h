@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hooks/attribution/ledger.h"
+#include "hooks/ownership/ledger.h"
 #include "profiler/session/instruments.h"
 #include "profiler/session/publisher.h"
 #include "profiler/steps/logged_value.h"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "hooks/attribution/step_counts.h"
 #include "hooks/modules/scripts.h"
+#include "hooks/ownership/step_counts.h"
 
 namespace flopwatch::detail {
 

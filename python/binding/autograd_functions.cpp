@@ -4,9 +4,9 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "hooks/coverage/harmless.h"
+#include "hooks/coverage/provenance.h"
 #include "hooks/dispatch/counted_call.h"
-#include "hooks/dispatch/provenance.h"
-#include "hooks/rules/harmless.h"
 #include "python/binding/conversions.h"
 
 namespace flopwatch::python {

@@ -2,8 +2,8 @@
 
 #include <pybind11/stl.h>
 
+#include "hooks/coverage/packages.h"
 #include "hooks/dispatch/counted_call.h"
-#include "hooks/graphs/packages.h"
 #include "hooks/quoted_error.h"
 #include "python/binding/conversions.h"
 #include "python/binding/function_calls.h"

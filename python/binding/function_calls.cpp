@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "hooks/coverage/provenance.h"
 #include "hooks/dispatch/interception.h"
-#include "hooks/dispatch/provenance.h"
 #include "hooks/dispatch/ruled_call.h"
 #include "hooks/lengths/reading.h"
 #include "hooks/rules/table.h"

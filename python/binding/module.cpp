@@ -3,7 +3,7 @@
 
 #include <sstream>
 
-#include "hooks/blind_spots.h"
+#include "hooks/coverage/blind_spots.h"
 #include "hooks/quoted_error.h"
 #include "profiler/output/default_folder.h"
 #include "profiler/output/run_setup.h"

@@ -1,5 +1,5 @@
 # This program does not link LibTorch, which shows that attribution needs none.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp ../../hooks/attribution/*.cpp ../../hooks/tape/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ../../hooks/ownership/*.cpp ../../hooks/tape/*.cpp)
 add_executable(flopwatch_tape_tests ${sources} ../../hooks/modules/module_tree.cpp)
 target_include_directories(flopwatch_tape_tests PRIVATE "${PROJECT_SOURCE_DIR}" ../../hooks/include)
 target_compile_options(flopwatch_tape_tests PRIVATE -O1)

@@ -1,4 +1,4 @@
-#include "hooks/attribution/attributor.h"
+#include "hooks/ownership/attributor.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "hooks/attribution/fused_phases.h"
+#include "hooks/ownership/fused_phases.h"
 
 #include <algorithm>
 

@@ -1,10 +1,10 @@
-#include "hooks/attribution/thread_reader.h"
+#include "hooks/ownership/thread_reader.h"
 
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
 
-#include "hooks/attribution/captured_work.h"
+#include "hooks/ownership/captured_work.h"
 
 namespace flopwatch::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "hooks/attribution/ledger.h"
+#include "hooks/ownership/ledger.h"
 
 #include <algorithm>
 #include <numeric>

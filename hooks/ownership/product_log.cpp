@@ -1,4 +1,4 @@
-#include "hooks/attribution/product_log.h"
+#include "hooks/ownership/product_log.h"
 
 #include <algorithm>
 #include <string_view>

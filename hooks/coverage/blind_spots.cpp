@@ -1,4 +1,4 @@
-#include "hooks/blind_spots.h"
+#include "hooks/coverage/blind_spots.h"
 
 #include <algorithm>
 #include <atomic>

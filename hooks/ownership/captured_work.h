@@ -1,7 +1,7 @@
 #pragma once
 
-#include "hooks/attribution/graph_log.h"
-#include "hooks/attribution/ledger.h"
+#include "hooks/ownership/graph_log.h"
+#include "hooks/ownership/ledger.h"
 
 namespace flopwatch::detail {
 

@@ -1,4 +1,4 @@
-#include "hooks/dispatch/provenance.h"
+#include "hooks/coverage/provenance.h"
 
 #include "hooks/dispatch/counted_call.h"
 

@@ -1,4 +1,4 @@
-#include "hooks/attribution/graph_log.h"
+#include "hooks/ownership/graph_log.h"
 
 #include <algorithm>
 

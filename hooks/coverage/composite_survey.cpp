@@ -1,10 +1,10 @@
-#include "hooks/dispatch/composite_survey.h"
+#include "hooks/coverage/composite_survey.h"
 
 #include <ATen/record_function.h>
 
+#include "hooks/coverage/harmless.h"
 #include "hooks/dispatch/counted_call.h"
 #include "hooks/dispatch/thread_callback.h"
-#include "hooks/rules/harmless.h"
 #include "hooks/rules/table.h"
 
 namespace flopwatch::detail {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hooks/attribution/step_counts.h"
+#include "hooks/ownership/step_counts.h"
 
 namespace flopwatch::detail {
 

@@ -2,7 +2,7 @@
 
 #include <absl/container/btree_map.h>
 
-#include "hooks/attribution/ledger.h"
+#include "hooks/ownership/ledger.h"
 
 namespace flopwatch::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hooks/attribution/thread_reader.h"
+#include "hooks/ownership/thread_reader.h"
 #include "hooks/tape/tape.h"
 
 namespace flopwatch::detail {

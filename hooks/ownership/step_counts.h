@@ -8,8 +8,8 @@
 #include <limits>
 #include <set>
 
-#include "hooks/attribution/product_log.h"
 #include "hooks/modules/by_module.h"
+#include "hooks/ownership/product_log.h"
 #include "hooks/tape/entries.h"
 
 namespace flopwatch::detail {

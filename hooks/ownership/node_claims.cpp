@@ -1,4 +1,4 @@
-#include "hooks/attribution/node_claims.h"
+#include "hooks/ownership/node_claims.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "hooks/attribution/captured_work.h"
+#include "hooks/ownership/captured_work.h"
 
 namespace flopwatch::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "hooks/graphs/packages.h"
+#include "hooks/coverage/packages.h"
 
 #include <ATen/record_function.h>
 

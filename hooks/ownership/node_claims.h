@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "hooks/attribution/fused_phases.h"
+#include "hooks/ownership/fused_phases.h"
 #include "hooks/tape/node_owners.h"
 
 namespace flopwatch::detail {

@@ -1,4 +1,4 @@
-#include "hooks/rules/harmless.h"
+#include "hooks/coverage/harmless.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>

@@ -5,9 +5,9 @@
 // of that one and the one before. In backward a product belongs to the owner of the running node.
 #pragma once
 
-#include "hooks/attribution/graph_log.h"
-#include "hooks/attribution/held_work.h"
-#include "hooks/attribution/node_claims.h"
+#include "hooks/ownership/graph_log.h"
+#include "hooks/ownership/held_work.h"
+#include "hooks/ownership/node_claims.h"
 #include "hooks/tape/scopes.h"
 
 namespace flopwatch::detail {

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "hooks/attribution/step_counts.h"
+#include "hooks/ownership/step_counts.h"
 
 namespace flopwatch::detail {
 
