@@ -14,6 +14,8 @@ struct StepLabel {
   std::vector<std::pair<std::string, double>> logged = {};
   double paused_ms = 0;  ///< A benchmark has left this out of the step's time.
   std::optional<double> started_at = std::nullopt;  ///< By the host's clock.
+  bool is_detailed = true;
+  double overhead_ms = 0;  ///< What flopwatch has added to the step and to the gap before it.
 };
 
 /// A step of which all is known.
