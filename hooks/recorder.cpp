@@ -70,9 +70,9 @@ void begin_pass(ThreadState& thread, const Position& at) {
   thread.recording->catch_up(track);
 }
 
-void warn(std::string code, std::string message) noexcept {
+void warn(Notice notice) noexcept {
   ThreadState& thread = this_thread();
-  if (thread.track) Pen::append_to(thread, {}, tape::Notice{std::move(code), std::move(message)});
+  if (thread.track) Pen::append_to(thread, {}, std::move(notice));
 }
 
 [[gnu::hot]] Entered enter_module(const void* key, bool is_ruled, bool is_new_call) noexcept {
@@ -98,9 +98,9 @@ ScopeToken enter_region(std::string_view name) noexcept {
     step = pen.track.step;
     region = thread_state.recording->modules().region(scopes.innermost(pen.at.pass), name);
     if (region) return;
-    pen.append(tape::Notice{"scope_ignored",
-                            "a named scope was ignored: its name is empty or a module's, or there "
-                            "are too many names"});
+    pen.append(Notice{Code::scope_ignored,
+                      "a named scope was ignored: its name is empty or a module's, or there "
+                      "are too many names"});
   });
   ScopeToken token;
   // A new region is in a new tree, which this second pen has.
@@ -220,7 +220,7 @@ void abandon_rule(const ScopeToken& token) noexcept {
     Pen::append_to(thread, at_, std::move(product_));
     thread.track->segmenter.after_product(at_);
   } catch (const std::exception& error) {
-    warn("internal_error", error.what());
+    warn({Code::internal_error, error.what()});
   }
 }
 

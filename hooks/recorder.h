@@ -17,7 +17,7 @@ namespace flopwatch::detail::recorder {
 using Tensors = std::span<const at::Tensor* const>;
 
 void begin_pass(ThreadState& thread, const Position& at);
-void warn(std::string code, std::string message) noexcept;
+void warn(Notice notice) noexcept;
 
 /// The calling thread's track and position, for the length of one call of `write`.
 class Pen {
@@ -55,7 +55,7 @@ void write(Use use, ThreadState& thread = this_thread()) noexcept {
     Pen pen(thread);
     use(pen);
   } catch (const std::exception& error) {
-    warn("internal_error", error.what());
+    warn({Code::internal_error, error.what()});
   }
 }
 

@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "reports/analysis/diff.h"
+#include "reports/figures.h"
 #include "reports/html/page.h"
 #include "reports/reading/read_run.h"
 #include "reports/text/console.h"
@@ -26,8 +27,8 @@ void write_csv(const RunFiles& files, const Run& run, std::ostream& out) {
   } else if (const auto& steps = files.ranks.front().steps) {
     const auto warning = write_steps_csv(*steps, out, files.peak_tflops);
     // A run that has closed has the warning in its report.
-    if (warning && std::ranges::count(run.report.warnings, warning->code, &Warning::code) == 0)
-      std::cerr << wrapped("Note: " + warning->message);
+    if (warning && !has_warning(run.report, warning->code))
+      std::cerr << wrapped("Note: " + warning->text());
   } else {
     write_list_csv(run.report.to_json(), "modules", out);
   }

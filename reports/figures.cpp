@@ -13,9 +13,13 @@ bool is_model(const ModuleRecord& root) { return !is_region(root) && root.path !
 
 }  // namespace
 
+bool has_warning(const Report& report, Code code) {
+  return std::ranges::count(report.warnings, name_of(code), &Warning::code) > 0;
+}
+
 bool has_launch_times(const Report& report) {
   return (report.run.timer == "host" && report.run.device.starts_with("cuda")) ||
-         std::ranges::count(report.warnings, "host_timer", &Warning::code) > 0;
+         has_warning(report, Code::host_timer);
 }
 
 Modules models_of(const Report& report) {

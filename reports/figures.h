@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "common/notice.h"
 #include "flopwatch/report.h"
 
 namespace flopwatch::detail {
@@ -23,6 +24,8 @@ inline double model_flops(const Figures& figures) {
 
 /// Whether FLOPs may be missing from a step, a summary, a module, a group or a variant.
 bool is_incomplete(const auto& record) { return record.flops_source == "incomplete"; }
+
+bool has_warning(const Report& report, Code code);
 
 /// The host's clock has timed the launches on some device, which say nothing of its work.
 bool has_launch_times(const Report& report);

@@ -9,6 +9,7 @@ namespace flopwatch::detail {
 
 struct BlindSpot {
   std::string message;
+  std::string cause;
   bool hides_flops = true;  ///< Every step is then `incomplete`.
 
   bool operator==(const BlindSpot&) const = default;

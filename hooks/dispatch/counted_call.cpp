@@ -195,7 +195,7 @@ std::string current_error() noexcept {
 
 void note_unknown_count(const char* op) noexcept {
   recorder::note_uncounted(op);
-  recorder::warn("uncounted", absl::StrCat(op, " is not counted: ", current_error()));
+  recorder::warn({Code::uncounted, absl::StrCat(op, " is not counted"), current_error()});
 }
 
 void sample_mask(const c10::FunctionSchema& schema, const Rule& rule, Values inputs,
@@ -254,8 +254,8 @@ void note_failed_rule(const std::string& name) noexcept {
   } catch (const NoCount&) {
     return;
   } catch (...) {
-    recorder::warn("rule_failed",
-                   absl::StrCat("the rule for ", name, " failed: ", quote_current_error()));
+    recorder::warn(
+        {Code::rule_failed, absl::StrCat("the rule for ", name, " failed"), quote_current_error()});
   }
 }
 
@@ -264,7 +264,8 @@ void note_failed_rule(const std::string& name) noexcept {
 void add_flops(const Work& work) noexcept {
   if (!detail::is_countable()) return;
   if (work.flops < 0) {
-    detail::recorder::warn("rule_failed", "add_flops was given a negative count, and ignored it");
+    detail::recorder::warn(
+        {detail::Code::rule_failed, "add_flops was given a negative count, and ignored it"});
     return;
   }
   ++detail::thread_state.vouched;

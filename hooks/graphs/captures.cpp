@@ -122,7 +122,7 @@ void CapturedWork::begin() noexcept {
     state_ = std::make_shared<State>();
     state_->begin();
   } catch (...) {
-    recorder::warn("internal_error", internal_error_message());
+    recorder::warn({Code::internal_error, internal_error_message()});
   }
 }
 

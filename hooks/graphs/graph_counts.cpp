@@ -60,9 +60,8 @@ class GraphCounter {
     for (const ModuleId module : run.modules) ledger_.tally(module).graphs.is_unreplayed = true;
     const char* obstacle = call && call->obstacle() ? call->obstacle()->c_str() : run.obstacle;
     if (!obstacle) return;
-    ledger_.warn("incomplete",
-                 absl::StrCat("FLOPs may be missing, since a compiled graph cannot be replayed: ",
-                              obstacle));
+    ledger_.warn({Code::incomplete,
+                  "FLOPs may be missing, since a compiled graph cannot be replayed", obstacle});
   }
 
   void describe_modules(const GraphRun& run, bool hides_recompute) {
@@ -207,8 +206,8 @@ class GraphCounter {
       ledger_.note_uncounted(use.run.owner, op, calls * use.times);
     for (const auto& [place, tally] : part.tallies)
       ledger_.tally(module_at(place)).is_incomplete |= tally.is_incomplete;
-    for (const auto& [code, message] : part.notices) {
-      if (code != "owner_in_doubt") ledger_.warn(code, message);
+    for (const Notice& notice : part.notices) {
+      if (notice.code != Code::owner_in_doubt) ledger_.warn(notice);
     }
   }
 

@@ -170,7 +170,7 @@ void GraphScope::finish(recorder::Tensors inputs, recorder::Tensors outputs) noe
       before_gradient_of(*results[i], [backward, i] { backward->note_gradient(i); });
     recorder::time_backward_from_newest(inputs);
   } catch (...) {
-    recorder::warn("internal_error", internal_error_message());
+    recorder::warn({Code::internal_error, internal_error_message()});
   }
 }
 

@@ -18,9 +18,9 @@ int64_t result_without_values(const Formula& factor, const Settings& settings, c
   if (factor.by_shapes) return *factor.by_shapes;
   TORCH_CHECK(factor.at_most && settings.count_fake,
               "its lengths are on the device, or in a tensor that has no values yet");
-  recorder::warn("all_rows_assumed",
-                 absl::StrCat("the count assumes that ", op,
-                              " uses all its rows; under expert parallelism, use a real step"));
+  recorder::warn({Code::all_rows_assumed,
+                  absl::StrCat("the count assumes that ", op,
+                               " uses all its rows; under expert parallelism, use a real step")});
   return *factor.at_most;
 }
 
@@ -87,7 +87,7 @@ void settle_open_counts(Ledger& ledger) {
     } catch (...) {
       if (work.is_masked_out) continue;
       ledger.note_uncounted(owner, work.op);
-      ledger.warn("uncounted", absl::StrCat(work.op, " is not counted: ", current_error()));
+      ledger.warn({Code::uncounted, absl::StrCat(work.op, " is not counted"), current_error()});
     }
   }
 }

@@ -13,7 +13,7 @@ void Attributor::read(uint64_t thread, Tape& tape) noexcept {
     try {
       reader.read(entry);
     } catch (const std::exception& error) {
-      books_.ledger.warn("internal_error", error.what());
+      books_.ledger.warn({Code::internal_error, error.what()});
     }
   });
 }

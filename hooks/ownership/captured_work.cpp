@@ -28,7 +28,7 @@ void charge_capture(const tape::Replayed& replay, ModuleId caller, Phase phase, 
                   own_phase == kForward ? phase : own_phase, in_graph(work));
   }
   for (const auto& [op, calls] : captured.uncounted) ledger.note_uncounted(caller, op, calls);
-  for (const tape::Notice& notice : captured.notices) add_notice(counts, notice);
+  for (const Notice& notice : captured.notices) add_notice(counts, notice);
   counts.is_incomplete |= captured.is_incomplete;
   counts.gpus |= captured.gpus;
   if (replay.is_own) {

@@ -31,7 +31,7 @@ bool Ledger::charge(ModuleId owner, Phase phase, const Arithmetic& work, int64_t
   int64_t total = 0;
   if (__builtin_mul_overflow(work.flops, times, &flops) ||
       __builtin_add_overflow(total_flops_, flops, &total)) {
-    warn("overflow", "a step has more FLOPs than 64 bits hold, and the rest is left out");
+    warn({Code::overflow, "a step has more FLOPs than 64 bits hold, and the rest is left out"});
     return false;
   }
   if (keeps_postings_) counts_.postings.push_back({owner, phase, work});
@@ -74,7 +74,7 @@ void Ledger::leave_open(const Posting& posting) {
     counts_.open.push_back(posting);
   } else if (!posting.work.is_masked_out) {
     note_uncounted(posting.owner, posting.work.op);
-    warn("uncounted", "one step has too many counts that wait for lengths from the device");
+    warn({Code::uncounted, "one step has too many counts that wait for lengths from the device"});
   }
 }
 
@@ -89,10 +89,6 @@ void Ledger::note_read(ModuleId module, const Weight* weight) {
   reads.last = ++reads_;
   if (reads.count == 0) std::tie(reads.first_weight, reads.first) = std::pair(weight, reads_);
   reads.count += reads.first_weight == weight ? 1 : 0;
-}
-
-void Ledger::warn(std::string code, std::string message) {
-  add_notice(counts_, {std::move(code), std::move(message)});
 }
 
 }  // namespace flopwatch::detail

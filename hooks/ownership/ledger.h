@@ -26,7 +26,7 @@ class Ledger {
   bool charge(ModuleId owner, Phase phase, const Arithmetic& work, int64_t times = 1);
   void note_uncounted(ModuleId owner, std::string_view op, int64_t calls = 1);
   void note_read(ModuleId module, const Weight* weight);
-  void warn(std::string code, std::string message);
+  void warn(Notice notice) { add_notice(counts_, std::move(notice)); }
 
  private:
   void leave_open(const Posting& posting);

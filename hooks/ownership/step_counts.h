@@ -111,7 +111,7 @@ struct StepCounts {
   ByModule<Tally>::Items tallies;  ///< Of the modules that did anything.
   ProductLog products;             ///< The same FLOPs as the tallies', but for the elementwise.
   absl::flat_hash_map<std::string, int64_t> uncounted;
-  std::vector<tape::Notice> notices;
+  std::vector<Notice> notices;
   GpuSet gpus;                    ///< Those that ran a product.
   bool has_other_device = false;  ///< One ran on a device that is neither a CPU nor CUDA.
   bool used_weights = false;      ///< Whether a weight told the owner of a product.
@@ -140,10 +140,11 @@ struct Capture {
 };
 
 /// Unless it is there already, or there are too many.
-inline void add_notice(StepCounts& counts, tape::Notice notice) {
+inline void add_notice(StepCounts& counts, Notice notice) {
   constexpr size_t kMaxNotices = 32;
   auto& notices = counts.notices;
-  if (notices.size() < kMaxNotices && std::ranges::find(notices, notice) == notices.end())
+  const auto is_repeated = [&](const Notice& known) { return notice.repeats(known); };
+  if (notices.size() < kMaxNotices && std::ranges::none_of(notices, is_repeated))
     notices.push_back(std::move(notice));
 }
 

@@ -55,9 +55,9 @@ NodeClaims& ThreadReader::creator_of_node(const Position& at) {
 NodeOwners::Run& ThreadReader::running_node(const Position& at) {
   NodeOwners& owners = creator_of_node(at).owners();
   if (owners.has_lost(at.node)) {
-    books_.ledger.warn("owner_in_doubt",
-                       "one step made too many autograd nodes to follow, so the backward of the "
-                       "oldest is charged to (other)");
+    books_.ledger.warn({Code::owner_in_doubt,
+                        "one step made too many autograd nodes to follow, so the backward of the "
+                        "oldest is charged to (other)"});
   }
   return owners.find(at.node);
 }
@@ -332,7 +332,7 @@ void ThreadReader::read(const tape::Unseen& entry, const Position& at) {
   if (is_ruled(at)) return;
   books_.ledger.counts().is_incomplete = true;
   books_.ledger.tally(scopes_.innermost(at.pass)).is_incomplete = true;
-  books_.ledger.warn("incomplete", absl::StrCat("FLOPs are missing, since ", entry.reason));
+  books_.ledger.warn({Code::incomplete, absl::StrCat("FLOPs are missing, since ", entry.reason)});
 }
 
 void ThreadReader::read(const tape::Elementwise& entry, const Position& at) {
@@ -366,9 +366,7 @@ void ThreadReader::read(const tape::Compiled& entry, const Position& /*at*/) {
   ms = ms.value_or(0) + entry.ms;
 }
 
-void ThreadReader::read(const tape::Notice& entry, const Position& /*at*/) {
-  books_.ledger.warn(entry.code, entry.message);
-}
+void ThreadReader::read(const Notice& entry, const Position& /*at*/) { books_.ledger.warn(entry); }
 
 // ---- Inference from weights
 
@@ -376,10 +374,10 @@ ModuleId ThreadReader::reader_of(const Weight& weight) {
   const ModuleTree::Reader reader = tree().reader_of(weight, scope());
   if (reader.is_in_doubt) {
     books_.ledger.warn(
-        "owner_in_doubt",
-        absl::StrCat(tree().path(weight.owners[0]), " and ", tree().path(weight.owners[1]),
-                     " share a weight, so its products are charged to ", tree().path(reader.module),
-                     "; a scope in their forward tells them apart"));
+        {Code::owner_in_doubt,
+         absl::StrCat(tree().path(weight.owners[0]), " and ", tree().path(weight.owners[1]),
+                      " share a weight, so its products are charged to ",
+                      tree().path(reader.module), "; a scope in their forward tells them apart")});
   }
   return reader.module;
 }
@@ -434,10 +432,10 @@ void ThreadReader::warn_if_in_doubt(ModuleId neighbour, ModuleId owner) {
   if (tree().within(scope(), neighbour) != neighbour) return;
   for (ModuleId id = neighbour; !tree().contains(id, owner); id = tree()[id].parent) {
     if (!tree()[id].is_block) continue;
-    books_.ledger.warn("owner_in_doubt",
-                       absl::StrCat("a product without weights ran at the edge of a ",
-                                    tree().type(id), " and is charged to ", tree().path(owner),
-                                    "; a scope in that block's forward makes it exact"));
+    books_.ledger.warn({Code::owner_in_doubt,
+                        absl::StrCat("a product without weights ran at the edge of a ",
+                                     tree().type(id), " and is charged to ", tree().path(owner),
+                                     "; a scope in that block's forward makes it exact")});
     return;
   }
 }

@@ -57,7 +57,7 @@ class ThreadReader {
   void read(const tape::GraphEnded& entry, const Position& at);
   void read(const tape::GraphGradient& entry, const Position& at);
   void read(const tape::Compiled& entry, const Position& at);
-  void read(const tape::Notice& entry, const Position& at);
+  void read(const Notice& entry, const Position& at);
   void read(const tape::MaskedOut& entry, const Position& at);
   void read(const tape::FunctionEnded& entry, const Position& at);
   void read(const tape::CastInFunction& /*entry*/, const Position& at) { nodes_.skip_newest(at); }

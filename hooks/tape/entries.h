@@ -6,6 +6,7 @@
 #include <optional>
 #include <variant>
 
+#include "common/notice.h"
 #include "flopwatch/kind.h"
 #include "hooks/modules/module_tree.h"
 
@@ -246,13 +247,6 @@ struct GraphGradient {
 
 struct Compiled {
   double ms;
-};
-
-struct Notice {
-  std::string code;
-  std::string message;
-
-  bool operator==(const Notice&) const = default;
 };
 
 struct Entry {

@@ -51,7 +51,7 @@ void RunStore::add_steps(std::span<const StepRecord> steps) {
   if (steps.empty()) return;
   // What waits from before is what the disk has refused.
   if (folder_.steps().waiting_bytes() > kMaxWaitingBytes) {
-    warn_({"write_failed", kCannotKeepUp});
+    warn_({Code::write_failed, kCannotKeepUp});
     return;
   }
   folder_.begin_steps(run_);
@@ -101,7 +101,7 @@ void RunStore::write() {
     retry_at_.reset();
   } else if (!retry_at_ || is_retry) {
     retry_at_ = Clock::now() + kRetryPeriod;
-    if (is_retry) warn_({"write_failed", "a write has failed, and is tried again: " + cause_});
+    if (is_retry) warn_({Code::write_failed, "a write has failed, and is tried again", cause_});
   }
 }
 

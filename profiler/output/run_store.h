@@ -13,7 +13,7 @@ namespace flopwatch::detail {
 class RunStore {
  public:
   using Clock = std::chrono::steady_clock;
-  using Warn = std::function<void(Warning)>;
+  using Warn = std::function<void(Notice)>;
 
   /// The most that waits for the disk in one place.
   static constexpr size_t kMaxWaitingBytes = size_t{64} << 20U;

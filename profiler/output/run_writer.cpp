@@ -57,9 +57,9 @@ class RunWriter::Worker {
   }
 
   // A fault that lasts is reported again and again, and nobody may be taking the warnings.
-  void warn(Warning warning) {
+  void warn(Notice warning) {
     const Lock lock(mutex_);
-    if (std::ranges::count(warnings_, warning.message, &Warning::message) == 0)
+    if (std::ranges::count(warnings_, warning.message, &Notice::message) == 0)
       warnings_.push_back(std::move(warning));
   }
 
@@ -82,7 +82,7 @@ class RunWriter::Worker {
                         " steps, and ");
   }
 
-  std::vector<Warning> take_warnings() {
+  std::vector<Notice> take_warnings() {
     const Lock lock(mutex_);
     return std::exchange(warnings_, {});
   }
@@ -91,13 +91,15 @@ class RunWriter::Worker {
 
   void run(const std::filesystem::path& output, const RunInfo& run) {
     try {
-      RunStore store(output, run, [this](Warning warning) { warn(std::move(warning)); });
+      RunStore store(output, run, [this](Notice warning) { warn(std::move(warning)); });
       stage_ = Stage::writing_steps;
       write_until_told(store);
     } catch (const std::exception& error) {
-      const bool is_open = stage_ != Stage::opening;
-      warn({"write_failed",
-            absl::StrCat(is_open ? "the run's files are no longer written: " : "", error.what())});
+      if (stage_ == Stage::opening) {
+        warn({Code::write_failed, error.what()});
+      } else {
+        warn({Code::write_failed, "the run's files are no longer written", error.what()});
+      }
     }
     stage_ = Stage::ended;
   }
@@ -122,8 +124,8 @@ class RunWriter::Worker {
     store.end_steps();
     stored_steps_ = store.stored_steps();
     if (const std::string missing = missing_steps(); !missing.empty()) {
-      warn({"write_failed", absl::StrCat(missing, "other files may be missing",
-                                         store.cause().empty() ? "" : ": ", store.cause())});
+      warn(
+          {Code::write_failed, absl::StrCat(missing, "other files may be missing"), store.cause()});
     }
     stage_ = Stage::steps_written;
   }
@@ -158,8 +160,8 @@ class RunWriter::Worker {
     }
     const std::vector<std::string> unwritten = store.finish();
     if (!unwritten.empty() && missing_steps().empty()) {
-      warn({"write_failed", absl::StrCat(absl::StrJoin(unwritten, ", "),
-                                         " could not be written: ", store.cause())});
+      warn({Code::write_failed,
+            absl::StrCat(absl::StrJoin(unwritten, ", "), " could not be written"), store.cause()});
     }
   }
 
@@ -176,7 +178,7 @@ class RunWriter::Worker {
   Orders orders_ ABSL_GUARDED_BY(mutex_);
   bool has_orders_ ABSL_GUARDED_BY(mutex_) = false;
   bool is_idle_ ABSL_GUARDED_BY(mutex_) = false;
-  std::vector<Warning> warnings_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Notice> warnings_ ABSL_GUARDED_BY(mutex_);
 };
 
 // The path is made absolute because the job may change its directory.
@@ -188,7 +190,7 @@ RunWriter::RunWriter(const std::filesystem::path& output, const RunInfo& run,
           [worker = worker_, path = absolute(output), run] { worker->run(path, run); })) {
   if (reach(Stage::writing_steps) && worker_->stage() != Stage::ended) return;
   reach(Stage::ended);
-  throw std::runtime_error(take_warnings().at(0).message);
+  throw std::runtime_error(take_warnings().at(0).text());
 }
 
 RunWriter::~RunWriter() { reach(Stage::ended); }
@@ -206,7 +208,7 @@ bool RunWriter::reach(Stage stage) {
     const int64_t before = std::exchange(progress, processor_time_of(thread_));
     idle_periods = progress == before ? idle_periods + 1 : 0;
     if (idle_periods < 10) continue;
-    worker_->warn({"write_failed",
+    worker_->warn({Code::write_failed,
                    absl::StrCat("the disk has not answered for ", patience_.count(), " s, so ",
                                 worker_->missing_steps(), "the run's files may be incomplete")});
     ask_for(Stage::ended);
@@ -238,7 +240,7 @@ void RunWriter::add_step(StepRecord step) {
   worker_->count_step();
   if (worker_->is_full() && !wait_for_room()) {
     worker_->order([](Worker::Orders& orders) { orders.has_overflowed = true; });
-    worker_->warn({"write_failed", RunStore::kCannotKeepUp});
+    worker_->warn({Code::write_failed, RunStore::kCannotKeepUp});
     return;
   }
   worker_->order([&](Worker::Orders& orders) {
@@ -272,6 +274,6 @@ void RunWriter::finish(Report report, std::function<std::vector<TracedStep>()> b
   reach(Stage::ended);
 }
 
-std::vector<Warning> RunWriter::take_warnings() { return worker_->take_warnings(); }
+std::vector<Notice> RunWriter::take_warnings() { return worker_->take_warnings(); }
 
 }  // namespace flopwatch::detail

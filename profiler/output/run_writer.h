@@ -41,7 +41,7 @@ class RunWriter {
   void finish(Report report, std::function<std::vector<TracedStep>()> build_trace = nullptr);
 
   /// Those since the last call.
-  std::vector<Warning> take_warnings();
+  std::vector<Notice> take_warnings();
 
  private:
   using Clock = std::chrono::steady_clock;

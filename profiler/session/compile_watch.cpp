@@ -28,20 +28,20 @@ void CompileWatch::add(const EndedStep& step) {
   }
 }
 
-std::vector<Warning> CompileWatch::warnings() const {
+std::vector<Notice> CompileWatch::warnings() const {
   // A healthy run compiles again once or twice: for dynamic shapes, or to record a CUDA graph.
   constexpr int64_t kManyRecompiles = 3;
   constexpr int64_t kManyReplays = 5;
-  std::vector<Warning> warnings;
+  std::vector<Notice> warnings;
   if (recompiles_.count >= kManyRecompiles) {
-    warnings.push_back(
-        {"recompiling", absl::StrCat("the run keeps recompiling: ", recompiles_.describe(),
+    warnings.push_back({Code::recompiling, "the run keeps recompiling",
+                        absl::StrCat(recompiles_.describe(),
                                      " to the compiler; TORCH_LOGS=recompiles tells why")});
   }
   if (replays_.count >= kManyReplays) {
-    warnings.push_back(
-        {"replaying", absl::StrCat("compiled code keeps meeting new shapes: ", replays_.describe(),
-                                   " to replays, which count each shape once, between steps")});
+    warnings.push_back({Code::replaying, "compiled code keeps meeting new shapes",
+                        absl::StrCat(replays_.describe(),
+                                     " to replays, which count each shape once, between steps")});
   }
   return warnings;
 }

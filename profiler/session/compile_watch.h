@@ -12,7 +12,7 @@ class CompileWatch {
   void add(const EndedStep& step);
 
   /// With the figures so far.
-  std::vector<Warning> warnings() const;
+  std::vector<Notice> warnings() const;
 
  private:
   /// Steps that have lost time.

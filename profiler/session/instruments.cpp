@@ -37,14 +37,15 @@ void Instruments::prepare() {
   const c10::Device device = weights_.device();
   if (!gpu_timer_ && (gpus_.any() || (!device.is_cpu() && !device.is_meta()))) note_launch_times();
   if (options_.nvtx && !nvtx::is_built()) {
-    warn_("no_nvtx", "there are no NVTX ranges, since flopwatch was built without NVTX's headers");
+    warn_({Code::no_nvtx,
+           "there are no NVTX ranges, since flopwatch was built without NVTX's headers"});
   }
 }
 
 void Instruments::note_launch_times() {
   times_launches_ = true;
   if (options_.timer != "host") run_.timer_reason = "flopwatch has no timer for this device";
-  warn_("host_timer", kLaunchTimes);
+  warn_({Code::host_timer, kLaunchTimes});
 }
 
 void Instruments::identify_gpus() {
@@ -77,7 +78,7 @@ void Instruments::choose_gpu_timer() {
     use_first_choice();
     if (!reason) return;
     use_events(*reason);
-    warn_("timer_fallback", "CUDA events take over from CUPTI: " + *reason);
+    warn_({Code::timer_fallback, "CUDA events take over from CUPTI", *reason});
   };
   use_first_choice();
   try {
@@ -141,17 +142,17 @@ std::optional<StepTimes> Instruments::take(Patience patience) {
     times->placement.segments.clear();
     times->module_busy_ms.clear();
     times->kernels.reset();
-    warn_("internal_error",
-          "a step's modules have no times, as their boundaries were out of order");
+    warn_({Code::internal_error,
+           "a step's modules have no times, as their boundaries were out of order"});
   }
   are_sound_.pop_front();
   if (times->missing_records > 0) {
-    warn_("missing_records",
-          "CUPTI's records of a step are incomplete, so its modules have no times");
+    warn_({Code::missing_records,
+           "CUPTI's records of a step are incomplete, so its modules have no times"});
   }
   if (times->disagreement) {
-    warn_("timers_disagree",
-          "a step's modules have no times, as CUPTI is in doubt there: " + *times->disagreement);
+    warn_({Code::timers_disagree, "a step's modules have no times, as CUPTI is in doubt there",
+           *times->disagreement});
   }
   return times;
 }

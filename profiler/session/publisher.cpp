@@ -31,17 +31,17 @@ void Publisher::on_step(std::function<void(const StepRecord&)> callback) {
 
 void Publisher::publish(const EndedStep& step) {
   const StepCounts& counts = step.own.counts;
-  for (const auto& [code, message] : counts.notices) warnings_.add(code, message);
+  for (const Notice& notice : counts.notices) warnings_.add(notice);
   compiles_.add(step);
   if (warns_of_recompiles_ && (counts.compile_ms || counts.replay_ms)) {
-    for (const Warning& warning : compiles_.warnings()) warnings_.update(warning);
+    for (const Notice& notice : compiles_.warnings()) warnings_.add(notice);
   }
   if (step.own.has_unseen_cuda_graph()) {
     warnings_.add(
-        "cuda_graph",
-        "a CUDA graph was replayed: its time goes to the module that launched it and not to "
-        "the blocks inside it, and its FLOPs are not seen; in C++, flopwatch::CountedGraph counts "
-        "them");
+        {Code::cuda_graph,
+         "a CUDA graph was replayed: its time goes to the module that launched it and not to "
+         "the blocks inside it, and its FLOPs are not seen; in C++, flopwatch::CountedGraph counts "
+         "them"});
   }
   StepRecord record = aggregator_.add(step);
   record.rank = run_.rank;
@@ -73,7 +73,7 @@ void Publisher::call_back(const StepRecord& record) {
     } catch (const Interrupted&) {
       return;
     } catch (...) {
-      warnings_.add("callback_failed", "an on_step callback failed: " + quote_current_error());
+      warnings_.add({Code::callback_failed, "an on_step callback failed", quote_current_error()});
     }
   }
 }
@@ -90,7 +90,7 @@ std::function<Report()> Publisher::snapshot(const SharedTree& tree, bool is_fina
 }
 
 void Publisher::raise_warnings_of(RunWriter& writer) {
-  for (const auto& [code, message] : writer.take_warnings()) warnings_.add(code, message);
+  for (const Notice& notice : writer.take_warnings()) warnings_.add(notice);
 }
 
 void Publisher::check_writer() {

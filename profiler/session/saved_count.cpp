@@ -62,8 +62,8 @@ SavedCount::SavedCount(const std::filesystem::path& path, std::optional<c10::Sca
   for (const UncountedOp& entry : report.uncounted) forward.uncounted[entry.op] = entry.calls;
   if (summary.flops_source == "incomplete") {
     forward.is_incomplete = true;
-    forward.notices = {{"incomplete", "FLOPs may be missing, since the count " +
-                                          path.filename().string() + " is incomplete itself"}};
+    forward.notices = {{Code::incomplete, "FLOPs may be missing, since the count " +
+                                              path.filename().string() + " is incomplete itself"}};
   }
   call_ = std::make_shared<GraphCall>(std::move(forward));
 }

@@ -65,8 +65,8 @@ void Session::attach(std::span<const ModuleSpec> models) {
   if (std::ranges::any_of(models, has_name)) refresh(/*thorough=*/true);
   for (const ModuleSpec& model : models) {
     if (const auto path = hooks_.attach(model)) {
-      warnings_.add("attached_twice", absl::StrCat(model.name, " is attached already as ", *path,
-                                                   ", and is counted there"));
+      warnings_.add({Code::attached_twice, absl::StrCat(model.name, " is attached already as ",
+                                                        *path, ", and is counted there")});
     }
   }
   refresh(/*thorough=*/false);
@@ -110,7 +110,7 @@ void Session::check_patterns() const {
 
 void Session::warn_of_patterns() {
   for (const std::string& fault : unmatched({options_.blocks, options_.parts}, *tree_))
-    warnings_.add("pattern_unmatched", fault);
+    warnings_.add({Code::pattern_unmatched, fault});
 }
 
 void Session::on_step(std::function<void(const StepRecord&)> callback) {
@@ -266,7 +266,7 @@ void Session::log(std::string_view name, const at::Tensor& value) {
       store(name, LoggedValue(value));
     } catch (const c10::Error&) {
       if (!value.is_cuda()) throw;
-      warnings_.add("timer_failed", current_device_error());
+      warnings_.add(current_device_error());
     }
   });
 }

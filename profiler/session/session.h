@@ -37,7 +37,7 @@ class Session {
   void check_patterns() const;
   /// The same as warnings, for models that are found one by one.
   void warn_of_patterns();
-  void warn(const std::string& code, const std::string& message) { warnings_.add(code, message); }
+  void warn(const Notice& notice) { warnings_.add(notice); }
   void on_step(std::function<void(const StepRecord&)> callback);
 
   /// A step inside evaluation is none, and only its work is counted. Nor is one inside the capture

@@ -73,17 +73,17 @@ void StepQueue::drain(bool is_last) {
   while (!pending_.empty()) {
     const auto has_one_more = [&] { return pending_.empty() || collect_oldest(Patience::hurry); };
     if (wait_until(has_one_more, device_patience)) continue;
-    warnings_.add("timer_failed", "the last steps have no time, since the device has hung");
+    warnings_.add({Code::timer_failed, "the last steps have no time, since the device has hung"});
     while (!pending_.empty() && collect_oldest(Patience::give_up)) {
     }
   }
   publish_assembled(/*may_wait=*/!is_last);
   if (!is_last || !assembler_.is_evaluation_frequent()) return;
-  warnings_.add("evaluation_assumed",
-                "a third of the steps or more had calls without gradients that their neighbours "
-                "lacked, and those were taken for "
-                "evaluation; if they are training, as a rollout for several steps is, mark the "
-                "steps with `profiler.step()`");
+  warnings_.add({Code::evaluation_assumed,
+                 "a third of the steps or more had calls without gradients that their neighbours "
+                 "lacked, and those were taken for "
+                 "evaluation; if they are training, as a rollout for several steps is, mark the "
+                 "steps with `profiler.step()`"});
 }
 
 }  // namespace flopwatch::detail

@@ -11,22 +11,28 @@
 #include "reports/text/text_table.h"
 
 namespace flopwatch::detail {
+namespace {
 
-void WarningLog::add(const std::string& code, const std::string& message) noexcept {
+std::string public_part_of(std::string_view text) {
+  return without_folders(text.substr(0, text.find(kPrivateFromHere)));
+}
+
+}  // namespace
+
+void WarningLog::add(const Notice& notice) noexcept {
   constexpr std::ptrdiff_t kMaxPerCode = 8;
-  const size_t mark = std::min(message.find(kPrivateFromHere), message.size());
-  const std::string kept = without_folders(std::string_view(message).substr(0, mark));
-  // What follows the first ": " gives a cause, and may differ from step to step.
-  const auto subject = [](std::string_view text) { return text.substr(0, text.find(": ")); };
-  const auto is_same = [&](const Warning& known) {
-    return known.code == code && subject(known.message) == subject(kept);
-  };
-  if (std::ranges::any_of(warnings_, is_same) ||
-      std::ranges::count(warnings_, code, &Warning::code) >= kMaxPerCode) {
+  // Messages that differ only in what the report leaves out count as one.
+  const Notice kept{notice.code, public_part_of(notice.message), notice.cause};
+  for (Notice& known : notices_) {
+    if (!kept.repeats(known)) continue;
+    if (has_trait(kept.code, kKeepsLatestCause)) known = kept;
     return;
   }
-  warnings_.push_back({code, kept});
-  const std::string line = "flopwatch: " + printable(std::string(message).erase(mark, 1));
+  if (std::ranges::count(notices_, kept.code, &Notice::code) >= kMaxPerCode) return;
+  notices_.push_back(kept);
+  std::string text = notice.text();
+  std::erase(text, kPrivateFromHere);
+  const std::string line = "flopwatch: " + printable(text);
   try {
     TORCH_WARN(line);
   } catch (...) {
@@ -41,13 +47,16 @@ void WarningLog::guard(absl::FunctionRef<void()> action) noexcept {
   } catch (const Interrupted&) {
     return;  // The script is about to hear of it.
   } catch (...) {
-    add("internal_error", internal_error_message());
+    add({Code::internal_error, internal_error_message()});
   }
 }
 
-void WarningLog::update(const Warning& warning) {
-  add(warning.code, warning.message);
-  std::ranges::find(warnings_, warning.code, &Warning::code)->message = warning.message;
+std::vector<Warning> WarningLog::all() const {
+  std::vector<Warning> warnings;
+  warnings.reserve(notices_.size());
+  for (const Notice& notice : notices_)
+    warnings.push_back({name_of(notice.code), public_part_of(notice.text())});
+  return warnings;
 }
 
 }  // namespace flopwatch::detail

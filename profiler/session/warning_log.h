@@ -2,6 +2,7 @@
 
 #include <absl/functional/function_ref.h>
 
+#include "common/notice.h"
 #include "flopwatch/report.h"
 
 namespace flopwatch::detail {
@@ -10,19 +11,16 @@ namespace flopwatch::detail {
 /// private text and without the folders of any absolute path.
 class WarningLog {
  public:
-  /// Does nothing for a subject that it knows, or if the code has had many.
-  void add(const std::string& code, const std::string& message) noexcept;
-
-  /// For a code that has one warning, whose figures change.
-  void update(const Warning& warning);
+  /// Does not raise a notice that repeats an earlier one, or whose code has had many.
+  void add(const Notice& notice) noexcept;
 
   /// Runs `action`, whose exception becomes a warning.
   void guard(absl::FunctionRef<void()> action) noexcept;
 
-  const std::vector<Warning>& all() const { return warnings_; }
+  std::vector<Warning> all() const;
 
  private:
-  std::vector<Warning> warnings_;
+  std::vector<Notice> notices_;
 };
 
 }  // namespace flopwatch::detail

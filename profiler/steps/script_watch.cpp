@@ -104,7 +104,7 @@ void ScriptWatch::flag_hidden_products(StepCounts& counts) const {
     tally->second.graphs.is_unreplayed = counts.is_incomplete = true;
     add_notice(
         counts,
-        {"incomplete",
+        {Code::incomplete,
          absl::StrCat("FLOPs are missing whenever ", counts.tree->path(script.id), " runs, since ",
                       absl::StrJoin(script.hidden, " and "),
                       " in it cannot be seen; attach_count, in place of attach, can supply them")});

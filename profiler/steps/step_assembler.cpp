@@ -31,7 +31,7 @@ void leave_out(double paused_ms, Measured& step) {
   if (step.times.time_ms) shorten(*step.times.time_ms);
   for (DeviceTimes& device : step.times.devices) shorten(device.idle_ms);
   if (step.times.timer.value_or("host") == "host") return;
-  add_notice(step.counts, {"paused_on_gpu",
+  add_notice(step.counts, {Code::paused_on_gpu,
                            "a benchmark's pauses are taken out of its steps, which is right only "
                            "if it waits for the GPU before it pauses and before it resumes"});
 }
@@ -100,8 +100,8 @@ EndedStep StepAssembler::Draft::finish() && {
   if (own.counts.compile_ms || own.counts.has_tuned_script || own.counts.has_captured)
     label.status = std::max(label.status, Status::compile);
   if (label.paused_ms > 0) leave_out(label.paused_ms, own);
-  for (const auto& [code, message] : evaluation.counts.notices)
-    add_notice(own.counts, {code, "in evaluation, " + message});
+  for (const auto& [code, message, cause] : evaluation.counts.notices)
+    add_notice(own.counts, {code, "in evaluation, " + message, cause});
   return {std::move(label),
           std::move(own),
           flops_in(evaluation.counts),

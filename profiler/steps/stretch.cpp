@@ -48,7 +48,7 @@ void add_counts(StepCounts& counts, const StepCounts& more) {
   counts.tallies = std::move(tallies.items());
   for (const ProductUse& use : more.products.uses()) counts.products.add(use);
   for (const auto& [op, calls] : more.uncounted) counts.uncounted[op] += calls;
-  for (const tape::Notice& notice : more.notices) add_notice(counts, notice);
+  for (const Notice& notice : more.notices) add_notice(counts, notice);
   counts.gpus |= more.gpus;
   counts.masked_out_flops += more.masked_out_flops;
   counts.is_incomplete |= more.is_incomplete;

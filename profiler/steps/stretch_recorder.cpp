@@ -66,11 +66,10 @@ StepQueue::Item StretchRecorder::read(bool may_replay) {
   flag_surveyed_ops(counts);
   for (BlindSpot& spot : blind_spots()) {
     counts.is_incomplete |= spot.hides_flops;
-    counts.notices.push_back({"torch_changed", std::move(spot.message)});
+    counts.notices.push_back({Code::torch_changed, std::move(spot.message), std::move(spot.cause)});
   }
   // Those of other stretches are raised once it is known whether they are evaluation.
-  for (const auto& [code, message] : std::exchange(counts.notices, {}))
-    warnings_.add(code, message);
+  for (const Notice& notice : std::exchange(counts.notices, {})) warnings_.add(notice);
   return item;
 }
 

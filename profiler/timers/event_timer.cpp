@@ -28,7 +28,7 @@ void EventTimer::guarded(Step& step, absl::FunctionRef<void()> action) noexcept 
   }
 }
 
-std::optional<std::string> EventTimer::take_error() {
+std::optional<Notice> EventTimer::take_error() {
   const Lock lock(mutex_);
   return std::exchange(error_, std::nullopt);
 }
@@ -176,7 +176,7 @@ std::optional<StepTimes> EventTimer::take(Patience patience) {
   taken_ = std::move(step);
   pending_.pop_front();
   if (!times.time_ms) recycle(taken_);
-  if (const auto error = take_error()) warn_("timer_failed", *error);
+  if (const auto error = take_error()) warn_(*error);
   return times;
 }
 

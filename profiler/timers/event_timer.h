@@ -54,7 +54,7 @@ class EventTimer final : public Timer {
   };
 
   void guarded(Step& step, absl::FunctionRef<void()> action) noexcept;
-  std::optional<std::string> take_error();
+  std::optional<Notice> take_error();
   c10::Stream stream_of(const Boundary& boundary) const;
   std::vector<c10::Stream> followed_streams() const;
   void end_open_segments();
@@ -79,7 +79,7 @@ class EventTimer final : public Timer {
   Mutex mutex_;  // A report may take results while another thread begins a segment.
   /// An event stays with its GPU.
   std::map<c10::DeviceIndex, std::vector<c10::Event>> spare_ ABSL_GUARDED_BY(mutex_);
-  std::optional<std::string> error_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Notice> error_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace flopwatch::detail

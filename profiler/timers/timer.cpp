@@ -6,10 +6,10 @@
 
 namespace flopwatch::detail {
 
-std::string current_device_error() {
+Notice current_device_error() {
   const std::string error = current_error();
-  return "times or logged values are missing, since a call of CUDA has failed: " +
-         error.substr(0, error.find('\n'));
+  return {Code::timer_failed, "times or logged values are missing, since a call of CUDA has failed",
+          error.substr(0, error.find('\n'))};
 }
 
 void fold(std::vector<SegmentTime>& segments) {

@@ -73,12 +73,11 @@ enum class Patience : uint8_t {
   hurry,    ///< Ask again, but the user is waiting.
 };
 
-/// Takes a code and a message. Called at step boundaries only, on the step's thread.
-using Warn = std::function<void(const std::string&, const std::string&)>;
+/// Called at step boundaries only, on the step's thread.
+using Warn = std::function<void(const Notice&)>;
 
-/// The warning for the exception being handled, which the device has caused. All such warnings have
-/// one subject, so a run gives one.
-std::string current_device_error();
+/// The warning for the exception being handled, which the device has caused.
+Notice current_device_error();
 
 class Timer : public SegmentListener {
  public:

@@ -215,12 +215,12 @@ Report Aggregator::report(const RunInfo& run, const ModuleTree& tree) const {
   if (summary.steps == 0) return report;
 
   if (!run_.has_steady()) {
-    report.warnings.push_back(
-        {"warmup_only", "every step was warm-up or compiled, so the figures are theirs"});
+    report.warnings.push_back({name_of(Code::warmup_only),
+                               "every step was warm-up or compiled, so the figures are theirs"});
   }
   if (masked_share_ >= 0.2) {
     report.warnings.push_back(
-        {"masked_attention",
+        {name_of(Code::masked_attention),
          absl::StrCat(
              percent(masked_share_), " of the FLOPs in the first steps were attention that ",
              R"(a mask leaves out, and the rates include them; causal="mask" counts only what is kept)")});

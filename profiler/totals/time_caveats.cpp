@@ -59,7 +59,7 @@ std::optional<Warning> TimeCaveats::doubt(double step_ms, const ModuleTree& tree
     absl::StrAppend(&message, i == 1 ? ". The same holds for " : " and ",
                     tree.path(found[i].second), " (", decimal(found[i].first), " ms)");
   }
-  return Warning{"time_in_doubt", message};
+  return Warning{name_of(Code::time_in_doubt), message};
 }
 
 std::vector<Warning> TimeCaveats::warnings(const Summary& summary, const ModuleTree& tree) const {
@@ -68,7 +68,7 @@ std::vector<Warning> TimeCaveats::warnings(const Summary& summary, const ModuleT
   if (auto warning = doubt(*summary.time_ms, tree)) warnings.push_back(*std::move(warning));
   if (why_untimed_) {
     warnings.push_back(
-        {"blocks_untimed",
+        {name_of(Code::blocks_untimed),
          absl::StrCat("the blocks inside a compiled graph have no times, since ", why_untimed_)});
   }
   const double models_ms = summary.forward_ms.value_or(0) + summary.backward_ms.value_or(0) +
@@ -76,14 +76,14 @@ std::vector<Warning> TimeCaveats::warnings(const Summary& summary, const ModuleT
   const double step_ms = *summary.time_ms + (paused_ms_ / static_cast<double>(steps_));
   if (overfull_steps_ > 0) {
     warnings.push_back(
-        {"blocks_exceed_step",
+        {name_of(Code::blocks_exceed_step),
          absl::StrCat("in ", overfull_steps_, " of ", steps_,
                       " steps the modules' times add up to more than the step's; unless they run "
                       "side by side, on several streams, their times are too long and "
                       "their rates too low")});
   } else if (!is_on_gpu_ && models_ms > kMostExcess * step_ms) {
     warnings.push_back(
-        {"threads_add_up",
+        {name_of(Code::threads_add_up),
          absl::StrCat("the models take ", decimal(models_ms), " ms in a step of ",
                       decimal(summary.time_ms),
                       ", since the times of threads that work side by side add up; a module's "

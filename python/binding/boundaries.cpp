@@ -56,7 +56,7 @@ void warn_of_current_error() {
   } catch (const detail::Interrupted&) {
     return;
   } catch (...) {
-    recorder::warn("internal_error", detail::internal_error_message());
+    recorder::warn({detail::Code::internal_error, detail::internal_error_message()});
   }
 }
 

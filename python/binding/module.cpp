@@ -149,7 +149,15 @@ void bind_session(py::module_& module) {
           },
           warns)
       .def("check_patterns", &Session::check_patterns)
-      .def("warn", &Session::warn, warns)
+      .def(
+          "warn",
+          [](Session& session, const std::string& name, const std::string& message,
+             const std::string& cause) {
+            const auto code = detail::code_named(name);
+            if (!code) throw py::value_error("flopwatch: no warning has the code " + name);
+            session.warn({*code, message, cause});
+          },
+          py::arg("code"), py::arg("message"), py::arg("cause") = "", warns)
       .def("warn_of_patterns", &Session::warn_of_patterns, warns)
       .def("on_step",
            [](Session& session, const py::function& callback) {
@@ -192,8 +200,8 @@ void bind_session(py::module_& module) {
       .def("report", &Session::report, warns)
       .def("close", &Session::close, warns);
   module.def("is_disabled", detail::is_disabled);
-  module.def("note_blind_spot", [](const py::str& message, bool hides_flops) {
-    detail::note_blind_spot({text_from(message), hides_flops});
+  module.def("note_blind_spot", [](const py::str& message, const py::str& cause, bool hides_flops) {
+    detail::note_blind_spot({text_from(message), text_from(cause), hides_flops});
   });
   module.def("quote_error", [](const py::str& type, const py::str& text) {
     return detail::quote_error(text_from(type), text_from(text));

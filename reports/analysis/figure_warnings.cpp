@@ -20,7 +20,8 @@ void add_execution_warnings(const Report& report, const Seen& seen,
         is_incomplete(report.summary) && root.attribution == Attribution::weights;
     if (root.depth == 0 && root.execution == Execution::not_run && !seen.has_found_its_models &&
         !may_have_run)
-      warnings.push_back({"never_ran", root.path + " is attached but never ran in a step"});
+      warnings.push_back(
+          {name_of(Code::never_ran), root.path + " is attached but never ran in a step"});
   }
   if (is_incomplete(report.summary)) return;  // No model's share of the FLOPs is known.
   const Modules models = models_of(report);
@@ -29,7 +30,7 @@ void add_execution_warnings(const Report& report, const Seen& seen,
     const double share = model_flops(*model) / model_flops(report.summary);
     if (model->execution == Execution::eager && share >= 0.1) {
       warnings.push_back(
-          {"left_eager",
+          {name_of(Code::left_eager),
            absl::StrFormat("%s ran eagerly beside compiled models, with %.0f%% of the step's FLOPs",
                            ShortNames(models).of(*model), share * 100)});
     }
@@ -63,7 +64,7 @@ std::vector<Warning> figure_warnings(const Report& report, const Seen& seen) {
   if (summary.tflops_3x && summary.tflops_model && !is_incomplete(summary)) {
     const double excess = (*summary.tflops_3x / *summary.tflops_model) - 1;
     if (std::abs(excess) > 0.05) {
-      warnings.push_back({"rates_differ",
+      warnings.push_back({name_of(Code::rates_differ),
                           absl::StrFormat("3 x forward is %.0f%% %s forward plus backward: %s",
                                           std::abs(excess) * 100, excess > 0 ? "above" : "below",
                                           excess > 0 ? why_backward_is_small(report, seen)
@@ -72,7 +73,7 @@ std::vector<Warning> figure_warnings(const Report& report, const Seen& seen) {
   }
   if (report.run.device_name && !summary.mfu && summary.tflops_model > 0) {
     warnings.push_back(
-        {"unknown_peak",
+        {name_of(Code::unknown_peak),
          absl::StrFormat("MFU is unknown, since %s has no listed peak%s: set peak_tflops, which "
                          "`flopwatch doctor --measure` can estimate",
                          *report.run.device_name,
@@ -81,13 +82,13 @@ std::vector<Warning> figure_warnings(const Report& report, const Seen& seen) {
   // A CPU has one fused kernel, which torch uses whenever it is enabled and takes the inputs.
   if (report.run.device == "cpu" && !seen.has_disabled_flash && unfused_attention_of(report)) {
     warnings.push_back(
-        {kNoFusedAttention,
+        {name_of(Code::no_fused_attention),
          "attention runs unfused, as a CPU's fused kernel does not take its inputs: it needs four "
          "dimensions, one width for all heads, no dropout and no mask that trains"});
   }
   if (std::max(summary.mfu, summary.hfu) > 1) {
-    warnings.push_back(
-        {"mfu_above_one", "utilisation is above 100%, so the peak or the timing is wrong"});
+    warnings.push_back({name_of(Code::mfu_above_one),
+                        "utilisation is above 100%, so the peak or the timing is wrong"});
   }
   return warnings;
 }

@@ -136,7 +136,8 @@ class Inspector {
   }
 
   void check_recompiling() {
-    const auto warning = std::ranges::find(report_.warnings, "recompiling", &Warning::code);
+    const auto warning =
+        std::ranges::find(report_.warnings, name_of(Code::recompiling), &Warning::code);
     if (warning == report_.warnings.end()) return;
     found_.push_back(
         {summary_.compile_ms / static_cast<double>(std::max<int64_t>(summary_.steps, 1)),

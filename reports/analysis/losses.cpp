@@ -188,7 +188,7 @@ class LossInspector {
   bool check_attention() {
     const std::optional<UnfusedAttention> attention = unfused_attention_of(report_);
     if (!attention || !steadily_takes(0.05, attention->ms)) return false;
-    if (std::ranges::count(report_.warnings, kNoFusedAttention, &Warning::code) > 0) return true;
+    if (has_warning(report_, Code::no_fused_attention)) return true;
     found_.push_back(
         {attention->ms,
          {"math_attention",

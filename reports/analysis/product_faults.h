@@ -10,9 +10,6 @@ struct UnfusedAttention {
   bool is_estimate = false;  ///< Other batched products share its rows, so it is a share by FLOPs.
 };
 
-/// The code of the warning that attention is unfused because the device has no kernel for it.
-inline constexpr const char* kNoFusedAttention = "no_fused_attention";
-
 /// Nothing if all attention is fused, or so short that fusing it gains little.
 std::optional<UnfusedAttention> unfused_attention_of(const Report& report);
 

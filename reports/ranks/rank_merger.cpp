@@ -17,17 +17,18 @@ std::string named(const std::vector<int>& ranks) {
 
 void warn_of_lost_ranks(const std::vector<RankRecord>& ranks, const std::vector<int>& damaged,
                         std::vector<Warning>& warnings) {
-  const std::tuple<RankState, const char*, const char*> kinds[] = {
-      {RankState::missing, "missing_ranks", "no files of this run were found for "},
-      {RankState::unfinished, "unfinished", "the profiler was killed, or is still running, on "},
-      {RankState::stopped_early, "stopped_early", "the run ended earlier than elsewhere on "}};
+  const std::tuple<RankState, Code, const char*> kinds[] = {
+      {RankState::missing, Code::missing_ranks, "no files of this run were found for "},
+      {RankState::unfinished, Code::unfinished,
+       "the profiler was killed, or is still running, on "},
+      {RankState::stopped_early, Code::stopped_early, "the run ended earlier than elsewhere on "}};
   for (const auto& [state, code, text] : kinds) {
     std::vector<int> numbers;
     for (const RankRecord& rank : ranks) {
       if (rank.state == state && std::ranges::count(damaged, rank.rank) == 0)
         numbers.push_back(rank.rank);
     }
-    if (!numbers.empty()) warnings.push_back({code, text + named(numbers)});
+    if (!numbers.empty()) warnings.push_back({name_of(code), text + named(numbers)});
   }
 }
 
@@ -135,7 +136,7 @@ void RankMerger::warn_of_holes(std::vector<Warning>& warnings) const {
     if (rank.has_hole) numbers.push_back(number);
   }
   if (numbers.empty()) return;
-  warnings.push_back({"missing_steps",
+  warnings.push_back({name_of(Code::missing_steps),
                       "the figures lack the work of steps that are missing from "
                       "the middle of steps.jsonl" +
                           (ranks_.size() > 1 ? " on " + named(numbers) : "")});
@@ -189,10 +190,10 @@ Run RankMerger::finish(const std::vector<Warning>& warnings, const std::vector<i
     report.slow_steps = slow_steps();
     if (job_.has_steady())
       std::erase_if(report.warnings,
-                    [](const Warning& each) { return each.code == "warmup_only"; });
+                    [](const Warning& each) { return each.code == name_of(Code::warmup_only); });
     if (std::max(summary.forward_flops, summary.backward_flops) == INT64_MAX) {
       report.warnings.push_back(
-          {"overflow",
+          {name_of(Code::overflow),
            "the job's FLOPs per step exceed 64 bits and are capped; its rates are right"});
     }
   }

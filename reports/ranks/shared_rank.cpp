@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "common/notice.h"
+
 namespace flopwatch::detail {
 
 static_assert(std::is_trivially_copyable_v<SummedStep>);
@@ -18,8 +20,8 @@ void RecentSteps::add(const StepRecord& step) {
 SharedRank RecentSteps::share(Report report) const {
   if (has_lost_some_) {
     report.warnings.push_back(
-        {"recent_steps", absl::StrCat("the job's steps are the last ", kKept,
-                                      "; `flopwatch report` merges them all")});
+        {name_of(Code::recent_steps), absl::StrCat("the job's steps are the last ", kKept,
+                                                   "; `flopwatch report` merges them all")});
   }
   SharedRank shared{report.to_json(), ""};
   for (const SummedStep& step : steps_)

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/notice.h"
 #include "reports/file_names.h"
 #include "reports/reading/run_file.h"
 #include "reports/text/text_table.h"
@@ -50,7 +51,7 @@ std::vector<Candidate> candidates_in(const fs::path& folder, RunFiles& files) {
     if (auto top = candidate_in(folder)) candidates.insert(candidates.begin(), *std::move(top));
   } catch (const BadFile& error) {
     if (candidates.empty()) throw;
-    files.warnings.push_back({"other_run", std::string("left out: ") + error.what()});
+    files.warnings.push_back({name_of(Code::other_run), std::string("left out: ") + error.what()});
   }
   return candidates;
 }
@@ -118,7 +119,8 @@ RunFiles find_run(const fs::path& path) {
   }
   if (!left_out.empty()) {
     files.warnings.push_back(
-        {"other_run", "left out, as copies or from another run: " + absl::StrJoin(left_out, ", ")});
+        {name_of(Code::other_run),
+         "left out, as copies or from another run: " + absl::StrJoin(left_out, ", ")});
   }
   return files;
 }

@@ -13,7 +13,7 @@ void set_utilisation(double peak_tflops, Figures& figures) {
 }
 
 bool depends_on_peak(const Warning& warning) {
-  return warning.code == "unknown_peak" || warning.code == "mfu_above_one";
+  return has_trait(code_named(warning.code), kFollowsFromPeak);
 }
 
 }  // namespace

@@ -42,20 +42,19 @@ void take_modules_from_steps(RunFile& steps, Report& report) {
   SlowSteps slow_steps;
   while (const auto step = steps.next_step(/*with_modules=*/true)) {
     slow_steps.add(*step);
-    if (step->times_launches &&
-        std::ranges::count(report.warnings, "host_timer", &Warning::code) == 0)
-      report.warnings.push_back({"host_timer", kLaunchTimes});
+    if (step->times_launches && !has_warning(report, Code::host_timer))
+      report.warnings.push_back({name_of(Code::host_timer), kLaunchTimes});
     if (ModuleRows* group = groups.add(step->status)) group->add(*step);
   }
   update_slow_steps(report.slow_steps, slow_steps.get());
   const ModuleRows& summarised = groups.summarised();
   if (summarised.has_sampled_blocks()) {
-    report.warnings.push_back({"blocks_sampled",
+    report.warnings.push_back({name_of(Code::blocks_sampled),
                                "without a final report.json, the blocks' figures come from only "
                                "some of the steps, so they need not add up to their model's"});
   }
   std::vector<ModuleRecord> listed = summarised.get();
-  const bool is_of_warmup = std::ranges::count(report.warnings, "warmup_only", &Warning::code) > 0;
+  const bool is_of_warmup = has_warning(report, Code::warmup_only);
   if (report.summary.steps > 0 && !is_of_warmup) {
     std::map<std::string_view, const ModuleRecord*> by_path;
     for (const ModuleRecord& module : listed) by_path[module.path] = &module;
@@ -72,7 +71,8 @@ void take_modules_from_steps(RunFile& steps, Report& report) {
   report.summary.steps = summarised.lines();
   report.modules = std::move(listed);
   if (!groups.has_steady()) return;
-  std::erase_if(report.warnings, [](const Warning& each) { return each.code == "warmup_only"; });
+  std::erase_if(report.warnings,
+                [](const Warning& each) { return each.code == name_of(Code::warmup_only); });
   // These are the warm-up's, and no line has them.
   report.products.clear();
   report.kernels.clear();
@@ -134,8 +134,8 @@ class Pass {
     for (const auto& [rank, cause] : files_.damaged) {
       left_out.push_back(rank);
       if (left_out.size() > kMostDamageWarnings) continue;
-      warnings_.push_back(
-          {"damaged_rank", absl::StrCat("rank ", rank, " is damaged, and left out: ", cause)});
+      warnings_.push_back({name_of(Code::damaged_rank),
+                           absl::StrCat("rank ", rank, " is damaged, and left out: ", cause)});
     }
     // A report may be handed on, so it does not say where the run lies.
     const std::string folder = files_.folder / "";
@@ -167,7 +167,8 @@ class Pass {
     }
     for (; reader.next && reader.next->number <= last; read_next())
       merger_.add_step(files_.is_whole_job ? reader.files.rank : 0, *reader.next);
-    if (const auto& note = reader.file->note()) warnings_.push_back({"torn_line", *note});
+    if (const auto& note = reader.file->note())
+      warnings_.push_back({name_of(Code::torn_line), *note});
     reader.file->rest();  // A job may have more ranks than a process may have open files.
     return reader.next.has_value();
   }
@@ -226,9 +227,11 @@ Run read_run(RunFiles& files) {
   Run run = read_healthy_ranks(files);
   if (files.is_whole_job) return run;
   // Its steps alone do not tell how a run has ended.
-  std::erase_if(run.report.warnings, [](const Warning& each) { return each.code == "unfinished"; });
+  std::erase_if(run.report.warnings,
+                [](const Warning& each) { return each.code == name_of(Code::unfinished); });
   if (!files.is_one_file && !run.report.is_final) {
-    run.report.warnings.push_back({"unfinished", "the profiler was killed, or is still running"});
+    run.report.warnings.push_back(
+        {name_of(Code::unfinished), "the profiler was killed, or is still running"});
   }
   return run;
 }

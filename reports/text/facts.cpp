@@ -105,7 +105,7 @@ void add_compile_facts(const Report& report, std::vector<Fact>& facts) {
   const Modules all = models_of(report);
   const ShortNames names(all);
   // A model that was attached by hand and never ran may have been compiled in place of another.
-  const bool lists_idle = std::ranges::count(report.warnings, "never_ran", &Warning::code) > 0;
+  const bool lists_idle = has_warning(report, Code::never_ran);
   for (const ModuleRecord* model : all) {
     if (!model->execution) continue;
     if (model->execution == Execution::not_run && (model->is_part || !lists_idle)) continue;

@@ -5,6 +5,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
+#include "common/notice.h"
 #include "reports/analysis/waterfall.h"
 #include "reports/text/bounds.h"
 #include "reports/text/text_table.h"
@@ -209,7 +210,7 @@ std::vector<Remark> finding_remarks(const RunView& view) {
 std::vector<Remark> note_remarks(const RunView& view) {
   std::vector<Remark> remarks;
   for (const auto& [code, message] : view.reported_warnings) {
-    if (code != "warmup_only") remarks.push_back({code, "Note: " + message});
+    if (!has_trait(code_named(code), kPasses)) remarks.push_back({code, "Note: " + message});
   }
   return remarks;
 }

@@ -106,8 +106,8 @@ void write_rows(RowSource rows, CsvColumns& columns, std::ostream& out,
   });
 }
 
-std::optional<Warning> write_table(RowSource rows, std::ostream& out,
-                                   std::optional<double> peak_tflops = std::nullopt) {
+std::optional<Notice> write_table(RowSource rows, std::ostream& out,
+                                  std::optional<double> peak_tflops = std::nullopt) {
   CsvColumns columns;
   rows([&](simdjson::dom::object row) { columns.note(row); });
   write_rows(rows, columns, out, peak_tflops);
@@ -122,8 +122,8 @@ void visit_lines(const std::filesystem::path& steps, RowVisitor visit) {
 
 }  // namespace
 
-std::optional<Warning> write_steps_csv(const std::filesystem::path& steps, std::ostream& out,
-                                       std::optional<double> peak_tflops) {
+std::optional<Notice> write_steps_csv(const std::filesystem::path& steps, std::ostream& out,
+                                      std::optional<double> peak_tflops) {
   return write_table([&](RowVisitor visit) { visit_lines(steps, visit); }, out, peak_tflops);
 }
 

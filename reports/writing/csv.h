@@ -13,8 +13,8 @@ class CsvColumns;
 /// A row per step of a steps.jsonl, without its blocks. It reads the file twice, a line at a time,
 /// and returns the warning about keys that got no column, if any. With `peak_tflops`, MFU and
 /// HFU are for that peak.
-std::optional<Warning> write_steps_csv(const std::filesystem::path& steps, std::ostream& out,
-                                       std::optional<double> peak_tflops = std::nullopt);
+std::optional<Notice> write_steps_csv(const std::filesystem::path& steps, std::ostream& out,
+                                      std::optional<double> peak_tflops = std::nullopt);
 /// The same in one reading, for a file whose rows `columns` has seen.
 void write_steps_csv(const std::filesystem::path& steps, CsvColumns& columns, std::ostream& out);
 /// A row per step of a job, whose files `read_run` has seen.

@@ -117,11 +117,11 @@ std::vector<std::string> CsvColumns::choose() {
   return names;
 }
 
-std::optional<Warning> CsvColumns::warning() const {
+std::optional<Notice> CsvColumns::warning() const {
   if (!has_dropped_) return std::nullopt;
-  return Warning{"rare_keys",
-                 absl::StrCat("steps.csv has columns for only the first ", kMostRareLogged,
-                              " keys that under 1% of the steps have; steps.jsonl has them all")};
+  return Notice{Code::rare_keys,
+                absl::StrCat("steps.csv has columns for only the first ", kMostRareLogged,
+                             " keys that under 1% of the steps have; steps.jsonl has them all")};
 }
 
 }  // namespace flopwatch::detail

@@ -4,6 +4,7 @@
 #include <absl/functional/function_ref.h>
 #include <simdjson.h>
 
+#include "common/notice.h"
 #include "flopwatch/report.h"
 
 namespace flopwatch::detail {
@@ -22,7 +23,7 @@ class CsvColumns {
   /// Settles the columns, and returns their names. No row may be noted afterwards.
   std::vector<std::string> choose();
   /// Set if `choose` has left a key out.
-  std::optional<Warning> warning() const;
+  std::optional<Notice> warning() const;
 
   using CellVisitor = absl::FunctionRef<void(size_t column, simdjson::dom::element value)>;
   /// Passes over keys that have no column.

@@ -128,15 +128,15 @@ void OwnFiles::replace(const std::string& name, absl::FunctionRef<void(std::ostr
   sizes_[name] = size;
 }
 
-std::optional<Warning> OwnFiles::take_warning() {
+std::optional<Notice> OwnFiles::take_warning() {
   if (newly_renamed_.empty()) return std::nullopt;
   const std::vector<std::string> names = std::exchange(newly_renamed_, {});
   const auto add_other = [](std::string* text, const std::string& name) {
     *text += other_name_of(name);
   };
-  return Warning{"name_taken", absl::StrCat("the output folder holds another program's ",
-                                            absl::StrJoin(names, ", "), ", so flopwatch writes ",
-                                            absl::StrJoin(names, ", ", add_other), " instead")};
+  return Notice{Code::name_taken, absl::StrCat("the output folder holds another program's ",
+                                               absl::StrJoin(names, ", "), ", so flopwatch writes ",
+                                               absl::StrJoin(names, ", ", add_other), " instead")};
 }
 
 }  // namespace flopwatch::detail

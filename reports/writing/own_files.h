@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "common/notice.h"
 #include "flopwatch/report.h"
 
 namespace flopwatch::detail {
@@ -35,7 +36,7 @@ class OwnFiles {
   void replace(const std::string& name, absl::FunctionRef<void(std::ostream&)> write);
 
   /// It says which files have taken their other names since the last call, if any have.
-  std::optional<Warning> take_warning();
+  std::optional<Notice> take_warning();
 
  private:
   bool is_taken(const std::string& name) const;

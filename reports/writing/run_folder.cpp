@@ -34,7 +34,7 @@ void RunFolder::add_step(const StepRecord& step) {
   steps_.add_line(line);
 }
 
-std::optional<Warning> RunFolder::end_steps() {
+std::optional<Notice> RunFolder::end_steps() {
   seen_->columns.choose();
   return seen_->columns.warning();
 }

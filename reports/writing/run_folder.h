@@ -21,7 +21,7 @@ class RunFolder {
   void begin_steps(const RunInfo& run);
   void add_step(const StepRecord& step);
   /// After the last step. Returns the warning about keys that get no column in steps.csv, if any.
-  std::optional<Warning> end_steps();
+  std::optional<Notice> end_steps();
 
   /// A file that is written whole, through `files`.
   struct File {

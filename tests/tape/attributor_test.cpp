@@ -66,8 +66,8 @@ class Script {
         ->second;
   }
 
-  bool has_warned(std::string_view code) const {
-    return std::ranges::count(counts.notices, code, &tape::Notice::code) > 0;
+  bool has_warned(Code code) const {
+    return std::ranges::count(counts.notices, code, &Notice::code) > 0;
   }
 
   PeakCosts costs{0.5};
@@ -105,7 +105,7 @@ TEST(Attributor, AProductWithoutWeightsBelongsToWhatHoldsItsNeighbours) {
   const FlopsByModule flops = script.end();
   EXPECT_EQ(flops.at(kFirst), (Flops{10, 20, 0}));
   EXPECT_EQ(flops.at(kNet), (Flops{100, 0, 0}));
-  EXPECT_TRUE(script.has_warned("owner_in_doubt"));
+  EXPECT_TRUE(script.has_warned(Code::owner_in_doubt));
 }
 
 TEST(Attributor, AScopeTellsTheOwnersOfATiedWeightApart) {
@@ -115,12 +115,12 @@ TEST(Attributor, AScopeTellsTheOwnersOfATiedWeightApart) {
     script.product({10}, {kQuery, kMlp});
     script.write(tape::Exit{1});
     EXPECT_EQ(script.end(), (FlopsByModule{{kMlp, {10, 0, 0}}}));
-    EXPECT_FALSE(script.has_warned("owner_in_doubt"));
+    EXPECT_FALSE(script.has_warned(Code::owner_in_doubt));
   }
 
   script.product({10}, {kQuery, kMlp});
   EXPECT_EQ(script.end(), (FlopsByModule{{kNet, {10, 0, 0}}}));
-  EXPECT_TRUE(script.has_warned("owner_in_doubt"));
+  EXPECT_TRUE(script.has_warned(Code::owner_in_doubt));
 }
 
 TEST(Attributor, AScopeOpenedInBackwardIsRecomputeAndNoCall) {
@@ -214,7 +214,7 @@ TEST(Attributor, TheOldestNodesOfAHugeStepAreGivenUpWithAWarning) {
   script.gradient(oldest, 20);
   EXPECT_EQ(script.end(),
             (FlopsByModule{{kOutside, {0, 20, 0}}, {kMlp, {0, 2, 0}}, {kHead, {1, 0, 0}}}));
-  EXPECT_TRUE(script.has_warned("owner_in_doubt"));
+  EXPECT_TRUE(script.has_warned(Code::owner_in_doubt));
 }
 
 TEST(Attributor, ASumBeyond64BitsIsRefused) {
@@ -222,12 +222,13 @@ TEST(Attributor, ASumBeyond64BitsIsRefused) {
   script.product({INT64_MAX - 1}, {kMlp});
   script.product({2}, {kHead});
   EXPECT_EQ(script.end(), (FlopsByModule{{kMlp, {INT64_MAX - 1, 0, 0}}}));
-  EXPECT_TRUE(script.has_warned("overflow"));
+  EXPECT_TRUE(script.has_warned(Code::overflow));
 }
 
 TEST(Attributor, NoticesAreKeptOnceAndUpToABound) {
   Script script;
-  for (int i = 0; i < 200; ++i) script.write(tape::Notice{"code", std::to_string(i / 2)});
+  for (int i = 0; i < 200; ++i)
+    script.write(Notice{Code::uncounted, std::to_string(i / 2), std::to_string(i)});
   script.end();
   ASSERT_EQ(script.counts.notices.size(), 32);
   EXPECT_EQ(script.counts.notices.back().message, "31");

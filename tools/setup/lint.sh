@@ -30,7 +30,7 @@ configure build/lint --preset release -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
 export passed=$cache/tidy-passed
 mkdir -p "$passed"
 context=$({
-  sources '*.h' '*.clang-tidy' '*CMakeLists.txt' | xargs cat
+  sources '*.h' '*.inc' '*.clang-tidy' '*CMakeLists.txt' | xargs cat
   clang-tidy --version
   grep 'Using torch' build/lint/configure.log
 } | sha256sum)

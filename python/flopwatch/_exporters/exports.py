@@ -80,8 +80,8 @@ class Exports:
 
     def _warn_of(self, worker: Worker) -> None:
         while worker.faults:
-            fault = worker.faults.popleft()
-            self._session.warn("export_failed", f"the {worker.name} exporter {fault}")
+            fault, cause = worker.faults.popleft()
+            self._session.warn("export_failed", f"the {worker.name} exporter {fault}", cause)
 
     def close(self, is_last: bool = True) -> None:
         """It follows the session's close. Unless `is_last`, another run takes this one's place."""
@@ -94,7 +94,7 @@ class Exports:
         for worker in workers:
             worker.join(deadline)
             if (reason := worker.exporter.close()) and is_last:
-                worker.faults.append(f"has sent nothing, since {reason}")
+                worker.faults.append((f"has sent nothing, since {reason}", ""))
             self._warn_of(worker)
         if not _core.is_dying():  # A thread that is held may have the patches' lock.
             self._patches.close()

@@ -20,7 +20,8 @@ class Worker:
 
     def __init__(self, name: str, exporter: Exporter) -> None:
         self.name, self.exporter = name, exporter
-        self.faults: deque[str] = deque(maxlen=8)  # For the training thread to warn of.
+        # Messages and their causes, for the training thread to warn of.
+        self.faults: deque[tuple[str, str]] = deque(maxlen=8)
         self._steps: deque[ExportedStep] = deque(maxlen=MOST_WAITING_STEPS)
         self._has_steps: SimpleQueue[None] = SimpleQueue()
         self._must_stop: SimpleQueue[bool] = SimpleQueue()
@@ -30,7 +31,7 @@ class Worker:
     def add(self, step: ExportedStep) -> None:
         self.exporter.note(step)
         if len(self._steps) == self._steps.maxlen:
-            self.faults.append("cannot keep up, so it leaves out some steps")
+            self.faults.append(("cannot keep up, so it leaves out some steps", ""))
         self._steps.append(step)
         if self._has_steps.empty():
             self._has_steps.put(None)
@@ -45,7 +46,7 @@ class Worker:
             return
         self._thread.join(deadline - time.monotonic())
         if self._thread.is_alive():
-            self.faults.append("does not answer, so it may lack the last steps")
+            self.faults.append(("does not answer, so it may lack the last steps", ""))
 
     def _run(self) -> None:
         must_stop = False
@@ -60,6 +61,6 @@ class Worker:
         steps = [self._steps.popleft() for _ in range(len(self._steps))]
         try:
             if steps and (note := self.exporter.write(steps)):
-                self.faults.append(note)
+                self.faults.append((note, ""))
         except Exception as error:  # The next write may work, as when a full disk has room again.
-            self.faults.append(f"has failed, so it lacks some steps: {quote(error)}")
+            self.faults.append(("has failed, so it lacks some steps", quote(error)))

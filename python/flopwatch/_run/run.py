@@ -39,7 +39,7 @@ class Run:
             self._exports = Exports(exporters_from(options))
         except ImportError as error:
             self._exports = Exports(())
-            self.session.warn("export_failed", f"nothing is exported: {quote(error)}")
+            self.session.warn("export_failed", "nothing is exported", quote(error))
         self._exports.follow(self.session)
         self.follower = _core.CallFollower(self.session)
         self.models = FoundModels(self.session)
