@@ -8,6 +8,7 @@
 #include <ATen/record_function.h>
 #include <absl/container/flat_hash_map.h>
 
+#include "flopwatch/work.h"
 #include "hooks/recorder.h"
 
 namespace flopwatch::detail {
