@@ -1,19 +1,17 @@
-// The keys of the records, in their order in the files. Writers and readers both go through these:
-// each function calls `visit(key, field)` for every field, which is const if the record is.
+// The keys of the records, but for those of a step, a summary and a module: see figure_table.h.
 #pragma once
 
 #include <array>
-#include <concepts>
 
 #include "flopwatch/comparison.h"
 #include "flopwatch/report.h"
+#include "reports/key.h"
 
 namespace flopwatch::detail {
 
 inline constexpr int kSchemaVersion = 1;
-
-template <typename Record, typename Plain>
-concept Is = std::same_as<std::remove_const_t<Record>, Plain>;
+inline constexpr const char* kFlopsSources = "observed,replayed,incomplete";
+inline constexpr const char* kTimers = "cupti,events,host";
 
 // In the order of the enumerators.
 constexpr std::array<const char*, 4> names_of(Status /*value*/) {
@@ -34,61 +32,10 @@ const char* name_of(Enum value) {
   return names_of(value).at(static_cast<size_t>(value));
 }
 
-void visit_fields(Is<FlopsByKind> auto& kinds, auto&& visit) {
-  visit("matmul", kinds.matmul);
-  visit("convolution", kinds.convolution);
-  visit("attention", kinds.attention);
-}
-
-void visit_figures(auto& figures, auto&& visit) {
-  visit("forward_flops", figures.forward_flops);
-  visit("backward_flops", figures.backward_flops);
-  visit("recompute_flops", figures.recompute_flops);
-  visit("forward_ms", figures.forward_ms);
-  visit("backward_ms", figures.backward_ms);
-  visit("recompute_ms", figures.recompute_ms);
-  visit("tflops_3x", figures.tflops_3x);
-  visit("tflops_model", figures.tflops_model);
-  visit("tflops_hardware", figures.tflops_hardware);
-  visit("mfu", figures.mfu);
-  visit("hfu", figures.hfu);
-  visit("flops_by_kind", figures.flops_by_kind);
-  visit("elementwise_flops", figures.elementwise_flops);
-  visit("busy_ms", figures.busy_ms);
-}
-
-// What a step and a summary have in common.
-void visit_step_figures(auto& step, auto&& visit) {
-  visit_figures(step, visit);
-  visit("idle_ms", step.idle_ms);
-  visit("communication_ms", step.communication_ms);
-  visit("exposed_communication_ms", step.exposed_communication_ms);
-  visit("peak_memory_bytes", step.peak_memory_bytes);
-  visit("peak_memory_source", step.peak_memory_source);
-  visit("missing_records", step.missing_records);
-  visit("late_records", step.late_records);
-  visit("tokens", step.tokens);
-  visit("samples", step.samples);
-  visit("tokens_per_s", step.tokens_per_s);
-  visit("samples_per_s", step.samples_per_s);
-  visit("compile_ms", step.compile_ms);
-}
-
-void visit_fields(Is<ModuleRecord> auto& module, auto&& visit) {
-  visit("path", module.path);
-  visit("type", module.type);
-  visit("is_block", module.is_block);
-  visit("parameters", module.parameters);
-  visit("calls", module.calls);
-  visit("attribution", module.attribution);
-  visit_figures(module, visit);
-  visit("depth", module.depth);
-  visit("execution", module.execution);
-  visit("std_ms", module.std_ms);
-  visit("optimizer_flops", module.optimizer_flops);
-  visit("is_part", module.is_part);
-  visit("flops_source", module.flops_source);
-  visit("product_ms", module.product_ms);
+constexpr void list_keys(Of<FlopsByKind>, auto&& row) {
+  row("matmul", &FlopsByKind::matmul);
+  row("convolution", &FlopsByKind::convolution);
+  row("attention", &FlopsByKind::attention);
 }
 
 struct LoopKey {
@@ -106,225 +53,199 @@ inline constexpr std::array<LoopKey, 9> kLoopKeys = {{{"forward", &LoopTimes::fo
                                                       {"gc", &LoopTimes::gc},
                                                       {"profiler", &LoopTimes::profiler}}};
 
-void visit_fields(Is<LoopTimes> auto& loop, auto&& visit) {
-  for (const auto& [name, ms] : kLoopKeys) visit(name, loop.*ms);
-  visit("other", loop.other);
+constexpr void list_keys(Of<LoopTimes>, auto&& row) {
+  for (const auto& [name, ms] : kLoopKeys) row(name, ms);
+  row("other", &LoopTimes::other);
 }
 
-void visit_fields(Is<DeviceSplit> auto& split, auto&& visit) {
-  visit("products", split.products);
-  visit("extra_products", split.extra_products);
-  visit("other_ops", split.other_ops);
-  visit("communication", split.communication);
-  visit("transfers", split.transfers);
-  visit("idle", split.idle);
-  visit("queued", split.queued);
+constexpr void list_keys(Of<DeviceSplit>, auto&& row) {
+  row("products", &DeviceSplit::products);
+  row("extra_products", &DeviceSplit::extra_products);
+  row("other_ops", &DeviceSplit::other_ops);
+  row("communication", &DeviceSplit::communication);
+  row("transfers", &DeviceSplit::transfers);
+  row("idle", &DeviceSplit::idle);
+  row(Key("queued").since(2), &DeviceSplit::queued);
 }
 
-// A step and a summary have these too.
-void visit_loop_figures(auto& step, auto&& visit) {
-  visit("optimizer_flops", step.optimizer_flops);
-  visit("eval_flops", step.eval_flops);
-  visit("loop_ms", step.loop_ms);
+template <>
+inline constexpr size_t kUnlistedMembers<DeviceTimes> = 1;  // They are listed by `device`.
+constexpr void list_keys(Of<DeviceTimes>, auto&& row) {
+  row("busy_ms", &DeviceTimes::busy_ms);
+  row("idle_ms", &DeviceTimes::idle_ms);
+  row("communication_ms", &DeviceTimes::communication_ms);
+  row("exposed_communication_ms", &DeviceTimes::exposed_communication_ms);
 }
 
-/// Without its devices, roots, parts, logged values and blocks, which are objects by name.
-void visit_fields(Is<StepRecord> auto& step, auto&& visit) {
-  visit("step", step.step);
-  visit("status", step.status);
-  visit("time_ms", step.time_ms);
-  visit("gap_ms", step.gap_ms);
-  visit("flops_source", step.flops_source);
-  visit_step_figures(step, visit);
-  visit("timer", step.timer);
-  visit_loop_figures(step, visit);
-  visit("device_ms", step.device_ms);
-  visit("started_at", step.started_at);
-  visit("gap_other_ms", step.gap_other_ms);
-  visit("times_launches", step.times_launches);
+constexpr void list_keys(Of<TimeStats>, auto&& row) {
+  row("std", &TimeStats::std);
+  row("min", &TimeStats::min);
+  row("p50", &TimeStats::p50);
+  row("p95", &TimeStats::p95);
+  row("max", &TimeStats::max);
+  row(Key("p99").since(2), &TimeStats::p99);
 }
 
-void visit_fields(Is<DeviceTimes> auto& times, auto&& visit) {
-  visit("busy_ms", times.busy_ms);
-  visit("idle_ms", times.idle_ms);
-  visit("communication_ms", times.communication_ms);
-  visit("exposed_communication_ms", times.exposed_communication_ms);
+constexpr void list_keys(Of<WallRates>, auto&& row) {
+  row("tflops_model", &WallRates::tflops_model);
+  row("mfu", &WallRates::mfu);
+  row("tokens_per_s", &WallRates::tokens_per_s);
+  row("samples_per_s", &WallRates::samples_per_s);
 }
 
-void visit_fields(Is<TimeStats> auto& stats, auto&& visit) {
-  visit("std", stats.std);
-  visit("min", stats.min);
-  visit("p50", stats.p50);
-  visit("p95", stats.p95);
-  visit("max", stats.max);
-  visit("p99", stats.p99);
+constexpr void list_keys(Of<StepGroup>, auto&& row) {
+  row("models", &StepGroup::models);
+  row("steps", &StepGroup::steps);
+  row("forward_flops", &StepGroup::forward_flops);
+  row("time_ms", &StepGroup::time_ms);
+  row("std_ms", &StepGroup::std_ms);
+  row("tflops_model", &StepGroup::tflops_model);
+  row("mfu", &StepGroup::mfu);
+  row(Key("flops_source").one_of(kFlopsSources), &StepGroup::flops_source);
 }
 
-void visit_fields(Is<WallRates> auto& wall, auto&& visit) {
-  visit("tflops_model", wall.tflops_model);
-  visit("mfu", wall.mfu);
-  visit("tokens_per_s", wall.tokens_per_s);
-  visit("samples_per_s", wall.samples_per_s);
+constexpr void list_keys(Of<ProductRecord>, auto&& row) {
+  row("op", &ProductRecord::op);
+  row(Key("phase").one_of("forward,backward,recompute,optimizer,"), &ProductRecord::phase);
+  row("module", &ProductRecord::module);
+  row("shape", &ProductRecord::shape);
+  row("dtype", &ProductRecord::dtype);
+  row("calls", &ProductRecord::calls);
+  row("flops", &ProductRecord::flops);
+  row("bytes", &ProductRecord::bytes);
+  row("ms", &ProductRecord::ms);
+  row("tflops", &ProductRecord::tflops);
+  row("floor_ms", &ProductRecord::floor_ms);
 }
 
-void visit_fields(Is<StepGroup> auto& group, auto&& visit) {
-  visit("models", group.models);
-  visit("steps", group.steps);
-  visit("forward_flops", group.forward_flops);
-  visit("time_ms", group.time_ms);
-  visit("std_ms", group.std_ms);
-  visit("tflops_model", group.tflops_model);
-  visit("mfu", group.mfu);
-  visit("flops_source", group.flops_source);
+constexpr void list_keys(Of<KernelRecord>, auto&& row) {
+  row("name", &KernelRecord::name);
+  row("calls", &KernelRecord::calls);
+  row("ms", &KernelRecord::ms);
 }
 
-void visit_fields(Is<Summary> auto& summary, auto&& visit) {
-  visit("steps", summary.steps);
-  visit("compile_steps", summary.compile_steps);
-  visit("failed_steps", summary.failed_steps);
-  visit("time_ms", summary.time_ms);
-  visit("gap_ms", summary.gap_ms);
-  visit("flops_source", summary.flops_source);
-  visit("time_stats_ms", summary.time_stats_ms);
-  visit_step_figures(summary, visit);
-  visit_loop_figures(summary, visit);
-  visit("wall", summary.wall);
-  visit("unexplained_gap_ms", summary.unexplained_gap_ms);
-  visit("device_ms", summary.device_ms);
-  visit("gap_other_ms", summary.gap_other_ms);
+constexpr void list_keys(Of<SlowStep>, auto&& row) {
+  row("step", &SlowStep::step);
+  row("started_at", &SlowStep::started_at);
+  row("ms", &SlowStep::ms);
+  row("usual_ms", &SlowStep::usual_ms);
+  row("cause", &SlowStep::cause);
 }
 
-void visit_fields(Is<ProductRecord> auto& product, auto&& visit) {
-  visit("op", product.op);
-  visit("phase", product.phase);
-  visit("module", product.module);
-  visit("shape", product.shape);
-  visit("dtype", product.dtype);
-  visit("calls", product.calls);
-  visit("flops", product.flops);
-  visit("bytes", product.bytes);
-  visit("ms", product.ms);
-  visit("tflops", product.tflops);
-  visit("floor_ms", product.floor_ms);
+constexpr void list_keys(Of<InputInfo>, auto&& row) {
+  row("shape", &InputInfo::shape);
+  row("dtype", &InputInfo::dtype);
 }
 
-void visit_fields(Is<KernelRecord> auto& kernel, auto&& visit) {
-  visit("name", kernel.name);
-  visit("calls", kernel.calls);
-  visit("ms", kernel.ms);
+constexpr void list_keys(Of<Tf32Switches>, auto&& row) {
+  row("matmul", &Tf32Switches::matmul);
+  row("convolution", &Tf32Switches::convolution);
 }
 
-void visit_fields(Is<SlowStep> auto& slow, auto&& visit) {
-  visit("step", slow.step);
-  visit("started_at", slow.started_at);
-  visit("ms", slow.ms);
-  visit("usual_ms", slow.usual_ms);
-  visit("cause", slow.cause);
+constexpr void list_keys(Of<RunInfo>, auto&& row) {
+  row(Key("flopwatch", "its version"), &RunInfo::flopwatch);
+  row(Key("torch", "its version"), &RunInfo::torch);
+  row("device", &RunInfo::device);
+  row(Key("timer").one_of(kTimers), &RunInfo::timer);
+  row("rank", &RunInfo::rank);
+  row("world_size", &RunInfo::world_size);
+  row(Key("peak_source").one_of("table,peak_tflops"), &RunInfo::peak_source);
+  row(Key("causal").one_of("dense,half,mask"), &RunInfo::causal);
+  row("device_name", &RunInfo::device_name);
+  row("timer_reason", &RunInfo::timer_reason);
+  row(Key("id", "[the same on all ranks](ranks.md#runs-are-never-mixed)"), &RunInfo::id);
+  row(Key("started_at", "Unix time"), &RunInfo::started_at);
+  row(Key("threads", "torch's intra-op threads").since(2), &RunInfo::threads);
+  row(Key("inputs", "of a count: each tensor's `shape` and `dtype`").since(2), &RunInfo::inputs);
+  row(Key("peak_gbs", "[the bandwidth](time.md#the-floor)").since(2), &RunInfo::peak_gbs);
+  row(Key("tf32",
+          "whether PyTorch allowed it for `matmul` and `convolution` when the latest step opened; "
+          "null without a GPU")
+          .since(2),
+      &RunInfo::tf32);
 }
 
-void visit_fields(Is<InputInfo> auto& input, auto&& visit) {
-  visit("shape", input.shape);
-  visit("dtype", input.dtype);
+constexpr void list_keys(Of<UncountedOp>, auto&& row) {
+  row("op", &UncountedOp::op);
+  row("calls", &UncountedOp::calls);
+  row(Key("ms", "null unless [CUPTI found the kernel](gpu.md#the-audit-of-kernels)").since(2),
+      &UncountedOp::ms);
 }
 
-void visit_fields(Is<Tf32Switches> auto& tf32, auto&& visit) {
-  visit("matmul", tf32.matmul);
-  visit("convolution", tf32.convolution);
+constexpr void list_keys(Of<Warning>, auto&& row) {
+  row("code", &Warning::code);
+  row("message", &Warning::message);
 }
 
-void visit_fields(Is<RunInfo> auto& run, auto&& visit) {
-  visit("flopwatch", run.flopwatch);
-  visit("torch", run.torch);
-  visit("device", run.device);
-  visit("timer", run.timer);
-  visit("rank", run.rank);
-  visit("world_size", run.world_size);
-  visit("peak_source", run.peak_source);
-  visit("causal", run.causal);
-  visit("device_name", run.device_name);
-  visit("timer_reason", run.timer_reason);
-  visit("id", run.id);
-  visit("started_at", run.started_at);
-  visit("threads", run.threads);
-  visit("inputs", run.inputs);
-  visit("peak_gbs", run.peak_gbs);
-  visit("tf32", run.tf32);
+constexpr void list_keys(Of<Finding>, auto&& row) {
+  row("code", &Finding::code);
+  row("message", &Finding::message);
+  row("remedy", &Finding::remedy);
 }
 
-void visit_fields(Is<UncountedOp> auto& entry, auto&& visit) {
-  visit("op", entry.op);
-  visit("calls", entry.calls);
-  visit("ms", entry.ms);
+constexpr void list_keys(Of<RankRecord>, auto&& row) {
+  row("rank", &RankRecord::rank);
+  row("state", &RankRecord::state);
+  row("steps", &RankRecord::steps);
+  row("last_step", &RankRecord::last_step);
+  row("forward_flops", &RankRecord::forward_flops);
+  row("backward_flops", &RankRecord::backward_flops);
+  row("time_ms", &RankRecord::time_ms);
+  row("gap_ms", &RankRecord::gap_ms);
+  row("own_ms", &RankRecord::own_ms);
+  row("own_std_ms", &RankRecord::own_std_ms);
+  row("tflops_model", &RankRecord::tflops_model);
+  row("mfu", &RankRecord::mfu);
 }
 
-void visit_fields(Is<Warning> auto& warning, auto&& visit) {
-  visit("code", warning.code);
-  visit("message", warning.message);
-}
-
-void visit_fields(Is<Finding> auto& finding, auto&& visit) {
-  visit("code", finding.code);
-  visit("message", finding.message);
-  visit("remedy", finding.remedy);
-}
-
-void visit_fields(Is<RankRecord> auto& rank, auto&& visit) {
-  visit("rank", rank.rank);
-  visit("state", rank.state);
-  visit("steps", rank.steps);
-  visit("last_step", rank.last_step);
-  visit("forward_flops", rank.forward_flops);
-  visit("backward_flops", rank.backward_flops);
-  visit("time_ms", rank.time_ms);
-  visit("gap_ms", rank.gap_ms);
-  visit("own_ms", rank.own_ms);
-  visit("own_std_ms", rank.own_std_ms);
-  visit("tflops_model", rank.tflops_model);
-  visit("mfu", rank.mfu);
-}
-
-void visit_fields(Is<Job> auto& job, auto&& visit) {
-  visit("tflops_3x_per_device", job.tflops_3x_per_device);
-  visit("tflops_model_per_device", job.tflops_model_per_device);
-  visit("straggler", job.straggler);
-  visit("ranks", job.ranks);
-  visit("ranks_in_products", job.ranks_in_products);
+constexpr void list_keys(Of<Job>, auto&& row) {
+  row("tflops_3x_per_device", &Job::tflops_3x_per_device);
+  row("tflops_model_per_device", &Job::tflops_model_per_device);
+  row("straggler", &Job::straggler);
+  row("ranks", &Job::ranks);
+  row(Key("ranks_in_products",
+          "how many `products` sums: none that was killed before its first report")
+          .since(2),
+      &Job::ranks_in_products);
 }
 
 /// Without `schema_version`.
-void visit_fields(Is<Report> auto& report, auto&& visit) {
-  visit("run", report.run);
-  visit("summary", report.summary);
-  visit("modules", report.modules);
-  visit("uncounted", report.uncounted);
-  visit("warnings", report.warnings);
-  visit("findings", report.findings);
-  visit("job", report.job);
-  visit("is_final", report.is_final);
-  visit("groups", report.groups);
-  visit("products", report.products);
-  visit("kernels", report.kernels);
-  visit("slow_steps", report.slow_steps);
+constexpr void list_keys(Of<Report>, auto&& row) {
+  row("run", &Report::run);
+  row(Key("summary", "Means per step: see [the figures](#the-figures)."), &Report::summary);
+  row(Key("modules", "[The figures](#the-figures) of each, with parents first and `(other)` last."),
+      &Report::modules);
+  row("uncounted", &Report::uncounted);
+  row(Key("warnings", "See [Warnings](#warnings)."), &Report::warnings);
+  row(Key("findings", "[What is worth fixing](reports.md#findings)."), &Report::findings);
+  row(Key("job", "Null unless [ranks](ranks.md) were merged."), &Report::job);
+  row(Key("is_final", "False in the copies that are written while a run goes on."),
+      &Report::is_final);
+  row(Key("groups", "[Steps that are alike](loop.md#groups).").since(2), &Report::groups);
+  row(Key("products", "[By op and shape](time.md#products).").since(2), &Report::products);
+  row(Key("kernels", "[Those that are no products](time.md#kernels). They need CUPTI.").since(2),
+      &Report::kernels);
+  row(Key("slow_steps", "[The ten worst](slow-step.md).").since(2), &Report::slow_steps);
 }
 
-void visit_fields(Is<VariantResult> auto& variant, auto&& visit) {
-  visit("name", variant.name);
-  visit("error", variant.error);
-  visit("steps", variant.steps);
-  visit("first_call_ms", variant.first_call_ms);
-  visit("time_ms", variant.time_ms);
-  visit("std_ms", variant.std_ms);
-  visit("tflops_3x", variant.tflops_3x);
-  visit("tflops_model", variant.tflops_model);
-  visit("mfu", variant.mfu);
-  visit("flops_source", variant.flops_source);
-  visit("speedup", variant.speedup);
-  visit("speedup_low", variant.speedup_low);
-  visit("speedup_high", variant.speedup_high);
-  visit("is_significant", variant.is_significant);
-  visit("break_even_steps", variant.break_even_steps);
-  visit("output_error", variant.output_error);
-  visit("outputs_agree", variant.outputs_agree);
+constexpr void list_keys(Of<VariantResult>, auto&& row) {
+  row("name", &VariantResult::name);
+  row("error", &VariantResult::error);
+  row("steps", &VariantResult::steps);
+  row("first_call_ms", &VariantResult::first_call_ms);
+  row("time_ms", &VariantResult::time_ms);
+  row("std_ms", &VariantResult::std_ms);
+  row("tflops_3x", &VariantResult::tflops_3x);
+  row("tflops_model", &VariantResult::tflops_model);
+  row("mfu", &VariantResult::mfu);
+  row(Key("flops_source").one_of(kFlopsSources), &VariantResult::flops_source);
+  row("speedup", &VariantResult::speedup);
+  row("speedup_low", &VariantResult::speedup_low);
+  row("speedup_high", &VariantResult::speedup_high);
+  row("is_significant", &VariantResult::is_significant);
+  row("break_even_steps", &VariantResult::break_even_steps);
+  row("output_error", &VariantResult::output_error);
+  row("outputs_agree", &VariantResult::outputs_agree);
 }
 
 }  // namespace flopwatch::detail

@@ -22,6 +22,11 @@ inline double model_flops(const Figures& figures) {
   return static_cast<double>(figures.forward_flops) + static_cast<double>(figures.backward_flops);
 }
 
+/// How many steps a block's times are sure to come from, for judging their noise.
+inline int64_t steps_with_block_times(const Summary& summary) {
+  return summary.detailed_steps > 0 ? summary.detailed_steps : summary.steps;
+}
+
 /// Whether FLOPs may be missing from a step, a summary, a module, a group or a variant.
 bool is_incomplete(const auto& record) { return record.flops_source == "incomplete"; }
 

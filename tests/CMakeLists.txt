@@ -25,6 +25,8 @@ flopwatch_add_suites(flopwatch_tests)
 include(manual_snippets.cmake)
 set_property(SOURCE cpp/manual_test.cpp PROPERTY INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR}")
 
+add_test(NAME FilesAreDescribed COMMAND flopwatch_describe_files "${PROJECT_SOURCE_DIR}/docs" --check)
+
 add_subdirectory(tape)
 
 add_subdirectory(simulator)

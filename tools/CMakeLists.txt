@@ -28,3 +28,8 @@ set_target_properties(flopwatch_command PROPERTIES
   BUILD_RPATH "${CMAKE_CURRENT_BINARY_DIR}"
   INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 install(TARGETS flopwatch_command flopwatch_torch_commands LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+
+# It needs only the headers of the reports.
+add_executable(flopwatch_describe_files describe_files.cpp)
+target_include_directories(flopwatch_describe_files PRIVATE "${PROJECT_SOURCE_DIR}" ../reports/include)
+target_link_libraries(flopwatch_describe_files PRIVATE absl::int128 absl::strings nlohmann_json::nlohmann_json)

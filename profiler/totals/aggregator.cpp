@@ -29,9 +29,8 @@ void add_gpu_use(Sums& sums, const StepTimes& times) {
     sums.communication_ms = Mean::of(times.collectives->in_flight_ms);
     sums.exposed_communication_ms = Mean::of(times.collectives->exposed_ms);
   }
-  sums.has_record_counts = {times.missing_records || times.late_records};
-  sums.missing_records = {times.missing_records.value_or(0)};
-  sums.late_records = {times.late_records.value_or(0)};
+  sums.missing_records = {{times.missing_records.value_or(0)}, times.missing_records.has_value()};
+  sums.late_records = {{times.late_records.value_or(0)}, times.late_records.has_value()};
 }
 
 // Each module before its children, which have higher ids.
@@ -55,10 +54,10 @@ Sums Aggregator::sums_of_step(const EndedStep& step) const {
   const StepTimes& times = own.times;
   const bool is_timed = times.time_ms.has_value();
   const auto count_of = [&](std::optional<int64_t> count) {
-    return Count{count.value_or(0), is_timed ? count.value_or(0) : 0};
+    return Known<Count>{{count.value_or(0), is_timed ? count.value_or(0) : 0}, count.has_value()};
   };
   Sums sums = sums_of(*totals_.modules.find(kOutside), is_timed);
-  sums.has_elementwise = {has_elementwise_};
+  sums.elementwise.is_known = has_elementwise_;
   if (own.has_graphs) sums.source.add({FlopsSource::replayed});
   if (own.counts.is_incomplete || own.has_unseen_cuda_graph())
     sums.source = {FlopsSource::incomplete};
@@ -70,10 +69,9 @@ Sums Aggregator::sums_of_step(const EndedStep& step) const {
   sums.compile_ms = {own.counts.compile_ms.value_or(0)};
   sums.tokens = count_of(step.tokens);
   sums.samples = count_of(step.samples);
-  sums.has_tokens = {step.tokens.has_value()};
-  sums.has_samples = {step.samples.has_value()};
   if (own.memory) sums.peak_memory = {{own.memory->bytes, own.memory->is_exact}};
-  sums.eval_flops = {step.eval_flops};
+  sums.eval_flops.value = step.eval_flops;
+  sums.overhead_ms = Mean::of(step.overhead_ms);
   LoopTimes loop = step.loop;
   if (sums.hides_time.value) loop.forward = loop.backward = loop.recompute = std::nullopt;
   if (is_timed) sums.loop = LoopSplit::of(loop);
@@ -81,6 +79,8 @@ Sums Aggregator::sums_of_step(const EndedStep& step) const {
   if (sums.hides_recompute.value) split.extra_products.reset();
   if (is_timed) sums.split = DeviceSums::of(split, *times.time_ms);
   add_gpu_use(sums, times);
+  sums.detailed_steps = {1};
+  if (!step.is_detailed) sums.forget_detail();
   return sums;
 }
 

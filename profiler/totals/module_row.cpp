@@ -6,18 +6,12 @@ namespace flopwatch::detail {
 namespace {
 
 void spread_over(const ModuleRow::Steps& steps, Sums& sums) {
+  const bool has_times = sums.module_ms.mean.count > 0;
+  sums.add_idle_steps(steps.with_module_times - sums.module_ms.mean.count);
+  if (has_times) sums.timed_steps = {steps.with_module_times};
   sums.steps = {steps.all};
-  sums.has_elementwise = {steps.have_elementwise};
-  const int64_t idle_steps = steps.with_module_times - sums.module_ms.mean.count;
-  if (sums.module_ms.mean.count == 0) {
-    sums.busy_ms = {};
-    return;
-  }
-  if (idle_steps > 0) sums.module_ms.add(Spread::of(0, 0, idle_steps));
-  sums.timed_steps = {steps.with_module_times};
-  for (Mean* ms : {&sums.forward_ms, &sums.backward_ms, &sums.recompute_ms, &sums.product_ms})
-    ms->count = steps.with_module_times;
-  sums.busy_ms.count = steps.with_busy_times;
+  sums.elementwise.is_known = steps.have_elementwise;
+  sums.busy_ms.count = has_times ? steps.with_busy_times : 0;
 }
 
 }  // namespace
@@ -27,7 +21,7 @@ Sums sums_of(const ModuleTotal& total, bool is_timed) {
     return Count{total.flops[phase], is_timed ? total.flops[phase] : 0};
   };
   const auto of_kind = [&](Kind kind) {
-    return Total<absl::int128>{total.flops_by_kind[static_cast<size_t>(kind)]};
+    return PerStep{{total.flops_by_kind[static_cast<size_t>(kind)]}};
   };
   Sums sums;
   sums.steps = {1};
@@ -35,10 +29,9 @@ Sums sums_of(const ModuleTotal& total, bool is_timed) {
   sums.backward = count_of(kBackward);
   sums.recompute = count_of(kRecompute);
   sums.optimizer = count_of(kOptimizer);
-  sums.matmul = of_kind(Kind::matmul);
-  sums.convolution = of_kind(Kind::convolution);
-  sums.attention = of_kind(Kind::attention);
-  sums.elementwise = of_kind(Kind::elementwise);
+  sums.by_kind.terms = {of_kind(Kind::matmul), of_kind(Kind::convolution),
+                        of_kind(Kind::attention)};
+  sums.elementwise = {of_kind(Kind::elementwise)};
   sums.hides_recompute = {total.graphs.hides_recompute};
   sums.hides_time = {total.graphs.hides_time};
   if (total.graphs.has_run || total.graphs.is_captured) sums.source = {FlopsSource::replayed};
@@ -62,8 +55,7 @@ void ModuleRow::add(const ModuleTotal& total, bool is_timed) {
   if (is_timed && total.has_time) {
     step.device_ms = {std::reduce(total.ms.begin(), total.ms.end())};
     step.module_ms = Spread::of(step.device_ms.value);
-    step.busy_ms = Mean::of(total.busy_ms);
-    step.product_ms = Mean::of(total.product_ms);
+    total.values.put_into(step);
   } else {
     step.forward_ms = step.backward_ms = step.recompute_ms = {};
   }

@@ -30,7 +30,7 @@ void infer_calls(ModuleTotal& total, const ModuleNode& node, ModuleTotal::Ends& 
     std::tie(of_parent.last_at, of_parent.last_count) = std::pair(ends.last_at, ends.last_count);
 }
 
-// A parent takes neither the calls, nor the busy time, which is a union.
+// A parent does not take the calls.
 void add_child(ModuleTotal& parent, const ModuleTotal& child, const ModuleNode& node) {
   for (size_t phase = 0; phase < kPhases; ++phase) {
     parent.flops[phase] += child.flops[phase];
@@ -38,7 +38,7 @@ void add_child(ModuleTotal& parent, const ModuleTotal& child, const ModuleNode& 
   }
   for (size_t kind = 0; kind < kKinds; ++kind)
     parent.flops_by_kind[kind] += child.flops_by_kind[kind];
-  parent.product_ms += child.product_ms;
+  parent.values.add_child(child.values);
   parent.has_run |= child.has_run;
   parent.is_incomplete |= child.is_incomplete;
   parent.graphs.forward_flops += child.graphs.forward_flops;
@@ -72,8 +72,9 @@ void sum_up_the_tree(const StepCounts& counts, const StepTimes& times, StepTotal
 
   for (const auto& [id, tally] : counts.tallies) take_own(total_of(id), tally);
   totals.other = modules[kOutside];
-  for (const auto& [id, ms] : times.module_busy_ms) total_of(id).busy_ms += ms;
-  for (const auto& [id, ms] : times.products.by_module) total_of(id).product_ms += ms;
+  for (const auto& [id, ms] : times.module_busy_ms) total_of(id).values.of<&Terms::busy_ms>() += ms;
+  for (const auto& [id, ms] : times.products.by_module)
+    total_of(id).values.of<&Terms::product_ms>() += ms;
   for (size_t i = 0; times.segments && i < times.segments->size(); ++i) {
     const auto& [segment, ms] = (*times.segments)[i];
     // The replicas have segments of their own.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "profiler/timers/timer.h"
+#include "reports/sums/module_values.h"
 
 namespace flopwatch::detail {
 
@@ -19,8 +20,7 @@ struct ModuleTotal {
   std::array<int64_t, kKinds> flops_by_kind{};
   std::array<double, kPhases> ms_at_peak{};
   std::array<double, kPhases> ms{};
-  double busy_ms = 0;
-  double product_ms = 0;  ///< NaN if it is not known.
+  ModuleValues values;
   int64_t calls = 0;
   int64_t inferred_calls = 0;
   Ends ends;

@@ -124,7 +124,8 @@ std::vector<Change> block_changes(const Report& before, const Report& after) {
   absl::flat_hash_map<std::string, Sample> earlier;
   for (const ModuleRecord& block : before.modules) {
     if (const auto ms = time_of(block))
-      earlier.emplace(block.path, Sample{*ms, block.std_ms, before.summary.steps});
+      earlier.emplace(block.path,
+                      Sample{*ms, block.std_ms, steps_with_block_times(before.summary)});
   }
   std::vector<Change> changes;
   const ShortNames names(models_of(after));
@@ -132,8 +133,8 @@ std::vector<Change> block_changes(const Report& before, const Report& after) {
     const auto found = earlier.find(block.path);
     const auto ms = time_of(block);
     if (!block.is_block || !ms || found == earlier.end()) continue;
-    Change change =
-        change_of(names.of(block) + " ms", found->second, {*ms, block.std_ms, after.summary.steps});
+    Change change = change_of(names.of(block) + " ms", found->second,
+                              {*ms, block.std_ms, steps_with_block_times(after.summary)});
     if (!change.is_noise() && change.after != change.before) changes.push_back(std::move(change));
   }
   std::ranges::stable_sort(changes, std::greater(),

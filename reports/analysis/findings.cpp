@@ -51,9 +51,7 @@ class Inspector {
   void check_data_wait() {
     if (summary_.steps < 2) return;
     const double data_ms = summary_.loop_ms.data.value_or(0);
-    // An older report has only the mean of its gaps.
-    const double gap_ms = summary_.unexplained_gap_ms.value_or(
-        summary_.loop_ms.other ? 0 : summary_.gap_ms.value_or(0));
+    const double gap_ms = summary_.unexplained_gap_ms.value_or(0);
     if (matters(data_ms)) {
       found_.push_back({data_ms,
                         {"data_wait", "Waiting for data takes " + cost(data_ms) + ".",
@@ -119,7 +117,8 @@ class Inspector {
         **std::ranges::max_element(group, {}, [](const auto* block) { return time_of(*block); });
     const double ms = time_of(slowest).value_or(0);
     const double typical = median_time(group);
-    const double noise = 3 * slowest.std_ms.value_or(INFINITY) / std::sqrt(summary_.steps);
+    const double noise =
+        3 * slowest.std_ms.value_or(INFINITY) / std::sqrt(steps_with_block_times(summary_));
     if (period_ms_ <= 0 || typical <= 0 ||
         ms - typical < std::max({kLeastMs, 0.5 * typical, 0.02 * period_ms_, noise}))
       return;
@@ -151,7 +150,7 @@ class Inspector {
     if (report_.uncounted.empty()) return;
     const UncountedOp& most = *std::ranges::max_element(report_.uncounted, {}, &UncountedOp::calls);
     const size_t others = report_.uncounted.size() - 1;
-    // The summary is not incomplete if only its warm-up ran the op, or if the file is an older one.
+    // The summary is not incomplete if only its warm-up ran the op.
     const std::string effect = is_incomplete(summary_)
                                    ? absl::StrCat("are lower bounds (", kAtLeast, ")")
                                    : "may be too low";

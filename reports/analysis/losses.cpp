@@ -8,6 +8,7 @@
 
 #include "reports/analysis/product_faults.h"
 #include "reports/analysis/waterfall.h"
+#include "reports/fields.h"
 #include "reports/figures.h"
 #include "reports/text/text_table.h"
 
@@ -42,7 +43,12 @@ double one_slow_steps_share(const Report& report) {
   double excess = 0;
   if (const auto& stats = summary.time_stats_ms) excess = std::max(0.0, stats->max - stats->p50);
   for (const SlowStep& step : report.slow_steps) excess = std::max(excess, step.ms - step.usual_ms);
-  return excess / static_cast<double>(summary.steps);
+  // A detailed step stands for many. If one was slow, the device's parts exceed the mean step.
+  double beyond_ms = -summary.time_ms.value_or(0);
+  visit_fields(summary.device_ms, [&](const char* /*name*/, std::optional<double> ms) {
+    beyond_ms += ms.value_or(0);
+  });
+  return std::max(excess / static_cast<double>(summary.steps), beyond_ms);
 }
 
 class LossInspector {

@@ -87,7 +87,9 @@ PricedFinding Straggler::finding(const Summary& job) const {
 std::optional<Straggler> straggler_among(const std::vector<RankRecord>& ranks,
                                          absl::FunctionRef<const Pace&(int rank)> pace_of) {
   std::vector<RankRecord> timed = ranks;
-  std::erase_if(timed, [](const RankRecord& rank) { return !rank.own_ms || rank.steps < 2; });
+  std::erase_if(timed, [&](const RankRecord& rank) {
+    return !rank.own_ms || pace_of(rank.rank).own_ms().mean.count < 2;
+  });
   if (timed.size() < 2) return std::nullopt;
   std::ranges::stable_sort(timed, {}, &RankRecord::own_ms);
   const RankRecord& typical = timed[(timed.size() - 1) / 2];

@@ -34,16 +34,27 @@ void warn_of_lost_ranks(const std::vector<RankRecord>& ranks, const std::vector<
 
 }  // namespace
 
-void RankMerger::add_step(int rank, const SummedStep& step) {
+RankMerger::OpenStep& RankMerger::join(int rank, const SummedStep& step) {
   OpenStep& open = open_steps_.try_emplace(open_steps_.end(), step.number)->second;
   open.join(step);
+  if (step.status != Status::ok || step.sums.timed_steps.value == 0) return open;
+  const auto flops = static_cast<double>(step.sums.forward.all + step.sums.backward.all);
+  ranks_[rank].gap_and_forward_ms.add(Mean::of(step.gap_and_forward_ms));
+  open.rough_shares.add({rank, flops, step.gap_and_forward_ms});
+  if (!step.own_ms) return open;
+  ranks_[rank].pace.add(flops, *step.own_ms);
+  open.shares.add({rank, flops, *step.own_ms});
+  return open;
+}
+
+void RankMerger::add_detail(int rank, const SummedStep& step) {
+  join(rank, step).is_only_detail = true;
+}
+
+void RankMerger::add_step(int rank, const SummedStep& step) {
+  join(rank, step);
   Rank& own = ranks_[rank];
   if (Sums* sums = own.own.add(step.status)) sums->add(step.sums);
-  if (step.status == Status::ok && step.own_ms) {
-    const auto flops = static_cast<double>(step.sums.forward.all + step.sums.backward.all);
-    own.pace.add(flops, *step.own_ms);
-    open.shares.add({rank, flops, *step.own_ms});
-  }
   if (step.status != Status::failed) own.last_step = step.number;
   own.has_hole |= own.last_read && step.number - 1 > *own.last_read;
   own.last_read = step.number;
@@ -57,12 +68,13 @@ void RankMerger::compare_with_peers(const OpenStep& step) {
   const Sums& sums = step.sums;
   if (step.status != Status::ok || sums.timed_steps.value == 0) return;
   const double ms = sums.time_ms.value + sums.gap_ms.get().value_or(0);
-  const Shares::Share& slowest = step.shares.slowest();
+  const Shares& shares = step.is_detailed() ? step.shares : step.rough_shares;
   slow_steps_.add(
-      step.models, step.shares.most_flops(),
-      {step.number, step.started_at, ms, sums.loop.within(ms), slowest.rank, slowest.own_ms},
+      step.models, shares.most_flops(),
+      {step.number, step.started_at, ms, sums.loop.within(ms), step.is_detailed(),
+       sums.overhead_ms.get().value_or(0), shares.slowest().rank, shares.slowest().own_ms},
       [](SlowSteps::NoteTime /*note*/) {});
-  uneven_work_.add(step.shares);
+  if (step.is_detailed()) uneven_work_.add(step.shares);
 }
 
 // Only a rank's own report knows its blocks. A rank that has waited would blame the block that it
@@ -74,7 +86,8 @@ std::vector<SlowStep> RankMerger::slow_steps() const {
     const auto awaited = ranks_.find(found.step.rank);
     if (awaited == ranks_.end()) continue;
     const Rank& rank = awaited->second;
-    const double own_excess_ms = found.step.own_ms - rank.pace.own_ms().mean.get().value_or(0);
+    const Mean& usual = found.step.is_detailed ? rank.pace.own_ms().mean : rank.gap_and_forward_ms;
+    const double own_excess_ms = found.step.own_ms - usual.get().value_or(0);
     if (ranks_.size() > 1 && own_excess_ms < (slow.ms - slow.usual_ms) / 2) continue;
     const auto known = std::ranges::find(rank.slow_steps, slow.step, &SlowStep::step);
     if (known != rank.slow_steps.end() && known->cause) slow.cause = known->cause;
@@ -92,11 +105,18 @@ void RankMerger::flush() {
                     });
     }
   }
-  for (const auto& [number, step] : std::exchange(open_steps_, {})) {
+  const std::map<int64_t, OpenStep> steps = std::exchange(open_steps_, {});
+  for (const auto& [number, step] : steps) {
+    if (step.is_only_detail) continue;
     job_.add(step.status, step.sums, step.models);
     series_.add(step);
     compare_with_peers(step);
     if (on_step_) on_step_(step);
+  }
+  for (const auto& [number, step] : steps) {
+    if (!step.is_only_detail) continue;
+    job_.add_detail(step.sums, step.models);
+    uneven_work_.add(step.shares);
   }
 }
 
@@ -114,9 +134,7 @@ void RankMerger::add_report(const Report& report) {
     kernels_.join(report.kernels);
   }
   compile_ms_ = std::max(compile_ms_, report.summary.compile_ms);
-  for (const UncountedOp& entry : report.uncounted) {
-    const auto& [op, calls] = entry;
-    const std::optional<double>& ms = entry.ms;
+  for (const auto& [op, calls, ms] : report.uncounted) {
     UncountedOp& most = uncounted_[op];
     most = {op, std::max(most.calls, calls), std::max(most.ms, ms)};
   }
@@ -208,7 +226,7 @@ Run RankMerger::finish(const std::vector<Warning>& warnings, const std::vector<i
   report.is_final = std::ranges::count(ranks, RankState::unfinished, &RankRecord::state) == 0;
   std::vector<PricedFinding> of_steps = uneven_work_.findings(summary);
   if (ranks.size() > 1) {
-    const Sums& sums = job_.summarised();
+    const Sums sums = job_.summarised();
     const auto per_device = [&](std::optional<double> tflops) {
       return tflops ? std::optional(*tflops * sums.time_ms.value / sums.device_ms.value)
                     : std::nullopt;

@@ -27,6 +27,8 @@ class RankMerger {
 
   /// A rank's steps come in rising order.
   void add_step(int rank, const SummedStep& step);
+  /// Of an earlier step that is steady and detailed on all ranks. It enters only what needs detail.
+  void add_detail(int rank, const SummedStep& step);
   /// Says that no rank will add to the steps so far, which frees their memory.
   void flush();
   void add_report(const Report& report);
@@ -37,7 +39,8 @@ class RankMerger {
  private:
   struct Rank {
     ByStatus<Sums> own;
-    Pace pace;
+    Pace pace;  ///< In its detailed steps.
+    Mean gap_and_forward_ms;
     std::vector<SlowStep> slow_steps;  ///< As its report has them.
     int64_t last_step = 0;             ///< The last that did not fail.
     std::optional<int64_t> last_read;
@@ -50,8 +53,11 @@ class RankMerger {
 
   struct OpenStep : SummedStep {
     Shares shares = {};
+    Shares rough_shares = {};  ///< By gap and forward, for a step that is not detailed.
+    bool is_only_detail = false;
   };
 
+  OpenStep& join(int rank, const SummedStep& step);
   void compare_with_peers(const OpenStep& step);
   std::vector<SlowStep> slow_steps() const;
   void warn_of_holes(std::vector<Warning>& warnings) const;

@@ -61,10 +61,18 @@ void take_modules_from_steps(RunFile& steps, Report& report) {
     for (ModuleRecord& module : report.modules) {
       const auto found = by_path.find(module.path);
       if (found == by_path.end()) continue;
-      static_cast<Figures&>(module) = *found->second;
-      std::tie(module.calls, module.std_ms) =
-          std::pair(found->second->calls, found->second->std_ms);
-      module.product_ms = found->second->product_ms;
+      const ModuleRecord& of_lines = *found->second;
+      // The few lines that list a block may all lack the detail that its times need.
+      if (module.forward_ms && !of_lines.forward_ms) continue;
+      list_figures_of<ModuleRecord>([&]<typename How>(const Key& key, auto member, How how) {
+        if constexpr (std::same_as<How, NoTerm>) {
+          if (how == NoTerm::label) return;
+        }
+        if constexpr (requires { (of_lines.*member).has_value(); }) {
+          if (key.is_detail && !(of_lines.*member)) return;
+        }
+        module.*member = of_lines.*member;
+      });
     }
     return;
   }

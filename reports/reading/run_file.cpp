@@ -1,15 +1,15 @@
 #include "reports/reading/run_file.h"
 
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 
 #include <cmath>
 #include <map>
 
-#include "reports/fields.h"
+#include "reports/figure_table.h"
 #include "reports/figures.h"
 #include "reports/reading/document_reader.h"
 #include "reports/reading/given_peak.h"
+#include "reports/reading/upgrade.h"
 
 namespace flopwatch::detail {
 namespace {
@@ -106,40 +106,19 @@ bool has(dom::object object, std::string_view key) {
   return object[key].error() == simdjson::SUCCESS;
 }
 
-// Older files have no index. If their keys have been sorted, "blocks.10" precedes "blocks.2".
-void sort_by_number(std::vector<ModuleRecord>& modules) {
-  const auto list_of = [](std::string_view path) { return path.substr(0, path.rfind('.')); };
-  const auto number_of = [](const ModuleRecord& module) {
-    int64_t number = 0;
-    return absl::SimpleAtoi(module.path.substr(module.path.rfind('.') + 1), &number) ? number : 0;
-  };
-  for (auto first = modules.begin(); first != modules.end();) {
-    const auto end = std::find_if(first, modules.end(), [&](const ModuleRecord& module) {
-      return list_of(module.path) != list_of(first->path);
-    });
-    std::ranges::stable_sort(first, end, {}, number_of);
-    first = end;
-  }
-}
-
 void read_modules_by_path(dom::object step, std::string_view key,
                           std::vector<ModuleRecord>& modules) {
   if (!has(step, key)) return;
-  // In an older file the rows have no source of their own, and take their step's.
-  ModuleRecord blank;
-  if (has(step, "flops_source"))
-    read_field(step["flops_source"].value(), "flops_source", blank.flops_source);
   std::multimap<int64_t, ModuleRecord> by_index;
   for (const auto entry : as<dom::object>(step[key].value(), key, "an object")) {
     const auto row = as<dom::object>(entry.value, entry.key, "an object");
     const int64_t index =
-        has(row, "index") ? count_from<int64_t>(row["index"].value(), "index") : -1;
-    ModuleRecord& module = by_index.emplace(index, blank)->second;
+        has(row, "index") ? count_from<int64_t>(row["index"].value(), "index") : 0;
+    ModuleRecord& module = by_index.emplace(index, ModuleRecord{})->second;
     read_record(row, module);
     module.path = entry.key;
   }
   for (auto& [index, module] : by_index) modules.push_back(std::move(module));
-  if (by_index.contains(-1)) sort_by_number(modules);
 }
 
 // Only what tells which models ran, as reading whole rows would double the time.
@@ -156,16 +135,6 @@ void read_models_briefly(dom::object step, std::string_view key,
   }
 }
 
-// In an older report only the summary has a source. If FLOPs are missing, any row may lack them.
-void fill_in_sources(dom::object object, Report& report) {
-  const auto fill_in = [&](auto& rows, std::string_view source_of_first) {
-    if (object.at_pointer(source_of_first).error() == simdjson::SUCCESS) return;
-    for (auto& row : rows) row.flops_source = report.summary.flops_source;
-  };
-  fill_in(report.modules, "/modules/0/flops_source");
-  fill_in(report.groups, "/groups/0/flops_source");
-}
-
 Report report_from(dom::object object) {
   constexpr int kMaxRanks = 1U << 18U;
   if (!has(object, "schema_version") || !has(object, "run")) {
@@ -180,7 +149,7 @@ Report report_from(dom::object object) {
   }
   Report report;
   read_record(object, report);
-  fill_in_sources(object, report);
+  upgrade(object, report);
   if (report.run.world_size > kMaxRanks) throw WrongField("world_size", "at most 262144");
   if (report.run.rank >= report.run.world_size) throw WrongField("rank", "below world_size");
   int deepest = 0;
@@ -204,6 +173,7 @@ StepRecord step_from(dom::object object, bool with_modules) {
   read_models(object, "roots", step.roots);
   read_models(object, "parts", step.parts);
   if (with_modules) read_modules_by_path(object, "blocks", step.blocks);
+  upgrade(object, step);
   return step;
 }
 

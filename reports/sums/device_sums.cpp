@@ -37,6 +37,11 @@ void DeviceSums::join(const DeviceSums& rank) {
   }
 }
 
+void DeviceSums::weigh(double steps) {
+  for (Mean& part : parts) part.weigh(steps);
+  time_ms.weigh(steps);
+}
+
 DeviceSplit DeviceSums::get() const {
   DeviceSplit split;
   const std::optional<double> whole = time_ms.get();

@@ -15,6 +15,7 @@ struct DeviceSums {
   void add(const DeviceSums& step);
   /// A job's step has the mean of its ranks' parts, as it has their mean MFU, and the longest time.
   void join(const DeviceSums& rank);
+  void weigh(double steps);
   /// They add up to the mean time.
   DeviceSplit get() const;
 

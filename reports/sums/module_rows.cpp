@@ -5,22 +5,11 @@
 #include "reports/figures.h"
 
 namespace flopwatch::detail {
-namespace {
 
-// As in a live run, a step in which a module did nothing counts as 0.
-void add_idle_steps(int64_t idle, Sums& sums) {
-  if (idle <= 0) return;
-  sums.steps.value += idle;
-  for (Mean* mean : {&sums.calls, &sums.forward_ms, &sums.backward_ms, &sums.recompute_ms,
-                     &sums.busy_ms, &sums.product_ms}) {
-    if (mean->count > 0) mean->count += idle;
-  }
-  if (sums.module_ms.mean.count == 0) return;
-  sums.module_ms.add(Spread::of(0, 0, idle));
-  sums.timed_steps.value += idle;
+void ModuleRows::Lines::add(const Lines& later) {
+  by_entry.resize(std::max(by_entry.size(), later.by_entry.size()));
+  for (size_t i = 0; i < later.by_entry.size(); ++i) by_entry[i].add(later.by_entry[i]);
 }
-
-}  // namespace
 
 size_t ModuleRows::find_below(size_t parent, const ModuleRecord& module) {
   const auto [known, is_new] = by_path_.try_emplace(module.path, entries_.size());
@@ -54,6 +43,7 @@ void ModuleRows::join(std::span<const ModuleRecord> modules, int64_t steps) {
 
 void ModuleRows::add(const StepRecord& step) {
   ++lines_;
+  std::vector<Sums>& of_group = groups_.of(ModelNames::of(step), step.forward_flops).by_entry;
   absl::flat_hash_map<std::string_view, size_t> holders;
   for (const auto* list : {&step.roots, &step.parts, &step.blocks}) {
     for (const ModuleRecord& module : *list) {
@@ -63,7 +53,11 @@ void ModuleRows::add(const StepRecord& step) {
       if (holder == holders.end() && list != &step.roots) continue;
       const size_t index = find_below(list == &step.roots ? 0 : holder->second, module);
       Entry& entry = entries_[index];
-      entry.sums.add(Sums::of(module));
+      Sums sums = Sums::of(module);
+      if (!step.is_detailed) sums.forget_detail();
+      if (index >= of_group.size()) of_group.resize(index + 1);
+      of_group[index].add(sums);
+      ++entry.lines;
       entry.is_only_in_blocks = list == &step.blocks;
       entry.lines_with_blocks += step.blocks.empty() ? 0 : 1;
       if (list != &step.blocks) holders.emplace(module.path, index);
@@ -75,7 +69,7 @@ void ModuleRows::add(const StepRecord& step) {
 int64_t ModuleRows::lines_that_could_list(const Entry& entry) const {
   if (!entry.is_only_in_blocks) return lines_;
   const Entry& root = entries_[entry.root];
-  return capped(absl::int128(lines_) * root.lines_with_blocks / root.sums.steps.value);
+  return capped(absl::int128(lines_) * root.lines_with_blocks / root.lines);
 }
 
 bool ModuleRows::has_sampled_blocks() const {
@@ -89,11 +83,18 @@ std::vector<ModuleRecord> ModuleRows::get(std::optional<int64_t> steps) const {
       roots, [this](size_t root) { return entries_[root].first.path != "(other)"; });
   std::vector<ModuleRecord> modules;
   for (std::vector<size_t> stack(roots.rbegin(), roots.rend()); !stack.empty();) {
-    const Entry& entry = entries_[stack.back()];
+    const size_t index = stack.back();
+    const Entry& entry = entries_[index];
     stack.pop_back();
     stack.insert(stack.end(), entry.children.rbegin(), entry.children.rend());
     Sums sums = entry.sums;
-    add_idle_steps(lines_that_could_list(entry) - sums.steps.value, sums);
+    groups_.for_each([&](const ModelNames& /*models*/, const Lines& lines) {
+      if (index >= lines.by_entry.size()) return;
+      Sums of_group = lines.by_entry[index];
+      of_group.weigh_detail();
+      sums.add(of_group);
+    });
+    sums.add_idle_steps(lines_that_could_list(entry) - entry.lines);
     if (steps) sums.steps = {*steps};
     set_figures(modules.emplace_back(entry.first), sums);
   }

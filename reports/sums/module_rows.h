@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "reports/sums/sums.h"
+#include "reports/sums/step_groups.h"
 
 namespace flopwatch::detail {
 
@@ -27,17 +27,24 @@ class ModuleRows {
  private:
   struct Entry {
     ModuleRecord first;
-    Sums sums = {};
+    Sums sums = {};  ///< Of the ranks.
     std::vector<size_t> children = {};
     size_t root = 0;
     bool is_only_in_blocks = false;
-    int64_t lines_with_blocks = 0;  ///< Of those that list it.
+    int64_t lines = 0;              ///< That list it.
+    int64_t lines_with_blocks = 0;  ///< Of those.
+  };
+  struct Lines {
+    void add(const Lines& later);
+
+    std::vector<Sums> by_entry;
   };
 
   size_t find_below(size_t parent, const ModuleRecord& module);
   int64_t lines_that_could_list(const Entry& entry) const;
 
   int64_t lines_ = 0;
+  ByGroup<Lines> groups_;
   std::vector<Entry> entries_ = std::vector<Entry>(1);  ///< The first is the parent of the roots.
   absl::flat_hash_map<std::string, size_t> by_path_;
 };

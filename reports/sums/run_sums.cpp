@@ -3,13 +3,16 @@
 namespace flopwatch::detail {
 namespace {
 
+// CUDA events cannot tell a wait from work. Under DDP, at least, forward holds none.
+double gap_and_forward_of(const StepRecord& step) {
+  return step.gap_ms.value_or(0) + step.forward_ms.value_or(0);
+}
+
 std::optional<double> own_time_of(const StepRecord& step) {
-  if (!step.time_ms) return std::nullopt;
-  const double gap_ms = step.gap_ms.value_or(0);
-  // CUDA events cannot tell a wait from work. Under DDP, at least, forward holds none.
-  if (!step.exposed_communication_ms && step.timer == "events")
-    return gap_ms + step.forward_ms.value_or(0);
-  return gap_ms + std::max(0.0, *step.time_ms - step.exposed_communication_ms.value_or(0));
+  if (!step.time_ms || !step.is_detailed) return std::nullopt;
+  if (!step.exposed_communication_ms && step.timer == "events") return gap_and_forward_of(step);
+  return step.gap_ms.value_or(0) +
+         std::max(0.0, *step.time_ms - step.exposed_communication_ms.value_or(0));
 }
 
 }  // namespace
@@ -17,7 +20,8 @@ std::optional<double> own_time_of(const StepRecord& step) {
 SummedStep SummedStep::of(const StepRecord& step) {
   SummedStep summed{step.step,      step.status,       1,
                     Sums::of(step), own_time_of(step), ModelNames::of(step)};
-  summed.sums.loop.own_ms = summed.own_ms.value_or(0);
+  summed.gap_and_forward_ms = gap_and_forward_of(step);
+  summed.sums.loop.own_ms = summed.own_ms.value_or(summed.gap_and_forward_ms);
   summed.started_at = step.started_at;
   return summed;
 }
@@ -38,18 +42,14 @@ void RunSums::add(Status status, const Sums& step, const ModelNames& models) {
   compile_ms_ += step.compile_ms.value;
   Group* group = groups_.add(status);
   if (!group) return;
-  group->sums.add(step);
   group->by_size.add(models, step);
   if (step.timed_steps.value == 0) return;
   group->times.add(step.time_ms.value);
-  if (const auto other_ms = step.gap_other_ms.get()) {
-    group->unexplained_gaps.add(*other_ms);
-  } else if (const auto gap_ms = step.gap_ms.get()) {  // An older file does not say.
-    const LoopTimes loop = step.loop.within(step.time_ms.value + *gap_ms);
-    const double explained = loop.data.value_or(0) + loop.eval.value_or(0) + loop.save.value_or(0) +
-                             loop.gc.value_or(0) + loop.profiler.value_or(0);
-    group->unexplained_gaps.add(std::clamp(*gap_ms - explained, 0.0, loop.other.value_or(0)));
-  }
+  if (const auto other_ms = step.gap_other_ms.get()) group->unexplained_gaps.add(*other_ms);
+}
+
+void RunSums::add_detail(const Sums& step, const ModelNames& models) {
+  if (has_steady()) groups_.add(Status::ok)->by_size.add_detail(models, step);
 }
 
 Summary RunSums::summary() const {

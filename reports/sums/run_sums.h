@@ -33,30 +33,34 @@ struct SummedStep {
   static SummedStep of(const StepRecord& step);
   /// Adds another rank's share. A step's status is the worst of its ranks'.
   void join(const SummedStep& rank);
+  bool is_detailed() const { return sums.detailed_steps.value > 0; }
 
   int64_t number = 0;
   Status status = Status::ok;
   int ranks = 0;
   Sums sums = {};
   /// Of one rank: the time spent computing and waiting for data, and not waiting for other ranks.
+  /// Only a detailed step tells that.
   std::optional<double> own_ms = std::nullopt;
   ModelNames models = {};                           ///< The first rank's.
   std::optional<double> started_at = std::nullopt;  ///< The earliest rank's.
+  double gap_and_forward_ms = 0;  ///< Of one rank: what every step knows of `own_ms`.
 };
 
 /// Takes memory that does not grow with the steps.
 class RunSums {
  public:
   void add(Status status, const Sums& step, const ModelNames& models);
+  /// Of a steady step that is not summarised itself.
+  void add_detail(const Sums& step, const ModelNames& models);
 
   bool has_steady() const { return groups_.has_steady(); }
-  const Sums& summarised() const { return groups_.summarised().sums; }
+  Sums summarised() const { return groups_.summarised().by_size.total(); }
   Summary summary() const;
   std::vector<StepGroup> step_groups() const { return groups_.summarised().by_size.get(); }
 
  private:
   struct Group {
-    Sums sums;
     TimeSample times;
     TimeSample unexplained_gaps;
     StepGroups by_size;

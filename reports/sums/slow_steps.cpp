@@ -25,6 +25,11 @@ double quartile(std::vector<double>& values, size_t which) {
   return *place;
 }
 
+// A step is not slow for having been detailed. flopwatch's work between steps is named as a cause.
+double without_detail(const SlowSteps::Step& step) {
+  return step.ms - std::max(0.0, step.overhead_ms - step.loop.profiler.value_or(0));
+}
+
 std::vector<double> times_in(const auto& sample) {
   std::vector<double> ms;
   ms.reserve(sample.size());
@@ -79,14 +84,22 @@ SlowSteps::Peers SlowSteps::add(const ModelNames& models, double flops, const St
   const size_t slot = earlier < kSampledSteps
                           ? earlier
                           : std::uniform_int_distribution<size_t>(0, earlier)(random_);
-  const bool is_long = group.longest.size() < kListed || step.ms > group.longest.back()->step.ms;
-  if (slot >= kSampledSteps && !is_long) return group.peers;
+  const auto is_shorter = [&](const SharedKept& each) {
+    return without_detail(each->step) < without_detail(step);
+  };
+  const bool is_long = group.longest.size() < kListed || is_shorter(group.longest.back());
+  group.has_rough_steps |= !step.is_detailed;
+  const bool is_rare = step.is_detailed && group.has_rough_steps;
+  if (slot >= kSampledSteps && !is_long && !is_rare) return group.peers;
 
   const SharedKept kept = keep(step, list_times);
   if (is_long) {
-    const auto is_shorter = [&](const SharedKept& each) { return each->step.ms < step.ms; };
     group.longest.insert(std::ranges::find_if(group.longest, is_shorter), kept);
     if (group.longest.size() > kListed) group.longest.pop_back();
+  }
+  if (is_rare && slot >= kSampledSteps) {
+    group.last_detailed.insert(group.last_detailed.begin(), kept);
+    if (group.last_detailed.size() > kFewestPeers) group.last_detailed.pop_back();
   }
   if (slot < kSampledSteps) {
     (slot < group.sample.size() ? group.sample[slot] : group.sample.emplace_back()) = kept;
@@ -98,8 +111,8 @@ SlowSteps::Peers SlowSteps::add(const ModelNames& models, double flops, const St
 
 std::optional<SlowSteps::Step> SlowSteps::step_of(const StepRecord& record) {
   if (record.status != Status::ok || !record.time_ms) return std::nullopt;
-  return Step{record.step, record.started_at, *record.time_ms + record.gap_ms.value_or(0),
-              record.loop_ms};
+  return Step{record.step,    record.started_at,  *record.time_ms + record.gap_ms.value_or(0),
+              record.loop_ms, record.is_detailed, record.overhead_ms.value_or(0)};
 }
 
 void SlowSteps::add(const StepRecord& record) {
@@ -117,8 +130,10 @@ std::optional<std::string> SlowSteps::cause_of(const Kept& slow, const Group& gr
   // `ms_in` gives some part of a step, or NaN.
   const auto excess_in = [&](auto ms_in) {
     std::vector<double> usual;
-    for (const SharedKept& peer : group.sample) {
-      if (peer.get() != &slow && !std::isnan(ms_in(*peer))) usual.push_back(ms_in(*peer));
+    for (const auto* peers : {&group.sample, &group.last_detailed}) {
+      for (const SharedKept& peer : *peers) {
+        if (peer.get() != &slow && !std::isnan(ms_in(*peer))) usual.push_back(ms_in(*peer));
+      }
     }
     return usual.size() >= 2 && !std::isnan(ms_in(slow)) ? ms_in(slow) - quartile(usual, 2) : 0;
   };
@@ -165,7 +180,8 @@ void SlowSteps::judge(const Group& group, std::vector<Found>& found) const {
   const double third = quartile(ms, 3);
   const double jitter_limit = third + (kSlowRanges * (third - quartile(ms, 1)));
   for (const SharedKept& kept : group.longest) {
-    if (kept->step.ms >= jitter_limit && is_far_above(kept->step.ms, usual))
+    const double own_ms = without_detail(kept->step);
+    if (own_ms >= jitter_limit && is_far_above(own_ms, usual))
       found.push_back({kept->step, usual, cause_of(*kept, group)});
   }
   keep_the_worst(found);

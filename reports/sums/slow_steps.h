@@ -23,6 +23,8 @@ class SlowSteps {
     std::optional<double> started_at = std::nullopt;
     double ms = 0;  ///< With its gap.
     LoopTimes loop = {};
+    bool is_detailed = true;
+    double overhead_ms = 0;
     /// In a job, the rank that the others waited for, and its time without any wait.
     int rank = 0;
     double own_ms = 0;
@@ -69,6 +71,9 @@ class SlowSteps {
     int64_t last_step = 0;
     std::vector<SharedKept> sample = {};
     std::vector<SharedKept> longest = {};  ///< The longest first.
+    /// Where detail is rare, the sample has too little of it to tell a block's usual time.
+    std::vector<SharedKept> last_detailed = {};
+    bool has_rough_steps = false;
   };
 
   Group& group_of(const ModelNames& models, double flops);

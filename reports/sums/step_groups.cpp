@@ -28,6 +28,8 @@ ModelNames ModelNames::of(const StepRecord& step) {
   return ModelNames(std::move(names));
 }
 
+ModelNames ModelNames::others() { return ModelNames({kOthers}); }
+
 std::vector<std::string> ModelNames::get() const {
   return absl::StrSplit(std::string(text()), absl::ByChar('\0'), absl::SkipEmpty());
 }
@@ -39,39 +41,39 @@ int64_t bin_of(int64_t flops, int coarseness) {
 }
 
 void StepGroups::Group::add(const Group& later) {
-  if (sums.steps.value == 0) first_flops = later.first_flops;
   sums.add(later.sums);
   time_ms.add(later.time_ms);
 }
 
-void StepGroups::put(ModelNames models, const Group& group) {
-  groups_[{models, bin_of(group.first_flops, coarseness_)}].add(group);
+void StepGroups::add(const ModelNames& models, const Sums& step) {
+  Group& group = groups_.of(models, capped(step.forward.all));
+  group.sums.add(step);
+  group.time_ms.add(Spread::of(Mean{step.time_ms.value, step.timed_steps.value}.get()));
 }
 
-void StepGroups::add(const ModelNames& models, const Sums& step) {
-  bool is_named = std::ranges::count(named_, models) > 0;
-  if (!is_named && named_.size() + 1 < kMost) {
-    named_.push_back(models);
-    is_named = true;
-  }
-  put(is_named ? models : ModelNames({kOthers}),
-      {capped(step.forward.all), step,
-       Spread::of(Mean{step.time_ms.value, step.timed_steps.value}.get())});
-  while (groups_.size() > kMost) {
-    ++coarseness_;
-    for (const auto& [key, group] : std::exchange(groups_, {})) put(key.first, group);
-  }
+void StepGroups::add_detail(const ModelNames& models, const Sums& step) {
+  groups_.of(models, capped(step.forward.all)).sums.add_detail(step);
+}
+
+Sums StepGroups::total() const {
+  Sums total;
+  groups_.for_each([&](const ModelNames& /*models*/, Group group) {
+    group.sums.weigh_detail();
+    if (group.sums.steps.value > 0) total.add(group.sums);
+  });
+  return total;
 }
 
 std::vector<StepGroup> StepGroups::get() const {
   std::vector<StepGroup> groups;
-  groups.reserve(groups_.size());
-  for (const auto& [key, group] : groups_) {
+  groups_.for_each([&](const ModelNames& models, const Group& group) {
+    if (group.sums.steps.value == 0) return;
     const Figures figures = figures_of(group.sums);
-    groups.push_back({key.first.get(), group.sums.steps.value, figures.forward_flops,
+    groups.push_back({models.get(), group.sums.steps.value, figures.forward_flops,
                       group.time_ms.mean.get(), group.time_ms.deviation(), figures.tflops_model,
                       figures.mfu, figures.flops_source});
-  }
+  });
+  std::ranges::stable_sort(groups, {}, &StepGroup::models);
   return groups;
 }
 

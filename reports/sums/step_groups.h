@@ -16,6 +16,7 @@ class ModelNames {
   explicit ModelNames(std::vector<std::string_view> names);
   /// Those with products in the step, and parts in place of their wrapper.
   static ModelNames of(const StepRecord& step);
+  static ModelNames others();
 
   std::vector<std::string> get() const;
   auto operator<=>(const ModelNames& other) const { return text() <=> other.text(); }
@@ -33,11 +34,61 @@ class ModelNames {
 int64_t bin_of(int64_t flops, int coarseness);
 inline constexpr int kOctaveBins = 4;
 
-class StepGroups {
+/// A `T` for each group of like steps, of which there are at most `kMost`. Where groups have to be
+/// joined, one `T` must `add` the other.
+template <typename T>
+class ByGroup {
  public:
   static constexpr size_t kMost = 16;
 
+  /// It is valid until the next call.
+  T& of(const ModelNames& models, int64_t forward_flops) {
+    auto named = std::ranges::find(names_, models);
+    if (named == names_.end() && names_.size() == kMost) {
+      --named;
+    } else if (named == names_.end()) {
+      named = names_.insert(named, names_.size() + 1 < kMost ? models : ModelNames::others());
+    }
+    const auto place = static_cast<size_t>(named - names_.begin());
+    for (;; coarsen()) {
+      const auto [group, is_new] = groups_.try_emplace({place, bin_of(forward_flops, coarseness_)});
+      if (is_new) group->second.first_flops = forward_flops;
+      if (groups_.size() <= kMost) return group->second.content;
+    }
+  }
+
+  /// Calls `visit(models, content)`, for the groups of the same models by their size.
+  void for_each(auto&& visit) const {
+    for (const auto& [key, group] : groups_) visit(names_[key.first], group.content);
+  }
+
+ private:
+  struct Group {
+    int64_t first_flops = 0;
+    T content = {};
+  };
+
+  void coarsen() {
+    ++coarseness_;
+    for (const auto& [key, group] : std::exchange(groups_, {})) {
+      const auto [wider, is_new] =
+          groups_.try_emplace({key.first, bin_of(group.first_flops, coarseness_)}, group);
+      if (!is_new) wider->second.content.add(group.content);
+    }
+  }
+
+  std::vector<ModelNames> names_;  ///< The last of `kMost` stands for all further sets of models.
+  std::map<std::pair<size_t, int64_t>, Group> groups_;
+  int coarseness_ = 0;
+};
+
+class StepGroups {
+ public:
   void add(const ModelNames& models, const Sums& step);
+  /// See Sums::add_detail.
+  void add_detail(const ModelNames& models, const Sums& step);
+  /// Of all steps. The detailed ones stand for their groups, so each has its true share.
+  Sums total() const;
   /// By their models, and then by size.
   std::vector<StepGroup> get() const;
 
@@ -45,17 +96,11 @@ class StepGroups {
   struct Group {
     void add(const Group& later);
 
-    int64_t first_flops = 0;
     Sums sums = {};
     Spread time_ms = {};
   };
-  using Groups = std::map<std::pair<ModelNames, int64_t>, Group>;
 
-  void put(ModelNames models, const Group& group);
-
-  std::vector<ModelNames> named_;  ///< Other sets of models share the name "...".
-  Groups groups_;
-  int coarseness_ = 0;
+  ByGroup<Group> groups_;
 };
 
 }  // namespace flopwatch::detail

@@ -9,26 +9,29 @@ namespace {
 
 constexpr std::array kSourceNames = {"observed", "replayed", "incomplete"};
 
-template <typename Operation>
-void combine(Sums& sums, const Sums& more, Operation operation) {
-  const auto each = [&](auto... terms) { (operation(sums.*terms, more.*terms), ...); };
-  each(&Sums::steps, &Sums::forward, &Sums::backward, &Sums::recompute, &Sums::optimizer,
-       &Sums::matmul, &Sums::convolution, &Sums::attention, &Sums::elementwise, &Sums::calls,
-       &Sums::source, &Sums::has_elementwise, &Sums::hides_recompute, &Sums::hides_time);
-  each(&Sums::timed_steps, &Sums::forward_ms, &Sums::backward_ms, &Sums::recompute_ms,
-       &Sums::busy_ms, &Sums::module_ms, &Sums::time_ms, &Sums::device_ms, &Sums::model_ms_at_peak,
-       &Sums::hardware_ms_at_peak, &Sums::product_ms);
-  each(&Sums::timed_ranks, &Sums::gap_ms, &Sums::gap_other_ms, &Sums::compile_ms, &Sums::idle_ms,
-       &Sums::communication_ms, &Sums::exposed_communication_ms, &Sums::tokens, &Sums::samples,
-       &Sums::has_tokens, &Sums::has_samples, &Sums::has_record_counts, &Sums::missing_records,
-       &Sums::late_records, &Sums::peak_memory, &Sums::eval_flops, &Sums::loop, &Sums::split);
+// Otherwise a term would be lost in a sum, or added twice.
+constexpr size_t count_distinct_terms() {
+  const Terms terms;
+  std::array<const void*, sizeof(Terms)> listed = {};
+  size_t count = 0;
+  bool are_sound = true;
+  for_each_term([&]<typename Term>(const Key& key, Term Terms::* term) {
+    for (size_t i = 0; i < count; ++i) are_sound &= listed[i] != &(terms.*term);
+    are_sound &= !key.is_detail || requires(Term detail) { detail.weigh(1); };
+    listed[count++] = &(terms.*term);
+  });
+  return are_sound ? count : 0;
+}
+static_assert(HasMembers<Terms, count_distinct_terms()>,
+              "each term needs exactly one row in figure_table.h, and one of detail needs `weigh`");
+
+auto counts_with_rates(Sums& sums) {
+  return std::array<Count*, 6>{&sums.forward,   &sums.backward, &sums.recompute,
+                               &sums.optimizer, &sums.tokens,   &sums.samples};
 }
 
 void forget_time(Sums& sums) {
-  for (Count* count : {&sums.forward, &sums.backward, &sums.recompute, &sums.optimizer,
-                       &sums.tokens, &sums.samples}) {
-    count->timed = 0;
-  }
+  for (Count* count : counts_with_rates(sums)) count->timed = 0;
   sums.timed_steps = {};
   sums.timed_ranks = {};
   sums.time_ms = {};
@@ -37,33 +40,68 @@ void forget_time(Sums& sums) {
   sums.device_ms = sums.model_ms_at_peak = sums.hardware_ms_at_peak = {};
 }
 
-Count count_of(std::optional<int64_t> mean, int64_t steps, bool is_timed) {
-  const absl::int128 total = absl::int128(mean.value_or(0)) * steps;
-  return {total, is_timed ? total : 0};
+// A module that is timed only in detailed steps has its rates from those too.
+void weigh_time(Sums& sums, double steps) {
+  for (Mean* mean : {&sums.forward_ms, &sums.backward_ms, &sums.recompute_ms}) mean->weigh(steps);
+  Spread& spread = sums.module_ms;
+  spread = Spread::of(spread.mean.get(), spread.deviation().value_or(0),
+                      std::llround(static_cast<double>(spread.mean.count) * steps));
+  const double factor =
+      static_cast<double>(spread.mean.count) / static_cast<double>(sums.timed_steps.value);
+  sums.timed_steps = {spread.mean.count};
+  for (Count* count : counts_with_rates(sums))
+    count->timed = absl::int128(std::round(static_cast<double>(count->timed) * factor));
+  for (auto* total : {&sums.device_ms, &sums.model_ms_at_peak, &sums.hardware_ms_at_peak})
+    total->value *= factor;
+}
+
+template <typename Term>
+concept IsKnown = requires(Term term) { term.is_known; };
+template <typename Term>
+concept IsEach = requires(Term term) { term.terms; };
+
+auto or_zero(const auto& value) {
+  if constexpr (requires { value.has_value(); }) {
+    return value.value_or(0);
+  } else {
+    return value;
+  }
+}
+
+// `value` is a record's, which stands for so many `steps`.
+template <typename Term>
+void take_from(const auto& value, int64_t steps, bool is_timed, Term& term) {
+  if constexpr (IsKnown<Term>) term.is_known = value.has_value();
+  if constexpr (IsEach<Term>) {
+    auto next = term.terms.begin();
+    visit_fields(value, [&](const char* /*name*/, const auto& part) {
+      take_from(part, steps, is_timed, *next++);
+    });
+  } else if constexpr (std::derived_from<Term, Mean>) {
+    static_cast<Mean&>(term) = Mean::of(value, steps);
+  } else if constexpr (std::derived_from<Term, Count>) {
+    term.all = absl::int128(or_zero(value)) * steps;
+    term.timed = is_timed ? term.all : 0;
+  } else if constexpr (std::derived_from<Term, PerStep>) {
+    term.value = absl::int128(or_zero(value)) * steps;
+  } else {
+    term.value = or_zero(value);
+  }
 }
 
 // `ms` is the time in each step that the rates of `figures` are over.
-Sums sums_of(const Figures& figures, int64_t steps, std::optional<double> ms) {
-  const auto total = [&](int64_t mean) { return Total<absl::int128>{absl::int128(mean) * steps}; };
+template <typename Record>
+Sums sums_of(const Record& figures, int64_t steps, std::optional<double> ms) {
   Sums sums;
-  sums.steps = {steps};
-  sums.forward = count_of(figures.forward_flops, steps, ms.has_value());
-  sums.backward = count_of(figures.backward_flops, steps, ms.has_value());
-  sums.recompute = count_of(figures.recompute_flops, steps, ms.has_value());
-  sums.optimizer = count_of(figures.optimizer_flops, steps, ms.has_value());
+  list_figures_of<Record>([&]<typename How>(const Key& /*key*/, auto member, How term) {
+    if constexpr (std::is_member_pointer_v<How>)
+      take_from(figures.*member, steps, ms.has_value(), sums.*term);
+  });
+  sums.steps = sums.detailed_steps = {steps};
   for (const FlopsSource source : {FlopsSource::replayed, FlopsSource::incomplete}) {
     if (figures.flops_source == name_of(source)) sums.source = {source};
   }
   sums.hides_recompute = {!figures.recompute_flops};
-  sums.matmul = total(figures.flops_by_kind.matmul);
-  sums.convolution = total(figures.flops_by_kind.convolution);
-  sums.attention = total(figures.flops_by_kind.attention);
-  sums.elementwise = total(figures.elementwise_flops.value_or(0));
-  sums.has_elementwise = {figures.elementwise_flops.has_value()};
-  sums.forward_ms = Mean::of(figures.forward_ms, steps);
-  sums.backward_ms = Mean::of(figures.backward_ms, steps);
-  sums.recompute_ms = Mean::of(figures.recompute_ms, steps);
-  sums.busy_ms = Mean::of(figures.busy_ms, steps);
   if (!ms) return sums;
   sums.timed_steps = {steps};
   sums.device_ms = {*ms * static_cast<double>(steps)};
@@ -81,15 +119,31 @@ int64_t per_step(absl::int128 total, const Sums& sums) {
   return capped(steps > 1 ? (total + (steps / 2)) / steps : total);
 }
 
+template <typename Term>
+void set_from(const Term& term, const Sums& sums, auto& value) {
+  if constexpr (IsEach<Term>) {
+    auto next = term.terms.begin();
+    visit_fields(value, [&](const char* /*name*/, auto& part) { set_from(*next++, sums, part); });
+  } else if constexpr (std::derived_from<Term, Mean>) {
+    value = term.get();
+  } else if constexpr (std::derived_from<Term, Count>) {
+    value = per_step(term.all, sums);
+  } else if constexpr (std::derived_from<Term, PerStep>) {
+    value = per_step(term.value, sums);
+  } else if constexpr (std::same_as<decltype(term.value), absl::int128>) {
+    value = capped(term.value);
+  } else {
+    value = term.value;
+  }
+  if constexpr (IsKnown<Term>) {
+    if (!term.is_known) value.reset();
+  }
+}
+
 // The readers refuse a larger figure, which only an absurd peak or no time at all can give.
 std::optional<double> ratio(double amount, double ms) {
   const double value = amount / ms;
   return value >= 0 && value <= kLargestFigure ? std::optional(value) : std::nullopt;
-}
-
-template <typename T>
-std::optional<T> known_if(bool is_known, T value) {
-  return is_known ? std::optional(value) : std::nullopt;
 }
 
 void set_rates(Figures& figures, const Sums& sums, double ms) {
@@ -108,34 +162,38 @@ void set_rates(Figures& figures, const Sums& sums, double ms) {
     figures.hfu = ratio(sums.hardware_ms_at_peak.value, sums.device_ms.value);
 }
 
-// What a step's record and a summary have in common.
+// The rows that have a plain term, and the rates.
 template <typename Record>
-void set_step_figures(Record& record, const Sums& sums) {
-  static_cast<Figures&>(record) = figures_of(sums);
+void set_common_figures(Record& record, const Sums& sums) {
+  static_cast<Figures&>(record) = {};
+  list_figures_of<Record>([&]<typename How>(const Key& /*key*/, auto member, How term) {
+    if constexpr (std::is_member_pointer_v<How>) set_from(sums.*term, sums, record.*member);
+  });
+  record.flops_source = name_of(sums.source.value);
+  if (sums.hides_recompute.value) record.recompute_flops.reset();
+  if (sums.hides_recompute.value || sums.hides_time.value) record.recompute_ms.reset();
+  if (sums.hides_time.value) record.forward_ms = record.backward_ms = std::nullopt;
+  if (sums.timed_ranks.value > 0) {
+    set_rates(record, sums, sums.time_ms.value);
+  } else if (sums.hides_time.value) {
+    record.busy_ms.reset();
+  } else {
+    set_rates(record, sums,
+              sums.module_ms.mean.get().value_or(0) * static_cast<double>(sums.timed_steps.value));
+  }
+}
+
+void set_step_figures(StepFigures& record, const Sums& sums) {
   record.time_ms = Mean{sums.time_ms.value, sums.timed_steps.value}.get();
-  record.gap_ms = sums.gap_ms.get();
-  record.gap_other_ms = sums.gap_other_ms.get();
-  record.compile_ms = sums.compile_ms.value;
-  record.eval_flops = per_step(sums.eval_flops.value, sums);
   if (record.time_ms)
     record.loop_ms = sums.loop.within(*record.time_ms + record.gap_ms.value_or(0));
   record.device_ms = sums.split.get();
-
-  const auto per_second = [&](bool is_known, const Count& count) {
-    return is_known ? ratio(1000 * static_cast<double>(count.timed), sums.time_ms.value)
-                    : std::nullopt;
+  const auto per_second = [&](const Known<Count>& count) {
+    return count.is_known ? ratio(1000 * static_cast<double>(count.timed), sums.time_ms.value)
+                          : std::nullopt;
   };
-  record.tokens = known_if(sums.has_tokens.value, per_step(sums.tokens.all, sums));
-  record.samples = known_if(sums.has_samples.value, per_step(sums.samples.all, sums));
-  record.tokens_per_s = per_second(sums.has_tokens.value, sums.tokens);
-  record.samples_per_s = per_second(sums.has_samples.value, sums.samples);
-
-  record.idle_ms = sums.idle_ms.get();
-  record.communication_ms = sums.communication_ms.get();
-  record.exposed_communication_ms = sums.exposed_communication_ms.get();
-  const bool has_counts = sums.has_record_counts.value;
-  record.missing_records = known_if(has_counts, capped(sums.missing_records.value));
-  record.late_records = known_if(has_counts, capped(sums.late_records.value));
+  record.tokens_per_s = per_second(sums.tokens);
+  record.samples_per_s = per_second(sums.samples);
   if (const PeakMemory& peak = sums.peak_memory.value; peak.bytes >= 0) {
     record.peak_memory_bytes = peak.bytes;
     record.peak_memory_source = peak.is_exact ? "allocator" : "sampled";
@@ -174,25 +232,12 @@ Sums Sums::of(const StepRecord& step) {
   Sums sums = sums_of(step, 1, step.time_ms);
   sums.time_ms = {step.time_ms.value_or(0)};
   sums.timed_ranks = {is_timed ? 1 : 0};
-  sums.gap_ms = {Mean::of(step.gap_ms)};
-  sums.gap_other_ms = {Mean::of(step.gap_other_ms)};
-  sums.compile_ms = {step.compile_ms};
-  sums.idle_ms = Mean::of(step.idle_ms);
-  sums.communication_ms = Mean::of(step.communication_ms);
-  sums.exposed_communication_ms = Mean::of(step.exposed_communication_ms);
-  sums.tokens = count_of(step.tokens, 1, is_timed);
-  sums.samples = count_of(step.samples, 1, is_timed);
-  sums.has_tokens = {step.tokens.has_value()};
-  sums.has_samples = {step.samples.has_value()};
-  sums.has_record_counts = {step.missing_records || step.late_records};
-  sums.missing_records = {step.missing_records.value_or(0)};
-  sums.late_records = {step.late_records.value_or(0)};
   sums.peak_memory = {
       {step.peak_memory_bytes.value_or(-1), step.peak_memory_source == "allocator"}};
-  sums.eval_flops = {step.eval_flops};
   sums.loop = LoopSplit::of(step.loop_ms);
   if (is_timed && step.device_ms.other_ops)
     sums.split = DeviceSums::of(step.device_ms, *step.time_ms);
+  if (!step.is_detailed) sums.forget_detail();
   return sums;
 }
 
@@ -200,67 +245,92 @@ Sums Sums::of(const ModuleRecord& module, int64_t steps) {
   const std::optional<double> ms = time_of(module);
   Sums sums = sums_of(module, steps, ms);
   sums.module_ms = Spread::of(ms, module.std_ms, steps);
-  sums.calls = Mean::of(module.calls, steps);
   if (ms) sums.product_ms = Mean::of(module.product_ms.value_or(NAN), steps);
   return sums;
 }
 
 void Sums::add(const Sums& step) {
-  combine(*this, step, [](auto& ours, const auto& theirs) { ours.add(theirs); });
+  for_each_term([&](const Key& /*key*/, auto term) { (this->*term).add(step.*term); });
 }
 
 void Sums::join(const Sums& rank) {
   // A step takes as long as its slowest rank, which may be the one whose time is unknown.
   const bool lacks_a_time =
       steps.value > 0 && (timed_ranks.value > 0) != (rank.timed_ranks.value > 0);
-  combine(*this, rank, [](auto& ours, const auto& theirs) { ours.join(theirs); });
+  const bool lacks_detail =
+      steps.value > 0 && (detailed_steps.value > 0) != (rank.detailed_steps.value > 0);
+  for_each_term([&](const Key& /*key*/, auto term) { (this->*term).join(rank.*term); });
+  if (lacks_detail) forget_detail();
   if (lacks_a_time) forget_time(*this);
   if (timed_ranks.value > 0) device_ms = {time_ms.value * static_cast<double>(timed_ranks.value)};
 }
 
+void Sums::add_idle_steps(int64_t idle) {
+  if (idle <= 0) return;
+  steps.value += idle;
+  for_each_term([&]<typename Term>(const Key& /*key*/, Term Terms::* term) {
+    if constexpr (std::same_as<Term, Mean>) {
+      if ((this->*term).count > 0) (this->*term).count += idle;
+    }
+  });
+  if (module_ms.mean.count == 0) return;
+  module_ms.add(Spread::of(0, 0, idle));
+  timed_steps.value += idle;
+}
+
+void Sums::forget_detail() {
+  detailed_steps = {};
+  for_each_term([&](const Key& key, auto term) {
+    if (key.is_detail) this->*term = {};
+  });
+}
+
+void Sums::add_detail(const Sums& step) {
+  detailed_steps.add(step.detailed_steps);
+  for_each_term([&](const Key& key, auto term) {
+    if (key.is_detail) (this->*term).add(step.*term);
+  });
+}
+
+void Sums::weigh_detail() {
+  if (detailed_steps.value == 0 || detailed_steps.value == steps.value) return;
+  const double each = static_cast<double>(steps.value) / static_cast<double>(detailed_steps.value);
+  for_each_term([&](const Key& key, auto term) {
+    if constexpr (requires { (this->*term).weigh(each); }) {
+      if (key.is_detail) (this->*term).weigh(each);
+    }
+  });
+  if (module_ms.mean.count > 0 && timed_steps.value <= detailed_steps.value)
+    weigh_time(*this, each);
+}
+
 Figures figures_of(const Sums& sums) {
   Figures figures;
-  figures.flops_source = name_of(sums.source.value);
-  figures.forward_flops = per_step(sums.forward.all, sums);
-  figures.backward_flops = per_step(sums.backward.all, sums);
-  figures.recompute_flops =
-      known_if(!sums.hides_recompute.value, per_step(sums.recompute.all, sums));
-  figures.optimizer_flops = per_step(sums.optimizer.all, sums);
-  figures.flops_by_kind = {per_step(sums.matmul.value, sums),
-                           per_step(sums.convolution.value, sums),
-                           per_step(sums.attention.value, sums)};
-  figures.elementwise_flops =
-      known_if(sums.has_elementwise.value, per_step(sums.elementwise.value, sums));
-
-  const bool is_step = sums.timed_ranks.value > 0;
-  if (sums.hides_time.value && !is_step) return figures;
-  figures.busy_ms = sums.busy_ms.get();
-  if (!sums.hides_time.value) {
-    figures.forward_ms = sums.forward_ms.get();
-    figures.backward_ms = sums.backward_ms.get();
-    if (!sums.hides_recompute.value) figures.recompute_ms = sums.recompute_ms.get();
-  }
-  const double module_ms =
-      sums.module_ms.mean.get().value_or(0) * static_cast<double>(sums.timed_steps.value);
-  set_rates(figures, sums, is_step ? sums.time_ms.value : module_ms);
+  set_common_figures(figures, sums);
   return figures;
 }
 
 void set_figures(ModuleRecord& module, const Sums& sums) {
-  static_cast<Figures&>(module) = figures_of(sums);
-  module.calls = sums.calls.get();
+  set_common_figures(module, sums);
   module.std_ms = module.forward_ms ? sums.module_ms.deviation() : std::nullopt;
   // Products on several streams may overlap, and the module has such time only once.
   const double product_ms = sums.product_ms.get().value_or(NAN);
-  module.product_ms = known_if(module.forward_ms && product_ms >= 0,
-                               std::min(product_ms, time_of(module).value_or(0)));
+  module.product_ms.reset();
+  if (module.forward_ms && product_ms >= 0)
+    module.product_ms = std::min(product_ms, time_of(module).value_or(0));
 }
 
-void set_figures(StepRecord& step, const Sums& sums) { set_step_figures(step, sums); }
+void set_figures(StepRecord& step, const Sums& sums) {
+  set_common_figures(step, sums);
+  set_step_figures(step, sums);
+  step.is_detailed = sums.detailed_steps.value > 0;
+}
 
 void set_figures(Summary& summary, const Sums& sums) {
+  set_common_figures(summary, sums);
   set_step_figures(summary, sums);
-  summary.steps = sums.steps.value;
+  summary.overhead = ratio(summary.overhead_ms.value_or(NAN),
+                           summary.time_ms.value_or(NAN) + summary.gap_ms.value_or(0));
   const auto by_wall = [&](std::optional<double> rate) {
     const double ms = summary.time_ms.value_or(0);
     return rate ? ratio(*rate * ms, ms + summary.gap_ms.value_or(0)) : std::nullopt;

@@ -1,10 +1,12 @@
 // The kinds of term in a sum of steps. Each knows how to `add` a later step, and how to `join`
-// another rank's share of the same step.
+// another rank's share of the same step. One that only detailed steps have can also `weigh` them,
+// so that each stands for so many steps.
 #pragma once
 
 #include <absl/numeric/int128.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <optional>
 
@@ -22,7 +24,11 @@ struct Total {
 
   void add(const Total& step) { value += step.value; }
   void join(const Total& rank) { add(rank); }
+  void weigh(double /*steps*/) {}  // It is the total of what was seen.
 };
+
+/// A total that is shown as a mean per step.
+struct PerStep : Total<absl::int128> {};
 
 /// Adds up over steps only, as time does: ranks run side by side, so the longest counts.
 template <typename T>
@@ -68,6 +74,7 @@ struct Mean {
     count += step.count;
   }
   void join(const Mean& rank) { add(rank); }
+  void weigh(double steps) { *this = of(get(), std::llround(static_cast<double>(count) * steps)); }
   std::optional<double> get() const {
     return count > 0 ? std::optional(sum / static_cast<double>(count)) : std::nullopt;
   }
@@ -110,6 +117,37 @@ struct Spread {
   std::optional<double> deviation() const {
     if (freedom == 0) return std::nullopt;
     return std::sqrt(squared_deviations / static_cast<double>(freedom));
+  }
+};
+
+/// For a figure that is null unless some step or rank has it.
+template <typename Term>
+struct Known : Term {
+  bool is_known = false;
+
+  void add(const Known& step) {
+    Term::add(step);
+    is_known |= step.is_known;
+  }
+  void join(const Known& rank) {
+    Term::join(rank);
+    is_known |= rank.is_known;
+  }
+};
+
+/// For a figure that is an object: a term for each of its keys.
+template <typename Term, size_t kKeys>
+struct Each {
+  std::array<Term, kKeys> terms = {};
+
+  void add(const Each& step) {
+    for (size_t i = 0; i < kKeys; ++i) terms[i].add(step.terms[i]);
+  }
+  void join(const Each& rank) {
+    for (size_t i = 0; i < kKeys; ++i) terms[i].join(rank.terms[i]);
+  }
+  void weigh(double steps) {
+    for (Term& term : terms) term.weigh(steps);
   }
 };
 

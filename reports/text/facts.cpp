@@ -67,6 +67,11 @@ void add_time_facts(const Report& report, const TimeStats& stats, std::vector<Fa
                                 " on ", run.device_name.value_or(run.device)));
   facts.emplace_back(
       "Timer", absl::StrCat(run.timer.value_or("none"), " (", run.timer_reason.value_or(""), ")"));
+  if (summary.overhead && summary.detailed_steps < summary.steps) {
+    facts.emplace_back(
+        "Detail", absl::StrCat("in ", counted(summary.detailed_steps, "step"), "; flopwatch took ",
+                               percent(summary.overhead), " of the time"));
+  }
   add_loop_facts(report, facts);
   if (report.job) {
     facts.emplace_back(
@@ -157,9 +162,7 @@ std::vector<Fact> facts_of(const Report& report) {
   if (summary.samples_per_s) facts.emplace_back("Samples/s", decimal(summary.samples_per_s));
   if (summary.failed_steps > 0)
     facts.emplace_back("Failed steps", absl::StrCat(summary.failed_steps));
-  for (const UncountedOp& entry : report.uncounted) {
-    const auto& [op, calls] = entry;
-    const std::optional<double>& ms = entry.ms;
+  for (const auto& [op, calls, ms] : report.uncounted) {
     const std::string time = ms ? absl::StrCat(", ", decimal(ms), " ms") : "";
     facts.emplace_back("Uncounted", absl::StrCat(op, " (", calls, " per step", time, ")"));
   }

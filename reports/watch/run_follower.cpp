@@ -69,6 +69,7 @@ RunFollower::Members RunFollower::choose_run() {
   if (is_new) {
     followed_ = newest;
     ++serial_;
+    detailed_.clear();
   }
   Members members;
   for (auto& [folder, follower] : followers_) {
@@ -101,7 +102,25 @@ void RunFollower::describe_ranks(const Members& members, double now, RunView& vi
   });
 }
 
-void RunFollower::merge_steps(const Members& members, RunView& view) const {
+void RunFollower::note_detailed_steps(const Members& members, int64_t first, int64_t last) {
+  for (const bool is_detailed : {true, false}) {
+    for (const auto& [number, follower] : members) {
+      for (const SummedStep& step : follower->so_far().steps) {
+        const bool is_of_use = step.is_detailed() && step.status == Status::ok;
+        if (step.number < first || step.number > last || is_of_use != is_detailed) continue;
+        if (is_of_use) {
+          detailed_[step.number][is_whole_job() ? number : 0] = step;
+        } else {
+          detailed_.erase(step.number);
+        }
+      }
+    }
+  }
+  detailed_.erase(detailed_.upper_bound(last), detailed_.end());
+  while (std::ssize(detailed_) > kRecentSteps) detailed_.erase(detailed_.begin());
+}
+
+void RunFollower::merge_steps(const Members& members, RunView& view) {
   // Before this step, some rank has lines that were not read.
   int64_t first_held = 0;
   for (const auto& [number, follower] : members) {
@@ -114,14 +133,21 @@ void RunFollower::merge_steps(const Members& members, RunView& view) const {
   const StepVisitor keep = [&](const SummedStep& step) { view.steps.push_back(step); };
   RankMerger earlier(keep);
   RankMerger recent(keep);
+  note_detailed_steps(members, first_held, last);
+  bool lacks_detail = false;
   for (const auto& [number, follower] : members) {
     for (const SummedStep& step : follower->so_far().steps) {
       if (step.number < first_held || step.number > last) continue;
+      lacks_detail |= step.number >= first_recent && !step.is_detailed();
       (step.number < first_recent ? earlier : recent).add_step(is_whole_job() ? number : 0, step);
     }
     follower->forget_steps_before(first_recent);
   }
   earlier.flush();
+  for (const auto& [number, shares] : detailed_) {
+    if (!lacks_detail || number >= first_recent) break;
+    for (const auto& [rank, step] : shares) recent.add_detail(rank, step);
+  }
   for (const auto& [number, follower] : members) {
     Report header;
     header.run = follower->so_far().run.value();

@@ -28,13 +28,17 @@ class RunFollower {
   Members choose_run();
   bool is_whole_job() const { return followed_ && followed_->folder != folder_; }
   void describe_ranks(const Members& members, double now, RunView& view) const;
-  void merge_steps(const Members& members, RunView& view) const;
+  void note_detailed_steps(const Members& members, int64_t first, int64_t last);
+  void merge_steps(const Members& members, RunView& view);
   std::vector<Remark> damage(const Members& members) const;
 
   const std::filesystem::path folder_;
   std::map<std::filesystem::path, RankFollower> followers_;  ///< By folder, the top one too.
   std::optional<Followed> followed_;
   int64_t serial_ = 0;
+  /// The job's last detailed steps, by number and rank. The recent steps may have none, and what
+  /// needs them would come and go.
+  std::map<int64_t, std::map<int, SummedStep>> detailed_;
 };
 
 }  // namespace flopwatch::detail

@@ -15,7 +15,9 @@ enum class Format : uint8_t { first, second, third, fourth, fifth };
 Format format_of(std::string_view name, bool are_rows_modules) {
   if (name.starts_with("logged.")) return Format::first;
   const std::string_view key = name.substr(name.rfind('.') + 1);
-  if (name == "device_ms.queued" || name == "times_launches") return Format::fifth;
+  if (name == "device_ms.queued" || name == "times_launches" || name == "is_detailed" ||
+      name == "overhead_ms")
+    return Format::fifth;
   if (name.starts_with("device_ms.") || key == "product_ms" || key == "started_at" ||
       key == "gap_other_ms")
     return Format::fourth;

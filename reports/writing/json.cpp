@@ -3,7 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "reports/fields.h"
+#include "reports/figure_table.h"
 
 namespace flopwatch {
 namespace detail {
@@ -88,17 +88,11 @@ std::string step_line(const StepRecord& step) {
 }
 
 std::string merged_step_line(const StepRecord& step, int ranks) {
-  const Json all = json_of(step);
   Json json;
-  for (const char* key : {"step",          "status",          "time_ms",         "gap_ms",
-                          "flops_source",  "forward_flops",   "backward_flops",  "recompute_flops",
-                          "tflops_3x",     "tflops_model",    "tflops_hardware", "mfu",
-                          "hfu",           "tokens",          "samples",         "tokens_per_s",
-                          "samples_per_s", "optimizer_flops", "eval_flops",      "loop_ms"}) {
-    json[key] = all.at(key);
-  }
+  for_each_key<StepRecord>([&](const Key& key, auto member) {
+    if (key.is_in_job) json[key.name.data()] = json_of(step.*member);
+  });
   json["ranks"] = ranks;
-  json["device_ms"] = all.at("device_ms");
   return dump(json);
 }
 

@@ -14,7 +14,8 @@ TEST(Findings, AreNoneInAHealthyRun) { EXPECT_TRUE(detail::findings_of(healthy()
 
 TEST(Findings, GiveTheirNumberAndARemedy) {
   const std::tuple<void (*)(Report&), const char*, const char*> cases[] = {
-      {[](Report& r) { r.summary.gap_ms = 25; }, "data_wait", "25.0 ms a step, 20.0% of the time"},
+      {[](Report& r) { r.summary.unexplained_gap_ms = r.summary.gap_ms = 25; }, "data_wait",
+       "25.0 ms a step, 20.0% of the time"},
       {[](Report& r) { r.summary.loop_ms.data = 51; }, "data_wait",
        "for data takes 51.0 ms a step, 50.0%"},
       {[](Report& r) { r.modules.back().forward_ms = 20.4; }, "frozen_model",

@@ -44,6 +44,11 @@ TEST(Reading, OpensARunOfSchemaVersion1) {
   EXPECT_EQ(job.summary.steps, 3);
   EXPECT_EQ(job.summary.backward_flops, 2 * 3 * 2 * kBlock);
   EXPECT_EQ(job.module("dit.blocks.2.up").forward_flops, 2 * (2 * 5 * 8 * 16));
+  for (const char* name : {"report.json", "steps.jsonl"}) {
+    const Summary summary = report_in(stored(name)).summary;
+    EXPECT_EQ(summary.detailed_steps, 3) << name;
+    EXPECT_TRUE(summary.unexplained_gap_ms && !summary.overhead) << name;
+  }
   // Nothing that the file holds is lost or changed.
   const auto before = nlohmann::json::parse(stored("report.json")).flatten();
   const auto after = nlohmann::json::parse(read(version_1() / "rank0").report.to_json()).flatten();

@@ -2,13 +2,11 @@
 // docs/numbers.md says what they mean. An empty optional is a figure that is not known.
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 #include <iosfwd>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -114,27 +112,34 @@ struct DeviceSplit {
 
 enum class Status : uint8_t { ok, warmup, compile, failed };
 
-struct StepRecord : Figures, Throughput, GpuUse {
+/// What a step and a summary have in common. Some of it is measured only in detailed steps.
+struct StepFigures : Figures, Throughput, GpuUse {
+  std::optional<double> time_ms;
+  std::optional<double> gap_ms;  ///< Since the step before.
+  /// The part of `time_ms` that a compiler took. A summary has the total of the whole run.
+  double compile_ms = 0;
+  int64_t eval_flops = 0;  ///< Of the evaluation before or in it. They enter no other figure.
+  LoopTimes loop_ms;
+  DeviceSplit device_ms;
+  std::optional<double> gap_other_ms;  ///< The part of `loop_ms.other` that lies in the gap.
+  std::optional<double> overhead_ms;   ///< What flopwatch has added to the step and its gap.
+};
+
+struct StepRecord : StepFigures {
   int64_t step = 0;  ///< From 1.
   int rank = 0;
   Status status = Status::ok;
-  std::optional<double> time_ms;
-  std::optional<double> gap_ms;      ///< Since the step before.
   std::optional<std::string> timer;  ///< The one that gave `time_ms`.
-  double compile_ms = 0;             ///< The part of `time_ms` that a compiler took.
   std::vector<DeviceTimes> devices;  ///< Empty unless CUPTI saw several.
   /// The attached models and outermost regions, and "(other)" if work ran outside them.
   std::vector<ModuleRecord> roots;
   std::vector<std::pair<std::string, double>> logged;
   std::vector<ModuleRecord> blocks;  ///< Empty except every `blocks_every` steps.
   std::vector<ModuleRecord> parts;
-  int64_t eval_flops = 0;  ///< Of the evaluation before or in it. They enter no other figure.
-  LoopTimes loop_ms;
-  DeviceSplit device_ms;
-  std::optional<double> started_at;    ///< In seconds since 1970.
-  std::optional<double> gap_other_ms;  ///< The part of `loop_ms.other` that lies in the gap.
+  std::optional<double> started_at;  ///< In seconds since 1970.
   /// The host's clock has timed a device that works on its own, so times and rates may be far off.
   bool times_launches = false;
+  bool is_detailed = true;  ///< If not, `device_ms` and what needs CUPTI are empty.
 };
 
 struct TimeStats {
@@ -154,21 +159,17 @@ struct WallRates {
   std::optional<double> samples_per_s;
 };
 
-/// Means per step. A rate is total FLOPs over total time.
-struct Summary : Figures, Throughput, GpuUse {
+/// Means per step. A rate is total FLOPs over total time. In what only detailed steps have, those
+/// stand for all the steps of their group.
+struct Summary : StepFigures {
   int64_t steps = 0;  ///< Those summarised.
   int64_t compile_steps = 0;
   int64_t failed_steps = 0;
-  std::optional<double> time_ms;
-  std::optional<double> gap_ms;
   std::optional<TimeStats> time_stats_ms;
-  double compile_ms = 0;  ///< In the whole run.
-  int64_t eval_flops = 0;
-  LoopTimes loop_ms;
   WallRates wall;
   std::optional<double> unexplained_gap_ms;  ///< The median of the steps' `gap_other_ms`.
-  DeviceSplit device_ms;
-  std::optional<double> gap_other_ms;
+  int64_t detailed_steps = 0;                ///< Of those summarised.
+  std::optional<double> overhead;            ///< `overhead_ms` as a share of `time_ms + gap_ms`.
 };
 
 /// Summarised steps that ran the same models, at the same size or nearly.
@@ -252,17 +253,6 @@ struct UncountedOp {
   std::optional<double> ms = std::nullopt;
 };
 
-/// A structured binding of an UncountedOp has two names: `auto [op, calls] = entry;`.
-template <size_t Index, typename Entry>
-  requires std::same_as<std::remove_cvref_t<Entry>, UncountedOp>
-auto&& get(Entry&& entry) {
-  if constexpr (Index == 0) {
-    return std::forward<Entry>(entry).op;
-  } else {
-    return std::forward<Entry>(entry).calls;
-  }
-}
-
 struct Warning {
   std::string code;
   std::string message;
@@ -329,9 +319,3 @@ std::ostream& operator<<(std::ostream& out, const Report& report);
 std::ostream& operator<<(std::ostream& out, const StepRecord& step);
 
 }  // namespace flopwatch
-
-template <>
-struct std::tuple_size<flopwatch::UncountedOp> : std::integral_constant<size_t, 2> {};
-template <size_t Index>
-struct std::tuple_element<Index, flopwatch::UncountedOp>
-    : std::tuple_element<Index, std::tuple<std::string, int64_t>> {};
