@@ -2,6 +2,7 @@
 
 #include "hooks/device.h"
 #include "hooks/dispatch/thread_callback.h"
+#include "hooks/graphs/compiled_autograd.h"
 #include "hooks/launch_clock.h"
 
 namespace flopwatch::detail::recorder {
@@ -178,6 +179,9 @@ void abandon_rule(const ScopeToken& token) noexcept {
   ++thread.accounted;
   if (!inputs.empty() && inputs.front()->defined())
     describe_device(*inputs.front(), thread, product_);
+  const bool may_lack_node = has_compiled_autograd.load(std::memory_order_relaxed);
+  if (may_lack_node) [[unlikely]]
+    stand_in_for_running_node(match_with_node(product_.work, operands, inputs));
   write(
       [&](Pen& pen) {
         std::tie(at_, step_, epoch_) = std::tuple(pen.at, pen.track.step, thread.epoch);
@@ -205,6 +209,8 @@ void abandon_rule(const ScopeToken& token) noexcept {
           time_backward_from_newest(inputs);
       },
       thread);
+  if (may_lack_node) [[unlikely]]
+    stand_in_for_running_node({});
   product_.work.launches.from = read_launch_clock();
   product_.work.began = c10::getApproximateTime();
 }

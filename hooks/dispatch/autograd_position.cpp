@@ -3,6 +3,7 @@
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/SequenceNumber.h>
 #include <ATen/ThreadLocalState.h>
+#include <ATen/record_function.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/graph_task.h>
@@ -67,20 +68,33 @@ bool is_compiled(const Node* node) {
   return node && !is_generated(*node) && node->name() == "CompiledFunctionBackward";
 }
 
+constinit thread_local NodeName stand_in_node;
+constinit thread_local std::pair<int, NodeName> last_graph_node{kNoPass, {}};
+
 template <typename Callback>
 class PreHook final : public torch::autograd::FunctionPreHook {
  public:
-  explicit PreHook(Callback callback, std::optional<size_t> needed = std::nullopt)
-      : callback_(std::move(callback)), needed_(needed) {}
+  PreHook(const Node& node, Callback callback, std::optional<size_t> needed = std::nullopt)
+      : node_{node.sequence_nr(), node.thread_id()},
+        callback_(std::move(callback)),
+        needed_(needed) {}
 
   variable_list operator()(const variable_list& gradients) override {
     if (!needed_ || gradients.at(*needed_).defined()) callback_();
     return gradients;
   }
-  // The default throws, which would stop compiled autograd.
-  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& /*args*/) const override {}
+  // Compiled autograd runs no such hook, but asks each for its arguments as a pass begins. A probe
+  // is of no use then, since it only tells the time.
+  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& /*args*/) const override {
+    if (std::is_pointer_v<Callback>) return;
+    if (needed_) last_graph_node = {torch::autograd::get_current_graph_task_id(), node_};
+    stand_in_node = node_;
+    callback_();
+    stand_in_node = {};
+  }
 
  private:
+  NodeName node_;
   Callback callback_;
   std::optional<size_t> needed_;  // Among the gradients.
 };
@@ -91,14 +105,25 @@ class PreHook final : public torch::autograd::FunctionPreHook {
   Position position{.next_node = at::sequence_number::peek(),
                     .grad_mode = c10::GradMode::is_enabled()};
   if (const int pass = torch::autograd::get_current_graph_task_id(); pass != kNoPass) {
-    if (const auto node = torch::autograd::get_current_node()) {
-      position.pass = pass;
+    position.pass = pass;
+    position.recomputing = is_recomputing(pass);
+    if (const auto node = torch::autograd::get_current_node()) [[likely]] {
       position.node_thread = node->thread_id();
       position.node = node->sequence_nr();
-      position.recomputing = is_recomputing(pass);
+    } else {
+      has_compiled_autograd.store(true, std::memory_order_relaxed);
+      const auto [number, thread] = stand_in_node;
+      position.node_thread = thread != 0 ? thread : at::RecordFunction::currentThreadId();
+      position.node = number;
     }
   }
   return position;
+}
+
+void stand_in_for_running_node(NodeName node) { stand_in_node = node; }
+
+NodeName node_of_a_graph_in(int pass) {
+  return last_graph_node.first == pass ? last_graph_node.second : NodeName{};
 }
 
 [[gnu::hot]] bool is_in_plain_backward() {
@@ -140,19 +165,20 @@ void probe_node_of(const at::Tensor& tensor, void (*probe)()) {
   for (const auto& hook : node->pre_hooks()) {
     if (dynamic_cast<const Probe*>(hook.get())) return;
   }
-  node->add_pre_hook(std::make_unique<Probe>(probe));
+  node->add_pre_hook(std::make_unique<Probe>(*node, probe));
 }
 
 void before_node_of(const at::Tensor& tensor, std::function<void()> callback) {
   if (Node* node = node_of(tensor)) {
-    node->add_pre_hook(std::make_unique<PreHook<std::function<void()>>>(std::move(callback)));
+    node->add_pre_hook(
+        std::make_unique<PreHook<std::function<void()>>>(*node, std::move(callback)));
   }
 }
 
 void before_gradient_of(const at::Tensor& tensor, std::function<void()> callback) {
   if (Node* node = node_of(tensor)) {
     node->add_pre_hook(std::make_unique<PreHook<std::function<void()>>>(
-        std::move(callback), torch::autograd::impl::get_autograd_meta(tensor)->output_nr_));
+        *node, std::move(callback), torch::autograd::impl::get_autograd_meta(tensor)->output_nr_));
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <atomic>
 #include <functional>
 #include <span>
 
@@ -12,6 +13,19 @@ namespace flopwatch::detail {
 
 /// May take Python's lock, so call it with no lock held.
 Position current_position();
+
+/// A node's number, and the thread that made it. The default is a node that has no owner.
+struct NodeName {
+  uint64_t number = kAccumulatingNode;
+  uint64_t thread = 0;
+};
+
+/// Set for good once a pass has run without nodes, as those of compiled autograd do.
+inline constinit std::atomic<bool> has_compiled_autograd = false;
+/// In such a pass, `current_position` gives this node until the next call.
+void stand_in_for_running_node(NodeName node);
+/// The node of some compiled graph whose backward is part of such a pass, if there is one.
+NodeName node_of_a_graph_in(int pass);
 
 /// A quick test for a backward pass that is not recomputing a forward with gradients.
 bool is_in_plain_backward();

@@ -78,6 +78,38 @@ Repeat repeats_forward(const tape::Product& product, ForwardOfNode forward) {
   return are_all_alike && has_its_shape ? Repeat::if_loss : Repeat::no;
 }
 
+std::optional<ModuleId> Reruns::match_forward(const tape::Product& product, ForwardOfNode forward) {
+  const auto is_same = [&](const SharedProduct* each) {
+    const tape::Product& earlier = each->product;
+    return earlier.weight == product.weight && earlier.work.flops == product.work.flops &&
+           earlier.work.shape == product.work.shape && lie_alike(earlier, product) &&
+           (is_plain_product(product) || earlier.work.op == product.work.op);
+  };
+  // A gradient may look like a product without a weight, so only its place can tell such a rerun.
+  size_t index = last_ ? *last_ + 1 : forward.size();
+  if (index >= forward.size() || !is_same(forward[index])) {
+    const bool is_distinct = product.weight || product.work.kind != Kind::matmul;
+    index = is_distinct ? std::ranges::find_if(forward, is_same) - forward.begin() : forward.size();
+  }
+  last_ = index < forward.size() ? std::optional(index) : std::nullopt;
+  if (!last_) return std::nullopt;
+  constexpr size_t kMaxSeen = 4096;
+  if (seen_.size() == kMaxSeen) seen_.clear();
+  return seen_.emplace_back(product, forward[index]->owner).second;
+}
+
+std::optional<ModuleId> Reruns::match_gradient(const tape::Product& gradient) {
+  for (auto rerun = seen_.rbegin(); rerun != seen_.rend(); ++rerun) {
+    if (rerun->first.work.flops != gradient.work.flops) continue;
+    for (uint64_t& operand : std::span(rerun->first.operands).first(2)) {
+      if (operand == 0 || std::ranges::count(gradient.operands, operand) == 0) continue;
+      operand = 0;
+      return rerun->second;
+    }
+  }
+  return std::nullopt;
+}
+
 bool is_loss(ForwardOfNode forward, int64_t largest_gradient) {
   int64_t rows = 0;
   for (const SharedProduct* each : forward) {

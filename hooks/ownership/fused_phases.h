@@ -28,6 +28,20 @@ enum class Repeat : uint8_t {
 /// Whether a product in the node's backward is one of its forward again, on the same tensors.
 Repeat repeats_forward(const tape::Product& product, ForwardOfNode forward);
 
+/// Follows a backward that torch has traced, as it does for `cond` and `while_loop`. That may run
+/// stretches of its forward again, on fresh tensors, and then their gradients.
+class Reruns {
+ public:
+  /// If the product is one of `forward` again, the owner of that.
+  std::optional<ModuleId> match_forward(const tape::Product& product, ForwardOfNode forward);
+  /// If it reads an operand of such a product, its owner. Each operand serves one gradient.
+  std::optional<ModuleId> match_gradient(const tape::Product& gradient);
+
+ private:
+  std::optional<size_t> last_;  ///< In the forward, if the last product was a rerun.
+  std::vector<std::pair<tape::Product, ModuleId>> seen_;
+};
+
 /// A loss is given at most one gradient for each row.
 bool is_loss(ForwardOfNode forward, int64_t largest_gradient);
 

@@ -256,50 +256,55 @@ void ThreadReader::read_forward(const tape::Product& product, const Position& at
 }
 
 void ThreadReader::read_backward(const tape::Product& product, const Position& at) {
-  NodeOwners::Run node = running_node(at);
-  if (node.is_mixed) {
-    const Weight* weight = product.weight;
-    const bool is_told =
-        weight && weight->owners.size() == 1 && tree().contains(node.owner, weight->owners[0]);
-    node.owner = is_told ? weight->owners[0]
-                         : creator_of_node(at).match_gradient(product, at).value_or(node.owner);
-  }
+  const NodeOwners::Run node = running_node(at);
+  ModuleId owner = node.owner;
   if (node.ruled_by == kOutside && node.is_replayed) {
     books_.graphs.note_product(product.work, at.pass);
   } else if (node.ruled_by == kOutside) {
     Arithmetic work = product.work;
     if (node.is_attention && work.kind == Kind::matmul) work.kind = Kind::attention;
     if (node.is_shared) {
-      book_backward(node.owner, product, work, at);
+      owner = book_backward(node, product, work, at);
     } else {
-      bookkeeper_.book(node.owner, kBackward, work);
+      bookkeeper_.book(owner, kBackward, work);
     }
   }
   if (at.grad_mode) {  // It has made a node of its own, for a second backward.
-    NodeOwners::Run& made = nodes_.owners()[nodes_.claim(product, node.owner, at)];
-    made = {made.first_node, node.owner, node.ruled_by, node.is_attention};
+    NodeOwners::Run& made = nodes_.owners()[nodes_.claim(product, owner, at)];
+    made = {made.first_node, owner, node.ruled_by, node.is_attention};
   }
 }
 
-// For a node that may be a custom Function's.
-void ThreadReader::book_backward(ModuleId owner, const tape::Product& product,
-                                 const Arithmetic& work, const Position& at) {
+// For a node that may be a custom Function's. Returns the product's owner.
+ModuleId ThreadReader::book_backward(const NodeOwners::Run& nodes, const tape::Product& product,
+                                     const Arithmetic& work, const Position& at) {
   if (running_ && !is_same_node(running_->at, at)) end_node();
   RunningNode& node = running_ ? *running_ : running_.emplace(RunningNode{at});
-  const Repeat repeat = repeats_forward(product, creator_of_node(at).forward_of_node(at));
-  if (repeat == Repeat::no) {
+  const std::vector<SharedProduct*> forward = creator_of_node(at).forward_of_node(at);
+  const Repeat repeat = repeats_forward(product, forward);
+  std::optional<ModuleId> found = node.reruns.match_forward(product, forward);
+  const bool is_rerun = found.has_value();
+  if (const Weight* weight = product.weight;
+      weight && weight->owners.size() == 1 && tree().contains(nodes.owner, weight->owners[0]))
+    found = weight->owners[0];
+  if (nodes.is_mixed && !found) found = node.reruns.match_gradient(product);
+  if (nodes.is_mixed && !found) found = creator_of_node(at).match_gradient(product, at);
+  const ModuleId owner = nodes.is_mixed && found ? *found : nodes.owner;
+  if (repeat == Repeat::no && !is_rerun) {
     node.has_others = true;
     bookkeeper_.book(owner, kBackward, work);
   } else {
-    node.repeats.push_back({{owner, kBackward, work}, repeat});
+    node.repeats.push_back({{owner, kBackward, work}, repeat, is_rerun});
   }
+  return owner;
 }
 
 // With a symmetric weight, the only gradient looks like its forward.
-void ThreadReader::end_node(bool is_loss) {
+void ThreadReader::end_node(bool is_loss, bool is_traced) {
   if (!running_) return;
-  for (const auto& [posting, repeat] : running_->repeats) {
-    const bool is_recompute = running_->has_others && (repeat == Repeat::yes || is_loss);
+  for (const auto& [posting, repeat, is_rerun] : running_->repeats) {
+    const bool is_again = repeat == Repeat::yes || (repeat == Repeat::if_loss && is_loss);
+    const bool is_recompute = running_->has_others && (is_again || (is_traced && is_rerun));
     bookkeeper_.book(posting.owner, is_recompute ? kRecompute : kBackward, posting.work);
   }
   running_.reset();
@@ -311,7 +316,7 @@ void ThreadReader::read(const tape::FunctionEnded& entry, const Position& at) {
   const std::vector<SharedProduct*> forward = creator.forward_of_node(at);
   const bool ends_loss = is_loss(forward, entry.largest_gradient);
   const bool has_multiplied = running_ && is_same_node(running_->at, at);
-  end_node(has_multiplied && ends_loss);
+  end_node(has_multiplied && ends_loss, has_multiplied && entry.is_traced);
   if (has_multiplied || !ends_loss) return;
   for (const auto& [early, owner] : gradients_among(forward)) {
     if (!creator.is_of_this_step(*early) || early->phase == kBackward) continue;

@@ -81,9 +81,9 @@ class ThreadReader {
 
   void read_forward(const tape::Product& product, const Position& at);
   void read_backward(const tape::Product& product, const Position& at);
-  void book_backward(ModuleId owner, const tape::Product& product, const Arithmetic& work,
-                     const Position& at);
-  void end_node(bool is_loss = false);
+  ModuleId book_backward(const NodeOwners::Run& nodes, const tape::Product& product,
+                         const Arithmetic& work, const Position& at);
+  void end_node(bool is_loss = false, bool is_traced = false);
   ModuleId reader_of(const Weight& weight);
   void wait(const tape::Product& product, size_t run);
   void mark_as_attention(Waiting& waiting);
@@ -111,9 +111,10 @@ class ThreadReader {
   /// The backward of a node that has products in its forward, as far as it has been read.
   struct RunningNode {
     Position at;
-    std::vector<std::pair<Posting, Repeat>> repeats =
-        {};  ///< They are recompute if the node has other products too.
+    /// They are recompute if the node has other products too. The flag is set for its `Reruns`.
+    std::vector<std::tuple<Posting, Repeat, bool>> repeats = {};
     bool has_others = false;
+    Reruns reruns = {};
   };
   std::optional<RunningNode> running_;
 

@@ -142,6 +142,7 @@ struct MaskedOut {
 /// A custom Function's backward has returned.
 struct FunctionEnded {
   int64_t largest_gradient;  ///< The elements in the largest that it was given.
+  bool is_traced = false;    ///< Torch has made it from a trace of the forward.
 };
 
 /// Autocast has cast a weight in a custom Function's forward, and has made a node for that.

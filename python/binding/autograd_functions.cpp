@@ -68,8 +68,8 @@ void bind_autograd_functions(py::module_& module) {
              [] { return detail::is_countable() && !detail::open_settings().is_replay; });
   module.def("kind_of_arguments", [](const py::tuple& args) { return kind_of(args, 2); });
   module.def("largest_in", largest_in);
-  module.def("note_function_ended", [](int64_t largest_gradient) {
-    detail::recorder::append(detail::tape::FunctionEnded{largest_gradient});
+  module.def("note_function_ended", [](int64_t largest_gradient, bool is_traced) {
+    detail::recorder::append(detail::tape::FunctionEnded{largest_gradient, is_traced});
   });
 }
 

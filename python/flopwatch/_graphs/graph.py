@@ -11,6 +11,7 @@ from torch import fx
 
 from .. import _core
 from .._signals import pass_on_signal
+from .._torch.dynamo import is_in_compiled_autograd
 from .._torch.probe import quote
 from .places import Bound
 from .program import Obstacle, Program
@@ -47,6 +48,8 @@ class Graph:
     def read(cls, module: fx.GraphModule, code: CodeType) -> Callable[[Compiled], Compiled]:
         program = Program()
         try:
+            if is_in_compiled_autograd():
+                raise Obstacle("it is a graph of compiled autograd")
             is_method = "self" in (*code.co_varnames, *code.co_freevars)
             program.read(module, is_method, code.co_name.startswith("torch_dynamo_resume"))
         except Exception as error:

@@ -22,6 +22,11 @@ def is_for_an_eager_op(code: CodeType) -> bool:
     return is_flex or "/torch/_higher_order_ops/" in code.co_filename
 
 
+def is_in_compiled_autograd() -> bool:
+    module = sys.modules.get("torch._dynamo.compiled_autograd")
+    return bool(module and module.in_compiled_autograd_region)
+
+
 def without_disable(compiled: Compiled) -> Compiled:
     """Our wrapper disables Dynamo already, and doing so twice would cost time in each call."""
     with suppress(ImportError):

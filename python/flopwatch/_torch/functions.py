@@ -22,6 +22,8 @@ from .untraced import leave_untraced
 
 _WHAT = "custom autograd Functions"
 _MOST_KINDS = 256
+# The Functions of these packages get their backward from a trace of their forward.
+_TRACERS = ("torch._higher_order_ops.", "torch._functorch._aot_autograd.")
 _EIGHT_BIT_INTEGERS = (torch.uint8, torch.int8)
 
 
@@ -135,8 +137,9 @@ def _judge_forward(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
 def judge_backward(apply: Callable[..., Any], context: Any, /, *gradients: object) -> Any:
     if not _core.is_in_real_step():
         return apply(context, *gradients)
-    verdict = None
+    verdict, is_traced = None, False
     try:
+        is_traced = context._forward_cls.__module__.startswith(_TRACERS)
         # The forward may have run before the step.
         verdict = _verdicts.get(context) or _case_of(context).verdict_for(())
     except Exception as error:
@@ -151,7 +154,7 @@ def judge_backward(apply: Callable[..., Any], context: Any, /, *gradients: objec
         result = apply(context, *gradients)
     if verdict and verdict.backward:
         _core.note_uncounted(type(context).__name__)
-    _core.note_function_ended(largest)
+    _core.note_function_ended(largest, is_traced)
     return result
 
 
