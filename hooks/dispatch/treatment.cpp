@@ -2,7 +2,7 @@
 
 #include <ATen/Context.h>
 
-#include "hooks/coverage/harmless.h"
+#include "hooks/coverage/names.h"
 #include "hooks/graphs/followed_op.h"
 #include "hooks/graphs/live_op.h"
 #include "hooks/rules/table.h"

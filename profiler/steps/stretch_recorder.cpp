@@ -1,7 +1,7 @@
 #include "profiler/steps/stretch_recorder.h"
 
 #include "hooks/coverage/blind_spots.h"
-#include "hooks/coverage/composite_survey.h"
+#include "hooks/coverage/survey.h"
 #include "hooks/graphs/graph_counts.h"
 #include "hooks/recorder.h"
 

@@ -4,7 +4,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "hooks/coverage/harmless.h"
+#include "hooks/coverage/names.h"
 #include "hooks/coverage/provenance.h"
 #include "hooks/dispatch/counted_call.h"
 #include "python/binding/conversions.h"

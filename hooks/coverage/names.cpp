@@ -1,4 +1,4 @@
-#include "hooks/coverage/harmless.h"
+#include "hooks/coverage/names.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>

@@ -1,8 +1,8 @@
-#include "hooks/coverage/composite_survey.h"
+#include "hooks/coverage/survey.h"
 
 #include <ATen/record_function.h>
 
-#include "hooks/coverage/harmless.h"
+#include "hooks/coverage/names.h"
 #include "hooks/dispatch/counted_call.h"
 #include "hooks/dispatch/thread_callback.h"
 #include "hooks/rules/table.h"
