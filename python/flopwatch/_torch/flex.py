@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .. import _core
-from .probe import probing
+from .probe import give_up_after, probing
 from .untraced import leave_untraced
 
 # In a replay, a block mask's first tensor has its number among the graph's masks under this name.
@@ -25,11 +25,11 @@ def parts_of_mask(mask: Sequence[Any]) -> dict[str, Any]:
 
 def is_traced() -> bool:
     """Whether a compiler, and not the model, is calling a higher-order op."""
-    with probing("higher-order ops"):
-        from torch._guards import TracingContext
-
-        return torch.compiler.is_compiling() or TracingContext.try_get() is not None
-    return False
+    try:
+        return torch.compiler.is_compiling() or torch._guards.TracingContext.try_get() is not None
+    except Exception as error:
+        give_up_after("higher-order ops", error)
+        return False
 
 
 def _counting(mask_at: int) -> Callable[..., Any]:

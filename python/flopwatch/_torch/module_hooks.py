@@ -38,6 +38,11 @@ class _Tables:
             (torch_module._global_forward_hooks_always_called, True),
             (torch_module._global_forward_hooks, _after_call),
         ]
+        self.all = (
+            *(table for table, _ in self.entries),
+            torch_module._global_backward_hooks,
+            torch_module._global_backward_pre_hooks,
+        )
 
     def put_in(self) -> None:
         for table, entry in self.entries:
@@ -52,14 +57,14 @@ class ModuleHooks:
     def __init__(self) -> None:
         # Collecting a profiler closes it, which may happen while this thread holds the lock.
         self._lock = threading.RLock()
-        self._tables: _Tables | None = None
+        self.tables: _Tables | None = None
         self._is_wanted = False
         self._is_in = False
         self._compiled_calls = 0
 
     def want(self, is_wanted: bool) -> None:
         with self._lock, probing("module calls"):
-            self._tables = self._tables or _Tables()
+            self.tables = self.tables or _Tables()
             self._is_wanted = is_wanted
             self._update()
 
@@ -77,9 +82,9 @@ class ModuleHooks:
 
     def _update(self) -> None:
         should_be_in = self._is_wanted and self._compiled_calls == 0
-        if should_be_in != self._is_in and self._tables:
+        if should_be_in != self._is_in and self.tables:
             self._is_in = should_be_in
-            (self._tables.put_in if should_be_in else self._tables.take_out)()
+            (self.tables.put_in if should_be_in else self.tables.take_out)()
 
 
 module_hooks = ModuleHooks()
@@ -92,11 +97,5 @@ def add_hooks(undo: ExitStack) -> None:
 
 def has_hook_of_others(has_any_hook: Callable[[], object]) -> object:
     """Or a compiled module would warn of ours at each call."""
-    with probing("module calls"):
-        tables = (
-            *(table for table, _ in _Tables().entries),
-            torch_module._global_backward_hooks,
-            torch_module._global_backward_pre_hooks,
-        )
-        return any(key != _KEY for table in tables for key in table)
-    return has_any_hook()
+    tables = module_hooks.tables
+    return any(len(table) > (_KEY in table) for table in tables.all) if tables else has_any_hook()
