@@ -1,7 +1,7 @@
 """Rules for functions that launch products outside the dispatcher: the user's, and the libraries'.
 
 From Python 3.12 on, sys.monitoring reports the calls of a Python function, and before that a detour
-does. A function of an extension gets a stand-in in every module that has it by its name.
+does. A function of an extension gets a stand-in in every module that has it.
 """
 
 import functools

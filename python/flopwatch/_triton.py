@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from . import _core
+from ._kernel_source import multiplies_and_sums
 from ._torch import formulas
 from ._torch.off_device import off_device
 from ._torch.probe import probing
@@ -72,7 +73,7 @@ def _reaches_a_product(function: FunctionType, seen: set[FunctionType]) -> bool:
                 return True
         elif isinstance(value, FunctionType) and _PRODUCTS.fullmatch(value.__name__):
             return True
-    return False
+    return multiplies_and_sums(function)
 
 
 def _may_multiply(kernel: Any, arguments: tuple[Any, ...]) -> bool:

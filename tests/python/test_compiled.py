@@ -369,6 +369,31 @@ def test_a_graph_from_before_the_import_is_incomplete():
     assert b"compiled before flopwatch was imported" in b" ".join(text.split())
 
 
+def squared(x):
+    return x @ x
+
+
+def test_a_graph_from_a_precompiled_package_is_incomplete(tmp_path):
+    from torch._dynamo.package import CompilePackage, DiskDynamoStore
+
+    store, package, x = DiskDynamoStore(), CompilePackage(squared), torch.ones(3, 3)
+    torch._dynamo.optimize("eager", package=package)(squared)(x)
+    for name, backend in package.cached_backends.items():
+        store.record_eager_backend(name, backend)
+    store.save_package(package, str(tmp_path))
+    torch.compiler.reset()
+    package, backends = store.load_package(squared, str(tmp_path))
+    loaded = torch._dynamo.optimize(package=package)(squared)
+    package.install(backends)
+    with (
+        torch.compiler.set_stance("fail_on_recompile"),
+        pytest.warns(UserWarning, match="precompiled package"),
+    ):
+        result = Run({}, lambda: loaded(x))
+    package.uninstall()
+    assert (result.flops[0], result.summary["flops_source"]) == (2 * 3**3, "incomplete")
+
+
 def test_the_report_tells_which_network_was_left_uncompiled():
     class Autoencoder(Block):
         def encode(self, x):

@@ -147,6 +147,16 @@ def test_an_extensions_function_is_put_back_in_modules_that_came_later(monkeypat
     assert math.gcd is later.gcd is pickle.loads(pickle.dumps(kept)) is original
 
 
+def test_an_extensions_function_is_seen_under_another_name(monkeypatch):
+    original, calls, earlier = math.gcd, [], types.ModuleType("earlier")
+    exec("from math import gcd as divisor", vars(earlier))
+    monkeypatch.setitem(sys.modules, "earlier", earlier)
+    undo = detour_name(math, "gcd", noting(calls, "seen"), in_all_modules=True)
+    assert (earlier.divisor(4, 6), calls) == (2, ["seen"])
+    undo()
+    assert earlier.divisor is original
+
+
 def test_an_import_that_is_under_way_or_fails_is_waited_for(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     seen = []

@@ -132,3 +132,34 @@ def test_kernels_in_a_compiled_graph(monkeypatch):
 
     result = profile(lambda: step(torch.ones(N, N)))
     assert (result.flops[0], result.uncounted) == (CUBE + N, {"triton::square": 1})
+
+
+def summed(source, target, N: tl.constexpr):
+    at = tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
+    a = tl.load(source + at)
+    terms = a[:, :, None].to(tl.float32) * a[None, :, :]
+    tl.store(target + at, tl.sum(terms, axis=1))
+
+
+def recurrent(source, target, N: tl.constexpr):
+    state = tl.full((N, N), 0, tl.float32)
+    for i in tl.static_range(N):
+        row = tl.load(source + i * N + tl.arange(0, N))
+        state = state * 0.5 + row[:, None] * row[None, :]
+    tl.store(target + tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :], state)
+
+
+def normed(source, target, N: tl.constexpr):
+    rows = tl.arange(0, N)
+    at = rows[:, None] * N + rows[None, :]
+    x = tl.load(source + at, mask=(rows < N)[:, None] * (rows < N)[None, :])
+    weight = tl.load(source + rows)
+    scale = tl.sum(x * weight[None, :], axis=1)
+    tl.store(target + at, scale[:, None] * weight[None, :] * x)
+
+
+@pytest.mark.parametrize("kernel", [summed, recurrent, normed])
+def test_a_product_without_a_dot_is_flagged_and_a_norm_is_not(kernel, monkeypatch):
+    monkeypatch.setattr(tl, "sum", interpreted(tl.sum.fn))
+    expected = {} if kernel is normed else {f"triton::{kernel.__name__}": 1}
+    assert profile(lambda: launch(interpreted(kernel))).uncounted == expected

@@ -79,6 +79,18 @@ def link_ahead_of_time(link: Any, /, *args: Any, **kwargs: Any) -> Any:
     return link(*args, **kwargs)
 
 
+def install_precompiled(install: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A package has only what the back end made of each graph, so there is nothing to replay."""
+    _note_use()
+    with probing(_WHAT):
+        package, module, name, value, *rest = args
+        if name.startswith(dynamo.GRAPH_PREFIX):
+            reason = "it was loaded from a precompiled package"
+            value = Graph.missed(dynamo.without_disable(value), reason)
+            args = (package, module, name, value, *rest)
+    return install(*args, **kwargs)
+
+
 @contextmanager
 def _timed(callbacks: AbstractContextManager[Any]) -> Iterator[Any]:
     with _core.CompileScope(), callbacks as result:

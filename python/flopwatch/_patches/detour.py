@@ -18,7 +18,7 @@ import pkgutil
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -149,12 +149,14 @@ def _detour_in(function: FunctionType) -> _SwappedCode | None:
     return detour if detour and is_own and function.__code__ is detour.code else None
 
 
-def _modules_with(name: str, value: object) -> Iterator[ModuleType]:
+def _replace_in_modules(old: object, new: object) -> None:
+    """Under whatever name a module has it."""
     for module in list(sys.modules.values()):
         # A lazy module must not be made to import anything.
         is_module = issubclass(type(module), ModuleType)
-        if is_module and object.__getattribute__(module, "__dict__").get(name) is value:
-            yield module
+        variables = object.__getattribute__(module, "__dict__") if is_module else {}
+        if id(old) in map(id, variables.values()):
+            variables.update({name: new for name, each in variables.copy().items() if each is old})
 
 
 class _StandIn(_Detour):
@@ -163,7 +165,7 @@ class _StandIn(_Detour):
         super().__init__(original)
         self._address = address
         self._places: list[tuple[object, str, object]] = []  # Each with what was there.
-        self._names_in_modules: set[str] = set()
+        self._is_in_modules = False
 
     def take_name(self, holder: object, name: str) -> None:
         if getattr(holder, name) is not self:
@@ -173,10 +175,9 @@ class _StandIn(_Detour):
             is_static = isinstance(holder, type) and not is_method
             setattr(holder, name, staticmethod(self) if is_static else self)
 
-    def take_name_in_modules(self, name: str) -> None:
-        self._names_in_modules.add(name)
-        for module in _modules_with(name, self.original):
-            setattr(module, name, self)
+    def take_names_in_modules(self) -> None:
+        self._is_in_modules = True
+        _replace_in_modules(self.original, self)
 
     def _take_out(self) -> None:
         """If somebody else has wrapped it meanwhile, theirs stays, and this passes the calls on."""
@@ -184,10 +185,9 @@ class _StandIn(_Detour):
             holder, name, held = self._places.pop()
             if getattr(holder, name, None) is self:
                 delattr(holder, name) if held is _INHERITED else setattr(holder, name, held)
-        while self._names_in_modules:
-            name = self._names_in_modules.pop()
-            for module in _modules_with(name, self):
-                setattr(module, name, self.original)
+        if self._is_in_modules:
+            self._is_in_modules = False
+            _replace_in_modules(self, self.original)
 
     def __get__(self, instance: object, owner: object = None) -> Function:
         return self if instance is None else MethodType(self, instance)
@@ -239,7 +239,7 @@ def detour_name(holder: Any, name: str, around: Function, in_all_modules: bool =
         _stand_ins[id(original)] = stand_in
         stand_in.take_name(holder, name)
         if in_all_modules:
-            stand_in.take_name_in_modules(name)
+            stand_in.take_names_in_modules()
         stand_in.add(around)
         return functools.partial(stand_in.remove, around)
 

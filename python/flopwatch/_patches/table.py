@@ -70,6 +70,12 @@ TABLE = (
                 compiling.link_ahead_of_time,
                 is_expected=_IS_RECENT,
             ),
+            Patch(
+                f"{_DYNAMO}.package:CompilePackage._install_global",
+                compiling.install_precompiled,
+                after=f"{_DYNAMO}.package",
+                is_expected=_IS_RECENT,
+            ),
         ],
         set_up=compiling.mark_earlier_graphs,
         after=_DYNAMO,
