@@ -2,6 +2,7 @@
 // After a change, run tools/list_warnings.py. Stored files keep the codes, so never rename one.
 WARNING(rates_differ, kPlain, "[3 × forward is over 5% off](framework-mfu.md) forward plus backward.")
 WARNING(masked_attention, kPlain, "A fifth or more of the counted FLOPs are [attention that a mask leaves out](numbers.md#masks).")
+WARNING(causal_ignored, kPlain, "The option `causal` [does not apply](numbers.md#masks) to some attention, or has changed nothing.")
 WARNING(no_fused_attention, kPlain, "Attention runs unfused, because the CPU's fused kernel does not take its inputs.")
 WARNING(all_rows_assumed, kPlain, "The offsets of a grouped product had no values, so all its rows were counted.")
 WARNING(uncounted, kPlain, "A built-in rule could not count an op.")

@@ -41,10 +41,31 @@ constexpr std::string_view kHarmlessWords[] = {
 constexpr std::string_view kWordsOfProducts[] = {
     "attention", "attn", "bottleneck", "conv", "delta",  "dense", "dot",  "expert", "ffn",
     "fft",       "fmha", "gemv",       "gru",  "linear", "lora",  "lstm", "mamba",  "marlin",
-    "matmul",    "mlp",  "mm",         "proj", "rnn",    "scan",  "sdpa", "ssm"};
+    "matmul",    "mlp",  "mm",         "proj", "qconv",  "rnn",   "scan", "sdpa",   "ssm"};
+
+constexpr std::string_view kPreparationWords[] = {"prepack", "reorder", "unpack"};
+
+constexpr std::string_view kHarmlessNamespaces[] = {
+    // ATen, which is listed in full, and the ops that it is made of.
+    "aten", "inductor_prims", "prim", "prims", "rngprims", "static_runtime", "torch",
+    // Communication.
+    "c10d", "c10d_functional", "_c10d_functional", "_c10d_functional_autograd", "device_mesh",
+    "_dtensor", "fsdp",
+    // Tracing, bookkeeping, and torchvision's decoders.
+    "autograd", "coor", "debug_mode_ops", "debugprims", "export", "image", "_inductor_test",
+    "mempool", "profiler", "streams"};
+
+// PyTorch's own back ends, whose ops say what they do.
+constexpr std::string_view kBackEndNamespaces[] = {// Kernels for dense tensors.
+                                                   "inductor", "mkl", "mkldnn", "mkldnn_prepacked",
+                                                   "_native", "_native_aot", "onednn", "prepacked",
+                                                   // Those for other layouts and dtypes.
+                                                   "quantized", "_quantized",
+                                                   "quantized_decomposed", "sparse", "symm_mem"};
 
 // "FusedRMSNormFn" and "fused_rms_norm_fn" both give "fused", "rms", "norm" and "fn".
 std::vector<std::string> parts_of_name(std::string_view name) {
+  name.remove_prefix(name.rfind(':') + 1);
   std::string spaced;
   for (size_t i = 0; i < name.size(); ++i) {
     const bool is_before_lower = i + 1 < name.size() && absl::ascii_islower(name[i + 1]);
@@ -74,11 +95,20 @@ bool has_any_of(Words words, std::span<const std::string> parts) {
 
 }  // namespace
 
+bool names_a_product(std::string_view name) {
+  return has_any_of(kWordsOfProducts, parts_of_name(name));
+}
+
 bool is_harmless(std::string_view name) {
-  name.remove_prefix(name.rfind(':') + 1);
-  if (std::ranges::count(kHarmlessNames, name) > 0) return true;
-  const std::vector<std::string> parts = parts_of_name(name);
-  return has_any_of(kHarmlessWords, parts) && !has_any_of(kWordsOfProducts, parts);
+  if (std::ranges::count(kHarmlessNames, name.substr(name.rfind(':') + 1)) > 0) return true;
+  return has_any_of(kHarmlessWords, parts_of_name(name)) && !names_a_product(name);
+}
+
+bool may_hide_products(std::string_view op) {
+  const std::string_view space = op.substr(0, op.find("::"));
+  if (std::ranges::count(kHarmlessNamespaces, space) > 0) return false;
+  return std::ranges::count(kBackEndNamespaces, space) == 0 ||
+         (names_a_product(op) && !has_any_of(kPreparationWords, parts_of_name(op)));
 }
 
 }  // namespace flopwatch::detail

@@ -58,6 +58,7 @@ void run_several(const char* op, const Products& products, recorder::Tensors inp
     }
     const double share = flops > 0 ? static_cast<double>(product.work.flops) / flops : 0;
     work.shape = product.shape;
+    work.is_masked = product.is_masked;
     work.bytes = std::llround(share * static_cast<double>(bytes));
     work.began = clock;
     clock += std::llround(share * static_cast<double>(ticks));
@@ -83,6 +84,7 @@ void run_one(const char* op, const c10::FunctionSchema& schema, const Product& p
   const TensorList tensors = tensors_of(inputs);
   work.shape = product.shape == kNoShape ? shape_of(tensors) : product.shape;
   work.bytes = bytes_of(inputs);
+  work.is_masked = product.is_masked;
   recorder::RunningProduct running(this_thread(), std::move(work), product.operands, tensors);
   {
     const HideProducts inside;

@@ -25,6 +25,7 @@ void RuledCall::finish(absl::FunctionRef<Product()> count, Values outputs) noexc
     std::tie(work.flops, work.kind) = std::pair(counted.work.flops, counted.work.kind);
     if (counted.work.dtype) work.dtype = dtype_of(*counted.work.dtype);
     work.shape = counted.shape;
+    work.is_masked = counted.is_masked;
     if (counted.factor) apply_factor(*counted.factor, open_settings(), work);
   } catch (...) {
     note_failed_rule(op_);

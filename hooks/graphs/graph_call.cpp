@@ -2,6 +2,7 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include "hooks/coverage/survey.h"
 #include "hooks/dispatch/counted_call.h"
 #include "hooks/dispatch/interception.h"
 #include "hooks/hooks.h"
@@ -31,7 +32,7 @@ Replay count_replay(const ModuleSpec& places, const Settings& settings,
   NoTimer timer;
   const PeakCosts costs;
   const auto count = [&](absl::FunctionRef<void()> run) {
-    recording.open({timer, costs, for_replay(settings)});
+    recording.open({timer, costs, for_replay(settings), survey_afresh});
     const PrivateRecording on_this_thread(hooks.recording());
     {
       const absl::Cleanup close = [&] { recording.close(); };

@@ -4,6 +4,7 @@
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/ir/constants.h>
 
+#include "hooks/coverage/names.h"
 #include "hooks/modules/weight_map.h"
 
 namespace flopwatch::detail {
@@ -49,8 +50,7 @@ bool hides_products(jit::Node& node) {
   bool hides = false;
   visit_nodes(*node.g(jit::attr::Subgraph)->block(), [&](jit::Node& inner) {
     const std::string_view op = inner.kind().toUnqualString();
-    hides |= op.find("conv") != std::string_view::npos ||
-             (is_onednn && (op == "linear" || op == "matmul" || op.ends_with("mm")));
+    hides |= is_onednn ? names_a_product(op) : op.find("conv") != std::string_view::npos;
   });
   return hides;
 }

@@ -17,12 +17,22 @@ void Ledger::open(const PeakCosts& costs, StepCounts counts) {
 }
 
 StepCounts Ledger::close() {
+  for (const auto& [found, calls] : std::exchange(surveyed_, {})) {
+    const ModuleId owner = found.first;
+    const auto stands_for_it = [&](const ProductUse& use) {
+      return use.owner == owner && std::string_view(use.op) == "add_flops";
+    };
+    if (std::ranges::any_of(counts_.products.uses(), stands_for_it)) continue;
+    note_uncounted(owner, found.second, calls);
+    counts_.with_surveyed_ops.insert(owner);
+  }
   counts_.tallies = tallies_.take();
   usual_products_ = counts_.products.uses().size();
   return std::exchange(counts_, {});
 }
 
 bool Ledger::charge(ModuleId owner, Phase phase, const Arithmetic& work, int64_t times) {
+  counts_.has_masked_attention |= work.is_masked;
   if (work.open) [[unlikely]] {
     leave_open({owner, phase, work});
     return true;

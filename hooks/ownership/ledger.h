@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "hooks/ownership/step_counts.h"
 
 namespace flopwatch::detail {
@@ -25,6 +27,8 @@ class Ledger {
   /// Returns false, and warns, if the step's total would overflow.
   bool charge(ModuleId owner, Phase phase, const Arithmetic& work, int64_t times = 1);
   void note_uncounted(ModuleId owner, std::string_view op, int64_t calls = 1);
+  /// The same, unless the owner calls `add_flops` in the step, which then stands for the op.
+  void note_surveyed(ModuleId owner, const std::string& op) { ++surveyed_[{owner, op}]; }
   void note_read(ModuleId module, const Weight* weight);
   void warn(Notice notice) { add_notice(counts_, std::move(notice)); }
 
@@ -33,6 +37,7 @@ class Ledger {
 
   StepCounts counts_;
   ByModule<Tally> tallies_;
+  std::map<std::pair<ModuleId, std::string>, int64_t> surveyed_;
   const PeakCosts* costs_ = nullptr;
   int64_t total_flops_ = 0;
   int64_t reads_ = 0;

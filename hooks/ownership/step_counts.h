@@ -123,9 +123,10 @@ struct StepCounts {
   std::vector<Posting> open;
   int64_t masked_out_flops = 0;  ///< Only in a step that samples its masks.
   std::optional<double> compile_ms;
-  bool has_tuned_script = false;    ///< TorchScript's executor has profiled or optimised a graph.
-  bool has_captured = false;        ///< The step has waited for the capture of a CUDA graph.
-  bool has_disabled_flash = false;  ///< Unfused attention ran while that kernel was switched off.
+  bool has_tuned_script = false;      ///< TorchScript's executor has profiled or optimised a graph.
+  bool has_captured = false;          ///< The step has waited for the capture of a CUDA graph.
+  bool has_masked_attention = false;  ///< See Arithmetic::is_masked.
+  bool has_disabled_flash = false;    ///< Unfused attention ran while that kernel was switched off.
 
   /// Their work is not in the tallies until `add_graph_counts` has put it there.
   std::vector<GraphUse> graphs;

@@ -358,8 +358,8 @@ void ThreadReader::read(const tape::Uncounted& entry, const Position& at) {
   // A layer that is known by its weight has ended with its product.
   if (scopes_.phase_at(at) != kBackward && owner != scopes_.innermost(at.pass))
     owner = tree().within(scopes_.innermost(at.pass), tree()[owner].parent);
-  books_.ledger.note_uncounted(owner, entry.op);
-  if (entry.is_surveyed) books_.ledger.counts().with_surveyed_ops.insert(owner);
+  entry.is_surveyed ? books_.ledger.note_surveyed(owner, entry.op)
+                    : books_.ledger.note_uncounted(owner, entry.op);
 }
 
 void ThreadReader::read(const tape::MaskedOut& entry, const Position& at) {

@@ -18,7 +18,8 @@ Products attention(const OpCall& call) {
       {{multiply_add_flops({shape.pairs, shape.key_width + shape.value_width}), Kind::attention},
        {},
        shape.sizes,
-       shape.factor}};
+       shape.factor,
+       shape.is_masked}};
 }
 
 // SageAttention computes the scores in int8, and the output in float8 or half precision.
@@ -30,7 +31,8 @@ Products quantised_attention(const OpCall& call) {
                              .has_one_width = true});
   const auto half_in = [&](const at::Tensor& operand) {
     const int64_t flops = multiply_add_flops({shape.pairs, shape.key_width});
-    return Product{{flops, Kind::attention, operand.scalar_type()}, {}, shape.sizes};
+    return Product{
+        {flops, Kind::attention, operand.scalar_type()}, {}, shape.sizes, nullptr, shape.is_masked};
   };
   return {half_in(call.tensor({"query", "q"})), half_in(call.tensor({"value", "v"}))};
 }

@@ -159,6 +159,7 @@ void leave_out_masked_pairs(const OpCall& call, const AttentionKernel& kernel,
   const at::Tensor* mask = call.find_tensor({"attn_mask", "attn_bias", "bias"});
   if (!mask && !call.find({"kv_num_blocks"})) return;
   TORCH_CHECK(!shape.factor && !query.is_nested(), "it has both lengths and a mask");
+  shape.is_masked = true;
   const int64_t axis = kernel.heads_first ? -2 : 1;
   KeptPairs kept =
       mask ? kept_by_tensor(*mask, query.size(axis), key.size(axis), window_of(call, kernel))
@@ -183,6 +184,7 @@ AttentionShape attention_shape(const OpCall& call, const AttentionKernel& kernel
   } else {
     count_pairs_of_any_layout(call, kernel, query, key, shape);
   }
+  shape.is_masked = !window_of(call, kernel).is_dense();
   if (call.masking() == Masking::mask) leave_out_masked_pairs(call, kernel, query, key, shape);
   if (kernel.is_padded && shape.key_width == shape.value_width) {
     shape.key_width = shape.value_width = unpadded_width(call, shape.key_width);

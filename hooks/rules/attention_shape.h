@@ -24,6 +24,7 @@ struct AttentionShape {
   int64_t value_width;
   Shape sizes = kNoShape;  ///< Heads in the batch, queries, keys and width, if all are alike.
   std::shared_ptr<const Formula> factor = nullptr;
+  bool is_masked = false;  ///< See Arithmetic::is_masked.
 };
 
 AttentionShape attention_shape(const OpCall& call, const AttentionKernel& kernel);

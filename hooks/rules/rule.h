@@ -49,6 +49,7 @@ struct Product {
   Shape shape = kNoShape;
   /// If set, `work.flops` is to be multiplied by its result. Such a product is its op's only one.
   std::shared_ptr<const Formula> factor = nullptr;
+  bool is_masked = false;  ///< See Arithmetic::is_masked.
 };
 using Products = c10::SmallVector<Product, 1>;
 

@@ -11,7 +11,4 @@ const Rule* find_rule(std::string_view op);
 bool fits(const Rule& rule, const c10::FunctionSchema& schema);
 const Rule* find_elementwise_rule(std::string_view op);
 
-/// Whether an op without a rule might run products that flopwatch cannot see.
-bool may_hide_products(std::string_view op);
-
 }  // namespace flopwatch::detail

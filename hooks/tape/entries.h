@@ -74,6 +74,7 @@ struct Arithmetic {
   std::shared_ptr<const OpenCount> open = nullptr;
   /// It is no further work, but the part of some attention that a mask leaves out.
   bool is_masked_out = false;
+  bool is_masked = false;  ///< The option `causal` has had a flag or a mask to go by.
   Clocked clocked = Clocked::no;
   /// It was clocked inside a compiled graph, which may have been captured and not run.
   bool is_compiled = false;
@@ -185,7 +186,7 @@ struct AttentionSoftmax {
 
 struct Uncounted {
   std::string op;
-  bool is_surveyed = false;  ///< It can be seen in the first steps only.
+  bool is_surveyed = false;  ///< It can be seen only in a step that has a survey.
 };
 
 struct Collective {

@@ -20,8 +20,9 @@ void StretchRecorder::begin(const Plan& plan) {
   const bool is_evaluation = plan.role == Role::evaluation;
   const HostGap gap{at_last_end_, activity_totals()};
   instruments_.begin_step(is_evaluation ? std::nullopt : plan.step);
+  const auto on_join = plan.step == 1 ? survey_afresh : survey;
   open_step(recording_, {instruments_, instruments_.costs(), plan.settings,
-                         plan.surveys && !is_evaluation ? survey_composite_ops : nullptr,
+                         plan.surveys && !is_evaluation ? on_join : nullptr,
                          /*gives_way=*/!plan.step});
   open_ = {{plan.role, plan.entry}, gap};
   settings_ = plan.settings;
@@ -30,6 +31,7 @@ void StretchRecorder::begin(const Plan& plan) {
 }
 
 void StretchRecorder::stop() {
+  finish_survey();
   close_step(*recording_);
   open_.value().stretch.measured.memory = instruments_.end_step();
   at_last_end_ = activity_totals();

@@ -14,7 +14,7 @@ class StretchRecorder {
     ModuleId entry = kOutside;
     std::optional<int64_t> step = std::nullopt;  ///< The number of the one that is open, if any.
     Settings settings = {};
-    bool surveys = false;  ///< It looks for custom Functions whose work is not counted.
+    bool surveys = false;  ///< It looks at every op, for work that is not counted.
   };
 
   /// It keeps the references.

@@ -137,6 +137,7 @@ StepRecord Aggregator::add(const EndedStep& step) {
   if (step.paused_ms == 0 && uncounted_kernels_.add(times.audit, counts))
     sums.source = {FlopsSource::incomplete};
   if (!seen_.has_frozen_weights_in_backward) look_for_frozen_weights(tree);
+  seen_.has_masked_attention |= counts.has_masked_attention;
   seen_.has_disabled_flash |= counts.has_disabled_flash;
   Group* group = groups_.add(step.status);
   add_modules(group ? *group : failed_, tree, times);

@@ -6,6 +6,7 @@
 
 #include "hooks/coverage/names.h"
 #include "hooks/coverage/provenance.h"
+#include "hooks/coverage/survey.h"
 #include "hooks/dispatch/counted_call.h"
 #include "python/binding/conversions.h"
 
@@ -30,20 +31,24 @@ std::pair<py::object, std::optional<bool>> run_judged(const py::function& run, p
   return {result, is_opaque};
 }
 
-// Calls that share it are taken to do the same sort of work. Sizes and numbers do not count.
-size_t kind_of(py::handle value, int depth) {
+// Calls that share it are taken to do the same sort of work.
+size_t kind_of(py::handle value, int depth, bool with_numbers) {
   PyObject* const object = value.ptr();
   size_t kind = c10::get_hash(static_cast<const void*>(Py_TYPE(object)));
   if (THPVariable_Check(object)) {
     // A subclass may answer `dim` in Python.
     const c10::TensorImpl& tensor = *THPVariable_Unpack(object).unsafeGetTensorImpl();
+    if (with_numbers && detail::address_of(tensor).storage)
+      kind = c10::get_hash(kind, tensor.sizes_default());
     return c10::get_hash(kind, static_cast<int>(tensor.dtype().toScalarType()),
                          tensor.dim_default());
   }
-  if (PyBool_Check(object) || PyUnicode_CheckExact(object))
+  const bool is_number = PyLong_CheckExact(object) || PyFloat_CheckExact(object);
+  if (PyBool_Check(object) || PyUnicode_CheckExact(object) || (with_numbers && is_number))
     return c10::get_hash(kind, py::hash(value));
   if (depth > 0 && (PyList_CheckExact(object) || PyTuple_CheckExact(object))) {
-    for (const py::handle item : value) kind = c10::get_hash(kind, kind_of(item, depth - 1));
+    for (const py::handle item : value)
+      kind = c10::get_hash(kind, kind_of(item, depth - 1, with_numbers));
   }
   return kind;
 }
@@ -66,7 +71,11 @@ void bind_autograd_functions(py::module_& module) {
              [](const py::str& name) { return detail::is_harmless(text_from(name)); });
   module.def("is_in_real_step",
              [] { return detail::is_countable() && !detail::open_settings().is_replay; });
-  module.def("kind_of_arguments", [](const py::tuple& args) { return kind_of(args, 2); });
+  module.def("kind_of_arguments", [](const py::tuple& args, bool with_numbers) {
+    return kind_of(args, 2, with_numbers);
+  });
+  module.def("surveyed_step",
+             [] { return detail::is_surveying() ? detail::thread_state.track->step : 0; });
   module.def("largest_in", largest_in);
   module.def("note_function_ended", [](int64_t largest_gradient, bool is_traced) {
     detail::recorder::append(detail::tape::FunctionEnded{largest_gradient, is_traced});

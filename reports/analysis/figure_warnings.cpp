@@ -86,6 +86,13 @@ std::vector<Warning> figure_warnings(const Report& report, const Seen& seen) {
          "attention runs unfused, as a CPU's fused kernel does not take its inputs: it needs four "
          "dimensions, one width for all heads, no dropout and no mask that trains"});
   }
+  if ((report.run.causal == "half" || report.run.causal == "mask") && !seen.has_masked_attention) {
+    warnings.push_back(
+        {name_of(Code::causal_ignored),
+         absl::StrFormat(
+             R"(causal="%s" has changed nothing, as no fused attention had %s)", report.run.causal,
+             report.run.causal == "half" ? "a causal or window flag" : "a flag or a mask")});
+  }
   if (std::max(summary.mfu, summary.hfu) > 1) {
     warnings.push_back({name_of(Code::mfu_above_one),
                         "utilisation is above 100%, so the peak or the timing is wrong"});

@@ -8,6 +8,7 @@ namespace flopwatch::detail {
 struct Seen {
   bool has_frozen_weights_in_backward = false;  ///< In a model that has one.
   bool has_found_its_models = false;  ///< Nobody attached them, so nobody expects them to run.
+  bool has_masked_attention = false;  ///< The option `causal` has had a flag or a mask to go by.
   bool has_disabled_flash = false;    ///< Unfused attention ran while that kernel was switched off.
 };
 

@@ -167,6 +167,24 @@ def test_backward_is_judged_by_itself_and_after_the_warm_up():
     assert Result(profiler.report()).uncounted == {"FusedBackward": 1}
 
 
+@pytest.mark.parametrize("direction", ["Fused", "FusedBackward"])
+def test_a_function_that_changes_its_ways_is_found_by_a_survey(direction):
+    def unseen_if(name, x):
+        is_unseen = step >= 2 and len(x) == 3 and name == direction
+        return square_into(torch.empty(3, 3), x) if is_unseen else x * 2
+
+    fuse = function(lambda _, x: unseen_if("Fused", x), lambda _, g: unseen_if("FusedBackward", g))
+    sources = []
+    with flopwatch.Profiler({}, warmup_steps=3) as profiler:
+        profiler.on_step(lambda line: sources.append(line["flops_source"]))
+        for step in range(5):  # noqa: B007
+            with profiler.step():
+                for size in (2, 3):
+                    fuse.apply(leaf(size, size)).sum().backward()
+    assert sources == ["observed"] * 2 + ["incomplete"] * 3
+    assert list(Result(profiler.report()).uncounted) == [direction]
+
+
 def test_judging_leaves_a_function_as_it_was():
     def fail(ctx, x):
         raise KeyError("mine")
