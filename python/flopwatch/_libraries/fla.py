@@ -1,6 +1,6 @@
 """The recurrent kernels of flash-linear-attention.
 
-They multiply a token at a time, with no `tl.dot`, so nothing else would flag them. The library's
+They multiply a token at a time, with no `tl.dot`, and are flagged however they spell that. The library's
 chunked kernels have a `tl.dot`, and need no entry.
 """
 
