@@ -1,8 +1,9 @@
 // What flopwatch adds to a training step, beside LibTorch's own profiler.
 //
 // Each iteration is a round, in which every variant runs a few steps, in a shuffled order, so that
-// drift in the machine hits all alike. A figure is the median over rounds of a variant's time over
-// the bare step's, with its 95% interval. For the bare step flopwatch's kernels are taken out.
+// drift in the machine hits all alike. A figure is a variant's total time over the bare step's, so
+// rare costly steps count, and so does the processor time of flopwatch's own threads. For the bare
+// step flopwatch's kernels are taken out.
 #include <absl/strings/str_format.h>
 #include <benchmark/benchmark.h>
 #include <malloc.h>
@@ -10,13 +11,13 @@
 #include <torch/utils.h>
 
 #include <chrono>
+#include <numeric>
 #include <random>
 
 #include "bench/models/dit.h"
 #include "bench/scratch_folder.h"
 #include "flopwatch/flopwatch.h"
 #include "hooks/dispatch/interception.h"
-#include "reports/analysis/median.h"
 
 namespace flopwatch {
 namespace {
@@ -27,6 +28,9 @@ constexpr models::DiTConfig kSmall4{.depth = 12, .width = 384, .heads = 6, .patc
 // Four tokens of width 16: dispatch is all of the cost.
 constexpr models::DiTConfig kDispatchBound{
     .depth = 8, .width = 16, .heads = 2, .patch = 2, .latent_size = 4};
+
+// The first steps of a run are all detailed, and say nothing of a long one.
+constexpr int kFirstSteps = 100;
 
 enum class Setting : uint8_t {
   plain,
@@ -48,13 +52,27 @@ double seconds_of(const Step& step, int steps) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-// As in "1.012 (1.010 to 1.015)".
+double processor_seconds(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_nsec) / 1e9);
+}
+
+double seconds_of_other_threads() {
+  return processor_seconds(CLOCK_PROCESS_CPUTIME_ID) - processor_seconds(CLOCK_THREAD_CPUTIME_ID);
+}
+
+double mean_of(const std::vector<double>& values) {
+  return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+}
+
+// As in "1.012 +- 0.003", with the 95% interval of a ratio of two means.
 std::string ratio_text(const std::vector<double>& seconds, const std::vector<double>& bare) {
-  std::vector<double> ratios(seconds.size());
-  std::ranges::transform(seconds, bare, ratios.begin(), std::divides{});
-  const detail::Median median = detail::median_of(ratios, 0.95);
-  return absl::StrFormat("%.3f (%.3f to %.3f)", median.value, median.low.value_or(NAN),
-                         median.high.value_or(NAN));
+  const double ratio = mean_of(seconds) / mean_of(bare);
+  double squares = 0;
+  for (size_t i = 0; i < bare.size(); ++i) squares += std::pow(seconds[i] - (ratio * bare[i]), 2);
+  const double error = std::sqrt(squares) / (static_cast<double>(bare.size()) * mean_of(bare));
+  return absl::StrFormat("%.3f +- %.3f", ratio, 1.96 * error);
 }
 
 void under_libtorch_profiler(const Step& step) {
@@ -89,8 +107,9 @@ void overhead(benchmark::State& state, const models::DiTConfig& config, Setting 
     if (steps > 1) step();
     return seconds_of(step, steps) / steps;
   };
-  profiled();
+  seconds_of(profiled, kFirstSteps);
 
+  const double others_before = seconds_of_other_threads();
   std::vector<double> bare, bare_again, flopwatch;
   std::array order = {&bare, &bare_again, &flopwatch};
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
@@ -99,6 +118,10 @@ void overhead(benchmark::State& state, const models::DiTConfig& config, Setting 
     for (std::vector<double>* seconds : order)
       seconds->push_back(seconds == &flopwatch ? time(profiled, true) : time(train, false));
   }
+  const double profiled_steps = static_cast<double>(bare.size()) * (steps > 1 ? steps + 1 : 1);
+  const double others = (seconds_of_other_threads() - others_before) / profiled_steps;
+  for (double& seconds : flopwatch) seconds += others;
+
   // It is slow, and far from any limit, so a few rounds are enough.
   std::vector<double> bare_beside_peer, peer;
   for (int round = 0; round < 9; ++round) {
@@ -109,7 +132,7 @@ void overhead(benchmark::State& state, const models::DiTConfig& config, Setting 
 
   state.SetLabel(
       absl::StrFormat("bare %.2f ms, bare again %s, flopwatch %s, LibTorch's profiler %s",
-                      1000 * detail::median_of(bare, 0.95).value, ratio_text(bare_again, bare),
+                      1000 * mean_of(bare), ratio_text(bare_again, bare),
                       ratio_text(flopwatch, bare), ratio_text(peer, bare_beside_peer)));
 }
 
@@ -137,7 +160,7 @@ void memory(benchmark::State& state) {
 
 // Ten steps hold one whose line lists the blocks.
 BENCHMARK_CAPTURE(overhead, dit_s_4, kSmall4, Setting::plain, 1)->Iterations(300);
-BENCHMARK_CAPTURE(overhead, dispatch_bound, kDispatchBound, Setting::plain, 10)->Iterations(800);
+BENCHMARK_CAPTURE(overhead, dispatch_bound, kDispatchBound, Setting::plain, 10)->Iterations(600);
 BENCHMARK_CAPTURE(overhead, dispatch_bound_with_optimizer, kDispatchBound, Setting::optimizer, 10)
     ->Iterations(200);
 BENCHMARK_CAPTURE(overhead, dispatch_bound_with_scopes, kDispatchBound, Setting::scopes, 10)

@@ -1,162 +1,169 @@
-"""What flopwatch adds to a step of a diffusers Wan, beside FlopCounterMode and torch.profiler.
+"""What flopwatch adds to a long run of a diffusers Wan, against a process that never imported it.
 
-In each of many short rounds every variant runs in a shuffled order, so that drift in the machine
-hits all alike. A figure is the median over rounds of a variant's time over the bare step's, with
-its 95% interval. The bare step and the peers run with flopwatch's callbacks and kernels taken out.
+Forks of one process take short turns on one core, in a shuffled order, so that drift in the machine
+hits all alike. A figure is a ratio of total times, so rare costly steps count, and so does the work
+of flopwatch's own threads. Two processes differ a little by themselves, so the forking is repeated,
+and the 95% interval is that of the mean over forkings.
+
+For `--device cuda` without a GPU, start it with tests/simulator/run.
 """
 
 import argparse
+import contextlib
 import ctypes
 import math
+import multiprocessing
 import os
 import platform
 import random
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any, Literal, NamedTuple
 
-import flopwatch
 import torch
-from flopwatch import _core, _watch
-from flopwatch._patches.installer import Lifetime
-from flopwatch._patches.table import install
-from flopwatch._run.auto_profiler import AutoProfiler
-from torch.utils.flop_counter import FlopCounterMode
-from wan_step import build_wan, step_of
+from wan_step import Step, build_wan, step_of
 
-Step = Callable[[], object]
-Context = Callable[[], AbstractContextManager[object]]
-Variants = Mapping[str, tuple[Context, Step]]
-Times = dict[str, list[float]]
-
-PEERS: dict[str, Context] = {
-    "FlopCounterMode": lambda: FlopCounterMode(display=False),
-    "torch.profiler": lambda: torch.profiler.profile(with_flops=True),
-}
+# The first steps of a run are all detailed, and say nothing of a long one.
+FIRST_STEPS = 70
 
 
 class Workload(NamedTuple):
     heads: int
     blocks: int
     latent: tuple[int, int, int]
-    steps_per_round: int
-    rounds: int
+    steps_per_turn: int
+    turns: int
     compiles: Literal["nothing", "blocks", "model"] = "nothing"
+    under_run: bool = False
 
 
 WORKLOADS = {
-    "dispatch-bound": Workload(2, 8, (2, 8, 8), 2, 800),
-    "dispatch-bound-10x-blocks": Workload(2, 80, (2, 8, 8), 1, 200),
-    "compute-bound": Workload(8, 4, (2, 32, 32), 1, 300),
-    "compiled-block-by-block": Workload(2, 8, (2, 8, 8), 3, 800, "blocks"),
-    "compiled-whole": Workload(2, 8, (2, 8, 8), 3, 800, "model"),
+    "dispatch-bound": Workload(2, 8, (2, 8, 8), 4, 50),
+    "compiled-block-by-block": Workload(2, 8, (2, 8, 8), 8, 50, "blocks"),
+    "compiled-whole": Workload(2, 8, (2, 8, 8), 8, 50, "model"),
+    "compute-bound": Workload(8, 4, (2, 32, 32), 1, 40),
+    "under-run": Workload(2, 8, (2, 8, 8), 4, 50, under_run=True),
 }
-RUN = "run-against-explicit"
 
 
-@contextmanager
-def without_flopwatch() -> Iterator[None]:
-    _watch.installed.close()
-    _core.set_interception(False)
-    yield
-    _core.set_interception(True)
-    install(Lifetime.PROFILER, _watch.installed)
+class Result(NamedTuple):
+    seconds: float  # Of one step.
+    reported: float  # What flopwatch says that it adds to a step, in seconds.
+    detailed: float  # The share of the steps.
 
 
-def inside(context: Context, step: Step) -> Step:
-    def run() -> None:
-        with context():
-            step()
-
-    return run
-
-
-def interleave(variants: Variants, steps: int, rounds: int) -> Times:
-    """Each variant has what to set up around its steps, and its step."""
-    times: Times = {name: [] for name in variants}
-    shuffler = random.Random(0)
-    for _ in range(rounds):
-        for name in shuffler.sample(list(variants), len(variants)):
-            setting, step = variants[name]
-            with setting():
-                if steps > 1:
-                    step()  # Switching has emptied the caches, which a short step would feel.
-                start = time.perf_counter()
-                for _ in range(steps):
-                    step()
-                times[name].append((time.perf_counter() - start) / steps)
-    return times
-
-
-def ratios_of(times: Times, name: str) -> list[float]:
-    return sorted(own / bare for own, bare in zip(times[name], times["bare"], strict=True))
-
-
-def cells_of(times: Times) -> list[str]:
-    """The interval is the sign test's, which assumes nothing of the noise."""
-    cells = [f"{1000 * statistics.median(times['bare']):.1f} ms"]
-    for ratios in (ratios_of(times, name) for name in times if name != "bare"):
-        rank = max(0, math.floor((len(ratios) - 1.96 * math.sqrt(len(ratios))) / 2) - 1)
-        median, low, high = statistics.median(ratios), ratios[rank], ratios[-1 - rank]
-        cells.append(f"{median:.3f} ({low:.3f} to {high:.3f})")
-    return cells
-
-
-def measure(workload: Workload, folder: str) -> list[str]:
-    model = build_wan(workload.heads, workload.blocks)
-    parts = {
-        "nothing": [],
-        "blocks": list(model.get_submodule("blocks").children()),
-        "model": [model],
-    }
-    for part in parts[workload.compiles]:
+def training_step(workload: Workload, device: str) -> tuple[torch.nn.Module, Step]:
+    model = build_wan(workload.heads, workload.blocks).to(device)
+    blocks = list(model.get_submodule("blocks").children())
+    for part in {"nothing": [], "blocks": blocks, "model": [model]}[workload.compiles]:
         part.compile()
-    step = step_of(model, workload.latent)
-    with flopwatch.Profiler(model, output=folder) as profiler:
-        bare = (without_flopwatch, inside(nullcontext, step))
-        ours: Variants = {
-            "bare": bare,
-            "again": bare,
-            "ours": (nullcontext, inside(profiler.step, step)),
-        }
-        interleave(ours, steps=2, rounds=1)
-        cells = cells_of(interleave(ours, workload.steps_per_round, workload.rounds))
-        # FlopCounterMode would leave a compiled model running eagerly.
-        if workload.compiles != "nothing":
-            return [*cells, *["-"] * len(PEERS)]
-        # The peers are slow, and far from any limit, so a few rounds of them are enough.
-        peers = {name: (without_flopwatch, inside(peer, step)) for name, peer in PEERS.items()}
-        times = interleave({"bare": bare, **peers}, steps=1, rounds=5)
-        return [*cells, *(f"{statistics.median(ratios_of(times, name)):.1f}" for name in PEERS)]
+    forward_and_backward = step_of(model, workload.latent, device)
+    if not workload.under_run:
+        return model, forward_and_backward
+    optimizer = torch.optim.SGD([next(model.parameters())], lr=0)  # It only marks the steps.
 
-
-def measure_run(workload: Workload, folder: str) -> list[str]:
-    """Here the bare step is one under the explicit API. The optimizer has next to nothing to do."""
-    model = build_wan(workload.heads, workload.blocks)
-    forward_and_backward = step_of(model, workload.latent)
-    automatic = AutoProfiler({"output": f"{folder}/run"})
-    optimizer = torch.optim.SGD([next(model.parameters())], lr=0)
-    automatic.installed.close()
-
-    def step() -> None:
-        forward_and_backward()
+    def step() -> torch.Tensor:
+        loss = forward_and_backward()
         optimizer.step()
+        return loss
 
-    @contextmanager
-    def under_run() -> Iterator[None]:
-        automatic.install()
-        with automatic.installed:
-            yield
+    return model, step
 
-    with flopwatch.Profiler(model, output=f"{folder}/explicit") as profiler:
-        explicit = (nullcontext, inside(profiler.step, step))
-        variants: Variants = {"bare": explicit, "again": explicit, "ours": (under_run, step)}
-        times = interleave(variants, workload.steps_per_round, workload.rounds)
-        automatic.close()
-    return [*cells_of(times), *["-"] * len(PEERS)]
+
+def take_turns(pipe: Connection, step: Callable[[], object]) -> float:
+    """Gives the seconds of a step. Other threads work on while this one waits for its turn."""
+    seconds, steps = 0.0, 0
+    for _ in range(pipe.recv()):
+        step()
+    pipe.send(None)
+    waited_from = time.process_time() - time.thread_time()
+    while count := pipe.recv():
+        if count > 1:
+            step()  # The other processes have emptied the caches, which a short step would feel.
+        seconds += time.process_time() - time.thread_time() - waited_from
+        start = time.perf_counter()
+        for _ in range(count):
+            step()
+        seconds += time.perf_counter() - start
+        steps += count
+        waited_from = time.process_time() - time.thread_time()
+        pipe.send(None)
+    return seconds / steps
+
+
+def serve_bare(pipe: Connection, workload: Workload, device: str) -> None:
+    _, step = training_step(workload, device)
+    pipe.send(Result(take_turns(pipe, step), 0, 0))
+
+
+def serve_profiled(pipe: Connection, workload: Workload, device: str) -> None:
+    import json
+
+    import flopwatch
+    from flopwatch._run.auto_profiler import AutoProfiler
+
+    with tempfile.TemporaryDirectory() as folder:
+        with contextlib.ExitStack() as closing:
+            guard: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+            if workload.under_run:
+                closing.callback(AutoProfiler({"output": folder}).close)
+            model, step = training_step(workload, device)
+            if not workload.under_run:
+                guard = closing.enter_context(flopwatch.Profiler(model, output=folder)).step
+
+            def guarded() -> None:
+                with guard():
+                    step()
+
+            seconds = take_turns(pipe, guarded)
+        with open(f"{folder}/steps.jsonl") as lines:
+            steps = [step for step in map(json.loads, lines) if step.get("step", 0) > FIRST_STEPS]
+    reported = statistics.fmean(step["overhead_ms"] / 1000 for step in steps)
+    pipe.send(Result(seconds, reported, statistics.fmean(step["is_detailed"] for step in steps)))
+
+
+def fork_and_measure(workload: Workload, device: str) -> list[Result]:
+    """Gives those of the bare process, of another such, and of flopwatch's."""
+    pipes, processes = [], []
+    for serve in (serve_bare, serve_bare, serve_profiled):
+        ours, theirs = multiprocessing.Pipe()
+        fork = multiprocessing.get_context("fork")
+        processes.append(fork.Process(target=serve, args=(theirs, workload, device), daemon=True))
+        processes[-1].start()
+        theirs.close()
+        pipes.append(ours)
+        ours.send(FIRST_STEPS if serve is serve_profiled else 5)
+        ours.recv()
+    for _ in range(workload.turns):
+        for pipe in random.sample(pipes, len(pipes)):
+            pipe.send(workload.steps_per_turn)
+            pipe.recv()
+    for pipe in pipes:
+        pipe.send(0)
+    results = [pipe.recv() for pipe in pipes]
+    for process in processes:
+        process.join()
+    return results
+
+
+def interval_text(ratios: list[float]) -> str:
+    error = statistics.stdev(ratios) / math.sqrt(len(ratios))
+    return f"{statistics.fmean(ratios):.3f} ± {2 * error:.3f}"
+
+
+def cells_of(forkings: list[list[Result]]) -> list[str]:
+    bare = [(first.seconds + second.seconds) / 2 for first, second, _ in forkings]
+    ours = [profiled for _, _, profiled in forkings]
+    return [
+        f"{1000 * statistics.fmean(bare):.1f} ms",
+        interval_text([second.seconds / first.seconds for first, second, _ in forkings]),
+        interval_text([each.seconds / seconds for each, seconds in zip(ours, bare, strict=True)]),
+        f"{statistics.fmean(each.reported / each.seconds for each in ours):.3f}",
+        f"{statistics.fmean(each.detailed for each in ours):.0%}",
+    ]
 
 
 def keep_freed_memory() -> None:
@@ -169,23 +176,25 @@ def keep_freed_memory() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = [*WORKLOADS, RUN]
-    parser.add_argument("--workload", action="append", choices=names, help="default: all")
-    parser.add_argument("--rounds", type=int, help="fewer are quicker, and widen the interval")
+    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--forkings", type=int, default=12, help="fewer widen the interval")
     arguments = parser.parse_args()
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it prints two lines for each step.
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     torch.set_num_threads(1)
     keep_freed_memory()
+    if arguments.device == "cpu":
+        build_wan(1, 1)  # That imports diffusers once. It also starts CUDA, which no fork could use.
 
     print(f"Python {platform.python_version()}, torch {torch.__version__}, one thread\n")
-    print("| workload | bare | bare again | flopwatch |", " | ".join(PEERS), "|")
-    print("|---" * (4 + len(PEERS)) + "|")
-    for name in arguments.workload or names:
-        workload = WORKLOADS["dispatch-bound" if name == RUN else name]
-        workload = workload._replace(rounds=arguments.rounds or workload.rounds)
-        with tempfile.TemporaryDirectory() as folder:
-            cells = (measure_run if name == RUN else measure)(workload, folder)
-        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+    print("| workload | bare | bare again | flopwatch | by its own account | detailed steps |")
+    print("|---" * 6 + "|")
+    for name in arguments.workload or WORKLOADS:
+        forkings = [
+            fork_and_measure(WORKLOADS[name], arguments.device) for _ in range(arguments.forkings)
+        ]
+        print(f"| {name} |", " | ".join(cells_of(forkings)), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 
 import torch
-from diffusers import WanTransformer3DModel
 
 Step = Callable[[], torch.Tensor]
 
 
 def build_wan(heads: int, blocks: int) -> torch.nn.Module:
     """Each head has a width of 32."""
+    from diffusers import WanTransformer3DModel  # It starts CUDA, so not before a fork.
+
     torch.manual_seed(0)
     model: torch.nn.Module = WanTransformer3DModel(
         num_attention_heads=heads,
@@ -22,9 +23,12 @@ def build_wan(heads: int, blocks: int) -> torch.nn.Module:
     return model
 
 
-def step_of(model: Callable[..., tuple[torch.Tensor]], latent: tuple[int, int, int]) -> Step:
+def step_of(
+    model: Callable[..., tuple[torch.Tensor]], latent: tuple[int, int, int], device: str = "cpu"
+) -> Step:
     torch.manual_seed(0)
-    inputs = torch.randn(1, 16, *latent), torch.tensor([500.0]), torch.randn(1, 32, 64)
+    on_host = torch.randn(1, 16, *latent), torch.tensor([500.0]), torch.randn(1, 32, 64)
+    inputs = [each.to(device) for each in on_host]
 
     def step() -> torch.Tensor:
         loss = model(*inputs, return_dict=False)[0].square().mean()
