@@ -9,13 +9,13 @@ namespace flopwatch::detail::recorder {
 namespace {
 
 bool is_open_scope(const ScopeToken& token, const Track& track) {
-  return token.step == track.step && token.depth <= track.segmenter.scopes().depth();
+  return token.step == track.step && token.depth <= track.marker.scopes().depth();
 }
 
 ScopeToken enter(Pen& pen, ModuleId module, bool is_ruled, bool is_new_call = true) {
   pen.append(tape::Enter{module, is_ruled, is_new_call});
-  if (is_ruled) pen.track.segmenter.vouch(module);
-  return {pen.track.step, pen.track.segmenter.enter(module, pen.at, is_ruled)};
+  if (is_ruled) pen.track.marker.vouch(module);
+  return {pen.track.step, pen.track.marker.enter(module, pen.at, is_ruled)};
 }
 
 // Returns whether the scope has made any autograd nodes outside a backward pass.
@@ -24,11 +24,11 @@ bool exit_scope(const ScopeToken& token) {
   if (token.depth == 0) return false;
   write([&](Pen& pen) {
     if (!is_open_scope(token, pen.track)) return;
-    Segmenter& segmenter = pen.track.segmenter;
+    Marker& marker = pen.track.marker;
     has_made_nodes =
-        pen.at.pass == kNoPass && pen.at.next_node > segmenter.scopes()[token.depth].first_node;
+        pen.at.pass == kNoPass && pen.at.next_node > marker.scopes()[token.depth].first_node;
     pen.append(tape::Exit{token.depth});
-    segmenter.exit(token.depth, pen.at);
+    marker.exit(token.depth, pen.at);
   });
   return has_made_nodes;
 }
@@ -65,7 +65,7 @@ void describe_factors(Tensors operands, tape::Product& product) {
 void begin_pass(ThreadState& thread, const Position& at) {
   Track& track = *thread.track;
   const bool caller_waits = at.node_thread != track.thread && is_device_node_running();
-  if (!track.segmenter.begin_pass(at, caller_waits)) return;
+  if (!track.marker.begin_pass(at, caller_waits)) return;
   at_end_of_pass([log = track.log, pass = at.pass] { log->end_pass(pass); });
   Pen::append_to(thread, at, tape::PassBegan{caller_waits});
   thread.recording->catch_up(track);
@@ -94,7 +94,7 @@ ScopeToken enter_region(std::string_view name) noexcept {
   std::optional<ModuleId> region;
   uint64_t step = 0;
   write([&](Pen& pen) {
-    const Scopes& scopes = pen.track.segmenter.scopes();
+    const Scopes& scopes = pen.track.marker.scopes();
     if (scopes.phase_at(pen.at) == kBackward) return;  // That work belongs to its node.
     step = pen.track.step;
     region = thread_state.recording->modules().region(scopes.innermost(pen.at.pass), name);
@@ -125,7 +125,7 @@ void exit_unprobed(const ScopeToken& token) noexcept {
 
 void follow_node() noexcept {
   write([](Pen& pen) {
-    if (pen.at.pass != kNoPass) pen.track.segmenter.follow_node(pen.at);
+    if (pen.at.pass != kNoPass) pen.track.marker.follow_node(pen.at);
   });
 }
 
@@ -145,7 +145,7 @@ void replace_work(const ScopeToken& token, const Arithmetic& forward, int64_t ba
     pen.append(tape::Ruling{token.depth, forward});
     ++thread_state.accounted;
     ++thread_state.vouched;
-    tape::RuledBackward entry{pen.track.segmenter.scopes()[token.depth].module, forward,
+    tape::RuledBackward entry{pen.track.marker.scopes()[token.depth].module, forward,
                               std::make_shared<int>(kNoPass)};
     entry.work.flops = backward;
     const auto charge = [entry, recording = pen.track.recording] {
@@ -165,12 +165,12 @@ void abandon_rule(const ScopeToken& token) noexcept {
 
 [[gnu::hot]] void follow_product(Pen& pen, const Arithmetic& work, const Weight* weight) {
   const ModuleTree& tree = *pen.track.tree;
-  GraphFollower* follower = pen.track.segmenter.follower_at(pen.at);
+  GraphFollower* follower = pen.track.marker.follower_at(pen.at);
   if (!follower || !follower->before_product(work, weight, tree)) return;
   // While a compiler captures a CUDA graph, the products are dispatched and do not run.
   const int8_t gpu = tree[follower->owner()].gpu;
   if (gpu >= 0 && is_capturing(current_stream(gpu))) follower->give_up();
-  pen.track.segmenter.obey_follower(pen.at);
+  pen.track.marker.obey_follower(pen.at);
 }
 
 [[gnu::hot]] RunningProduct::RunningProduct(ThreadState& thread, Arithmetic work, Tensors operands,
@@ -188,7 +188,7 @@ void abandon_rule(const ScopeToken& token) noexcept {
         product_.needs_gradient =
             at_.grad_mode && std::ranges::any_of(inputs, &at::Tensor::requires_grad);
         // One of ATen's own nodes stands for one product, whose owner is known already.
-        if (pen.track.segmenter.scopes().phase_at(at_) != kBackward || !is_aten_node_running()) {
+        if (pen.track.marker.scopes().phase_at(at_) != kBackward || !is_aten_node_running()) {
           if (packed.storage) addresses_.push_back(packed);
           for (const at::Tensor* operand : operands) addresses_.push_back(address_of(*operand));
           for (size_t i = 0; i < std::min(addresses_.size(), product_.operands.size()); ++i)
@@ -198,14 +198,14 @@ void abandon_rule(const ScopeToken& token) noexcept {
         }
         // An optimizer's closure runs the model, which shows in gradients and in the use of
         // weights.
-        product_.is_optimizers = pen.track.segmenter.is_in_optimizer(at_) &&
+        product_.is_optimizers = pen.track.marker.is_in_optimizer(at_) &&
                                  !product_.needs_gradient && !(product_.weight && at_.grad_mode);
         if (product_.is_optimizers) {
           addresses_.clear();
           product_.weight = nullptr;
         }
         if (thread.live == 0) follow_product(pen, product_.work, product_.weight);
-        if (pen.track.segmenter.before_product(product_.weight, at_) && at_.grad_mode)
+        if (pen.track.marker.before_product(product_.weight, at_) && at_.grad_mode)
           time_backward_from_newest(inputs);
       },
       thread);
@@ -224,7 +224,7 @@ void abandon_rule(const ScopeToken& token) noexcept {
   if (thread.epoch != epoch_) product_.weight = thread.track->weights.find(addresses_);
   try {
     Pen::append_to(thread, at_, std::move(product_));
-    thread.track->segmenter.after_product(at_);
+    thread.track->marker.after_product(at_);
   } catch (const std::exception& error) {
     warn({Code::internal_error, error.what()});
   }
@@ -234,16 +234,16 @@ void abandon_rule(const ScopeToken& token) noexcept {
   bool has_begun = false;
   const uint64_t epoch_of_weight = thread_state.epoch;
   write([&](Pen& pen) {
-    Segmenter& segmenter = pen.track.segmenter;
-    if (thread_state.epoch != epoch_of_weight || segmenter.is_in_optimizer(pen.at)) return;
-    const bool is_backward = segmenter.scopes().phase_at(pen.at) == kBackward;
+    Marker& marker = pen.track.marker;
+    if (thread_state.epoch != epoch_of_weight || marker.is_in_optimizer(pen.at)) return;
+    const bool is_backward = marker.scopes().phase_at(pen.at) == kBackward;
     if (is_backward) {
-      if (is_layer) segmenter.before_product(is_aten_node_running() ? nullptr : weight, pen.at);
+      if (is_layer) marker.before_product(is_aten_node_running() ? nullptr : weight, pen.at);
     } else if (weight) {
       has_begun = true;
       if (is_layer) pen.append(tape::LayerRan{weight});
-      const bool has_switched = is_layer ? segmenter.before_product(weight, pen.at)
-                                         : segmenter.before_broadcast(*weight, pen.at);
+      const bool has_switched = is_layer ? marker.before_product(weight, pen.at)
+                                         : marker.before_broadcast(*weight, pen.at);
       if (has_switched && pen.at.grad_mode) time_backward_from_newest(inputs);
     }
   });
@@ -251,11 +251,11 @@ void abandon_rule(const ScopeToken& token) noexcept {
 }
 
 [[gnu::hot]] void end_read() noexcept {
-  write([](Pen& pen) { pen.track.segmenter.after_product(pen.at); });
+  write([](Pen& pen) { pen.track.marker.after_product(pen.at); });
 }
 
 void begin_timing() noexcept {
-  write([](Pen& pen) { pen.track.segmenter.set_activity(LoopActivity::none, pen.at); });
+  write([](Pen& pen) { pen.track.marker.set_activity(LoopActivity::none, pen.at); });
 }
 
 void note_elementwise(int64_t flops) noexcept { append(tape::Elementwise{flops}); }
@@ -272,7 +272,7 @@ void note_uncounted(std::string_view op, bool is_surveyed) noexcept {
 
 void vouch() noexcept {
   ++thread_state.vouched;
-  write([](Pen& pen) { pen.track.segmenter.vouch(); });
+  write([](Pen& pen) { pen.track.marker.vouch(); });
 }
 
 }  // namespace flopwatch::detail::recorder

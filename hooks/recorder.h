@@ -24,7 +24,7 @@ class Pen {
  public:
   explicit Pen(ThreadState& thread)
       : track(*thread.track), at(current_position()), thread_(thread) {
-    if (track.segmenter.is_in_other_pass(at)) [[unlikely]]
+    if (track.marker.is_in_other_pass(at)) [[unlikely]]
       begin_pass(thread, at);
   }
 

@@ -109,8 +109,8 @@ std::shared_ptr<Track> Recording::join(uint64_t thread) {
     track->recording = serial_;
     track->tree = modules.tree;
     track->keys = modules.keys;
-    track->segmenter.set_tree(*track->tree);
-    if (std::exchange(track->step, step_) != step_) track->segmenter.begin_step(thread, step_);
+    track->marker.set_tree(*track->tree);
+    if (std::exchange(track->step, step_) != step_) track->marker.begin_step(thread, step_);
   }
   track->weights.use(std::move(modules.weights));
   return track;

@@ -4,7 +4,7 @@
 #include "hooks/epoch.h"
 #include "hooks/module_registry.h"
 #include "hooks/ownership/attributor.h"
-#include "hooks/tape/segmenter.h"
+#include "hooks/tape/marker.h"
 
 namespace flopwatch::detail {
 
@@ -24,7 +24,7 @@ struct Settings {
 /// What a step is opened with. The references must last until it closes. Where a step is cut into
 /// stretches, each is a step to the hooks.
 struct StepPlan {
-  SegmentListener& listener;
+  MarkListener& listener;
   const PeakCosts& costs;
   Settings settings;
   void (*on_join)() = nullptr;  ///< Each thread runs it before its first work in the step.
@@ -35,19 +35,19 @@ struct StepPlan {
 /// One thread's part in a recording. Only that thread uses it, apart from the reading of its tape.
 /// It owns all that it refers to, so a step may close while the thread is still writing.
 struct Track {
-  explicit Track(std::shared_ptr<SegmentLog> segment_log)
-      : segmenter(*segment_log), log(std::move(segment_log)) {}
+  explicit Track(std::shared_ptr<MarkLog> segment_log)
+      : marker(*segment_log), log(std::move(segment_log)) {}
 
   Settings settings;
   Tape tape;
-  Segmenter segmenter;
+  Marker marker;
   ThreadWeights weights;
   std::shared_ptr<const ModuleKeys> keys;
   SharedTree tree;
   uint64_t step = 0;  ///< No other step in the process has this number.
   uint64_t thread = 0;
   uint64_t recording = 0;  ///< Its serial number, which its twins share.
-  std::shared_ptr<SegmentLog> log;
+  std::shared_ptr<MarkLog> log;
   void (*on_join)() = nullptr;
 };
 
@@ -100,7 +100,7 @@ class Recording {
 
   const std::shared_ptr<ModuleRegistry> modules_;
   const uint64_t serial_;
-  const std::shared_ptr<SegmentLog> segments_ = std::make_shared<SegmentLog>();
+  const std::shared_ptr<MarkLog> segments_ = std::make_shared<MarkLog>();
 
   // Taken before a twin's, the segment log's and the registry's. No weight map is freed under it.
   Mutex mutex_;

@@ -137,7 +137,7 @@ void CapturedWork::replay(const std::function<void()>& launch) const {
   }
   // The timer takes any other CUDA graph for one that nobody has counted.
   const auto note_graph = [](bool is_inside) {
-    recorder::write([&](recorder::Pen& pen) { pen.track.segmenter.note_graph(is_inside); });
+    recorder::write([&](recorder::Pen& pen) { pen.track.marker.note_graph(is_inside); });
   };
   {
     note_graph(true);

@@ -19,7 +19,7 @@ namespace {
 
 bool has_follower() {
   const Track* track = this_thread().track;
-  return track && track->segmenter.has_follower();
+  return track && track->marker.has_follower();
 }
 
 }  // namespace
@@ -51,7 +51,7 @@ bool has_follower() {
   if (!inside_) return;
   recorder::write([&](recorder::Pen& pen) {
     if (call_) pen.append(*call_);
-    if (pen.track.segmenter.has_follower()) pen.track.segmenter.after_product(pen.at);
+    if (pen.track.marker.has_follower()) pen.track.marker.after_product(pen.at);
   });
 }
 

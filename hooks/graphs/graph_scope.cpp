@@ -41,7 +41,7 @@ struct Backward {
   void note_gradient(size_t output) const {
     recorder::write([&](recorder::Pen& pen) {
       if (pen.at.pass == kNoPass) return;
-      pen.track.segmenter.follow_node(pen.at);
+      pen.track.marker.follow_node(pen.at);
       tape::GraphGradient entry{pen.track.recording == recording ? run : nullptr, output, outputs};
       if (is_vectorised()) entry.obstacle = "its backward ran under vmap";
       if (edges) {
@@ -57,12 +57,12 @@ struct Backward {
 
   // Null if another output has begun to follow this pass.
   std::shared_ptr<GraphFollower> follow(recorder::Pen& pen) const {
-    const GraphFollower* known = pen.track.segmenter.follower_at(pen.at);
+    const GraphFollower* known = pen.track.marker.follower_at(pen.at);
     if (known && known->follows(*owners, pen.at.pass)) return nullptr;
     GraphFollower::Extent extent = nodes;
     extent.pass = pen.at.pass;
     auto follower = std::make_shared<GraphFollower>(*order, owners, extent);
-    pen.track.segmenter.set_follower(follower);
+    pen.track.marker.set_follower(follower);
     return follower;
   }
 
@@ -90,21 +90,21 @@ GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call, std::span<const v
   if (!is_countable()) return;
   const bool is_replayed = !call->obstacle();
   recorder::write([&](recorder::Pen& pen) {
-    Segmenter& segmenter = pen.track.segmenter;
-    if (segmenter.scopes().is_any_ruled()) return;
-    phase_ = segmenter.scopes().phase_at(pen.at);
+    Marker& marker = pen.track.marker;
+    if (marker.scopes().is_any_ruled()) return;
+    phase_ = marker.scopes().phase_at(pen.at);
     recording_ = pen.track.recording;
     first_node_ = pen.at.next_node;
     run_ = std::make_shared<GraphRun>(GraphRun{.call = call,
                                                .is_replayed = is_replayed,
                                                .is_forward_only = call->is_forward_only(),
                                                .phase = phase_,
-                                               .caller = segmenter.scopes().innermost(pen.at.pass),
+                                               .caller = marker.scopes().innermost(pen.at.pass),
                                                .masks = std::move(masks)});
     bind_places(*run_, *call, modules, pen.track);
     ModuleId owner = run_->owner;
-    is_optimizers_ = segmenter.is_in_optimizer(pen.at) && owner == run_->caller;
-    if (owner == kOutside && pen.at.pass != kNoPass) owner = segmenter.node_owner(pen.at);
+    is_optimizers_ = marker.is_in_optimizer(pen.at) && owner == run_->caller;
+    if (owner == kOutside && pen.at.pass != kNoPass) owner = marker.node_owner(pen.at);
     if (is_replayed && phase_ != kBackward) owners_ = owners_in(*run_, *pen.track.tree);
     if (owners_) orders_ = call->orders();
     std::shared_ptr<GraphFollower> follower;
@@ -113,12 +113,12 @@ GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call, std::span<const v
           *order, owners_,
           GraphFollower::Extent{phase_, pen.at.pass, pen.at.node_thread, pen.at.node, pen.at.node});
     }
-    outer_follower_ = segmenter.set_follower(std::move(follower));
+    outer_follower_ = marker.set_follower(std::move(follower));
     step_ = pen.track.step;
     pen.append(tape::GraphBegan{run_});
     // A custom backward that calls a graph keeps its time.
-    if (phase_ != kBackward) token_ = {pen.track.step, segmenter.enter(owner, pen.at, false)};
-    segmenter.note_graph(/*is_inside=*/true);
+    if (phase_ != kBackward) token_ = {pen.track.step, marker.enter(owner, pen.at, false)};
+    marker.note_graph(/*is_inside=*/true);
   });
   if (run_ && is_replayed) hidden_.emplace();
   // A saved count stands for all that is in its scope, so no op in there is live.
@@ -129,8 +129,8 @@ GraphScope::~GraphScope() {
   thread_state.graph = outer_;
   if (run_) {
     recorder::write([&](recorder::Pen& pen) {
-      pen.track.segmenter.note_graph(/*is_inside=*/false);
-      if (pen.track.step == step_) pen.track.segmenter.set_follower(std::move(outer_follower_));
+      pen.track.marker.note_graph(/*is_inside=*/false);
+      if (pen.track.step == step_) pen.track.marker.set_follower(std::move(outer_follower_));
       // A non-reentrant checkpoint ends its recompute with an exception, once the graph has run.
       if (pen.track.recording == recording_ && (has_finished_ || phase_ == kRecompute))
         pen.append(tape::GraphEnded{run_, gpu_, is_optimizers_});

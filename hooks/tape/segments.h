@@ -46,9 +46,9 @@ struct Boundary {
 };
 
 /// The part of a timer that the hooks drive, from any thread but one call at a time.
-class SegmentListener {
+class MarkListener {
  public:
-  virtual ~SegmentListener() = default;
+  virtual ~MarkListener() = default;
   virtual void begin_segment(const Boundary& boundary) = 0;
   /// A segment that is still open has turned out to be another's, or in doubt.
   virtual void reassign(size_t number, ModuleId owner, Doubt doubt) = 0;
@@ -62,7 +62,7 @@ class SegmentListener {
 };
 
 /// For work that is counted and not timed.
-class NoTimer final : public SegmentListener {
+class NoTimer final : public MarkListener {
   void begin_segment(const Boundary& /*boundary*/) override {}
   void reassign(size_t /*number*/, ModuleId /*owner*/, Doubt /*doubt*/) override {}
 };

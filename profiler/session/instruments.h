@@ -13,7 +13,7 @@ namespace flopwatch::detail {
 
 /// All that measures a step besides the counting of its FLOPs: it chooses the timer and the peak,
 /// watches memory, and marks NVTX ranges.
-class Instruments final : public SegmentListener {
+class Instruments final : public MarkListener {
  public:
   /// It keeps the references, and its part of `run` up to date. Unless it `is_live`, nothing really
   /// runs, so it leaves every GPU alone and knows no times.

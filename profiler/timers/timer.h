@@ -79,7 +79,7 @@ using Warn = std::function<void(const Notice&)>;
 /// The warning for the exception being handled, which the device has caused.
 Notice current_device_error();
 
-class Timer : public SegmentListener {
+class Timer : public MarkListener {
  public:
   /// The step is expected to use `gpus`.
   virtual void begin_step(GpuSet gpus) = 0;

@@ -2,10 +2,10 @@
 
 #include <absl/container/flat_hash_set.h>
 
-#include "hooks/tape/call_finder.h"
+#include "hooks/ownership/call_finder.h"
 #include "hooks/tape/graph_follower.h"
 #include "hooks/tape/scopes.h"
-#include "hooks/tape/segment_log.h"
+#include "hooks/tape/mark_log.h"
 
 namespace flopwatch::detail {
 
@@ -20,10 +20,10 @@ namespace flopwatch::detail {
 /// around that place is in doubt.
 ///
 /// Inside a compiled graph that has a follower, the time goes to whomever that names.
-class Segmenter {
+class Marker {
  public:
   /// `log` must outlive it.
-  explicit Segmenter(SegmentLog& log) : log_(log) {}
+  explicit Marker(MarkLog& log) : log_(log) {}
 
   void begin_step(uint64_t thread, uint64_t step);
   /// It must last until the next call.
@@ -35,7 +35,7 @@ class Segmenter {
 
   /// Whether `begin_pass` must come before anything else at this position.
   bool is_in_other_pass(const Position& at) const { return at.pass != kNoPass && at.pass != pass_; }
-  /// Returns true on the first sight of the pass, for which SegmentLog::end_pass must follow.
+  /// Returns true on the first sight of the pass, for which MarkLog::end_pass must follow.
   bool begin_pass(const Position& at, bool caller_waits);
 
   /// Returns the scope's depth.
@@ -94,9 +94,9 @@ class Segmenter {
   Sequel& sequel_of(ModuleId module);
   void show_activity();
 
-  SegmentLog& log_;
+  MarkLog& log_;
   const ModuleTree* tree_ = nullptr;
-  std::shared_ptr<SegmentLog::Lane> lane_;
+  std::shared_ptr<MarkLog::Lane> lane_;
   Scopes scopes_;
 
   std::optional<Segment> current_;  ///< Nothing until the thread's first work in the step.

@@ -1,12 +1,12 @@
-#include "hooks/tape/segmenter.h"
+#include "hooks/tape/marker.h"
 
 #include <utility>
 
 namespace flopwatch::detail {
 
-void Segmenter::begin_step(uint64_t thread, uint64_t step) {
+void Marker::begin_step(uint64_t thread, uint64_t step) {
   if (tail_of_ != kOutside) sequel_of(tail_of_) = Sequel::other_work_or_doubt;
-  lane_ = std::make_shared<SegmentLog::Lane>();
+  lane_ = std::make_shared<MarkLog::Lane>();
   std::tie(lane_->thread, lane_->step) = std::pair(thread, step);
   scopes_.clear();
   calls_.begin_step();
@@ -21,7 +21,7 @@ void Segmenter::begin_step(uint64_t thread, uint64_t step) {
   is_collecting_ = has_read_weight_ = false;
 }
 
-ModuleId Segmenter::node_owner(const Position& at) {
+ModuleId Marker::node_owner(const Position& at) {
   if (at.node_thread != known_thread_ || at.node < known_run_.first_node || at.node > last_node_) {
     known_run_ = log_.find(at);
     last_node_ = at.node;
@@ -30,8 +30,8 @@ ModuleId Segmenter::node_owner(const Position& at) {
   return known_run_.owner;
 }
 
-void Segmenter::resume() {
-  const SegmentLog::Place place = log_.resume(*lane_);
+void Marker::resume() {
+  const MarkLog::Place place = log_.resume(*lane_);
   if (tail_of_ != kOutside) sequel_of(tail_of_) = Sequel::other_work_or_doubt;
   tail_has_segment_ = false;
   current_ = place.segment;
@@ -41,7 +41,7 @@ void Segmenter::resume() {
   tail_of_ = kOutside;
 }
 
-[[gnu::hot]] void Segmenter::enter_phase(Phase phase, const Position& at) {
+[[gnu::hot]] void Marker::enter_phase(Phase phase, const Position& at) {
   if (lane_->was_interrupted.load(std::memory_order_relaxed)) resume();
   if (phase == phase_ && at.pass == pass_) return;
   settle_tail(anchor_);
@@ -50,13 +50,13 @@ void Segmenter::resume() {
   anchor_ = previous_ = phase == kRecompute && scope() == kOutside ? node_owner(at) : scope();
 }
 
-bool Segmenter::begin_pass(const Position& at, bool caller_waits) {
+bool Marker::begin_pass(const Position& at, bool caller_waits) {
   if (lane_->was_interrupted.load(std::memory_order_relaxed)) resume();
   settle_tail(anchor_);
   known_thread_ = 0;
   node_with_weights_.reset();
   // Whoever called `backward()` is between products, so only a scope can own the time after it.
-  SegmentLog::Place interrupted{{timed(scope()), phase_}, pass_};
+  MarkLog::Place interrupted{{timed(scope()), phase_}, pass_};
   if (pass_ != kNoPass && current_) interrupted.segment.owner = current_->owner;
   if (pass_ != kNoPass && scope() == kOutside) interrupted.segment.phase = kBackward;
   const bool is_new = log_.begin_pass(lane_, at, interrupted, caller_waits);
@@ -64,19 +64,19 @@ bool Segmenter::begin_pass(const Position& at, bool caller_waits) {
   return is_new;
 }
 
-void Segmenter::begin(const Segment& segment, uint64_t first_node, std::optional<Doubt> tail) {
+void Marker::begin(const Segment& segment, uint64_t first_node, std::optional<Doubt> tail) {
   log_.begin(lane_, segment, first_node, tail);
   current_ = segment;
 }
 
-[[gnu::hot]] bool Segmenter::switch_to(ModuleId owner, uint64_t first_node) {
+[[gnu::hot]] bool Marker::switch_to(ModuleId owner, uint64_t first_node) {
   const Segment next{timed(owner), phase_};
   if (current_ == next) return false;
   begin(next, first_node);
   return true;
 }
 
-[[gnu::hot]] size_t Segmenter::enter(ModuleId module, const Position& at, bool is_ruled) {
+[[gnu::hot]] size_t Marker::enter(ModuleId module, const Position& at, bool is_ruled) {
   enter_phase(at.pass == kNoPass ? kForward : kRecompute, at);
   arrive((*tree_)[module].parent, module, nullptr);
   anchor_ = previous_ = module;
@@ -88,7 +88,7 @@ void Segmenter::begin(const Segment& segment, uint64_t first_node, std::optional
   return depth;
 }
 
-[[gnu::hot]] void Segmenter::exit(size_t depth, const Position& at) {
+[[gnu::hot]] void Marker::exit(size_t depth, const Position& at) {
   enter_phase(scopes_.phase_at(at), at);
   settle_tail(anchor_);
   const ModuleId ended = scopes_[depth].module;
@@ -109,7 +109,7 @@ void Segmenter::begin(const Segment& segment, uint64_t first_node, std::optional
   if (activity_ != LoopActivity::none) show_activity();
 }
 
-[[gnu::hot]] bool Segmenter::obey_follower(const Position& at) {
+[[gnu::hot]] bool Marker::obey_follower(const Position& at) {
   const GraphFollower* follower = follower_at(at);
   if (!follower) return false;
   enter_phase(scopes_.phase_at(at), at);
@@ -121,7 +121,7 @@ void Segmenter::begin(const Segment& segment, uint64_t first_node, std::optional
   return true;
 }
 
-[[gnu::hot]] bool Segmenter::before_product(const Weight* weight, const Position& at) {
+[[gnu::hot]] bool Marker::before_product(const Weight* weight, const Position& at) {
   if (obey_follower(at)) return false;
   enter_phase(scopes_.phase_at(at), at);
   // A product's own node is made before the product gets here.
@@ -147,7 +147,7 @@ void Segmenter::begin(const Segment& segment, uint64_t first_node, std::optional
   return switch_to(previous_, first_node);
 }
 
-bool Segmenter::before_broadcast(const Weight& weight, const Position& at) {
+bool Marker::before_broadcast(const Weight& weight, const Position& at) {
   const ModuleId owner = weight.owners.front();
   if (lenders_.contains(owner)) return false;
   const ModuleId before = timed(previous_);
@@ -157,7 +157,7 @@ bool Segmenter::before_broadcast(const Weight& weight, const Position& at) {
   return has_begun;
 }
 
-[[gnu::hot]] void Segmenter::after_product(const Position& at) {
+[[gnu::hot]] void Marker::after_product(const Position& at) {
   if (std::exchange(has_read_weight_, false)) begin_tail(previous_, at.next_node);
   if (GraphFollower* follower = follower_at(at)) {
     follower->after_product();
@@ -165,14 +165,14 @@ bool Segmenter::before_broadcast(const Weight& weight, const Position& at) {
   }
 }
 
-void Segmenter::follow_node(const Position& at) {
+void Marker::follow_node(const Position& at) {
   if (at.node == kAccumulatingNode) return;  // It runs right after the node that feeds it.
   if (obey_follower(at)) return;
   enter_phase(kBackward, at);
   switch_to(node_owner(at), at.next_node);
 }
 
-void Segmenter::set_activity(LoopActivity activity, const Position& at) {
+void Marker::set_activity(LoopActivity activity, const Position& at) {
   if (at.pass == kNoPass) {
     enter_phase(kForward, at);
     settle_tail(anchor_);
@@ -184,12 +184,12 @@ void Segmenter::set_activity(LoopActivity activity, const Position& at) {
   show_activity();
 }
 
-void Segmenter::set_collecting(bool is_collecting) {
+void Marker::set_collecting(bool is_collecting) {
   is_collecting_ = is_collecting;
   show_activity();
 }
 
-void Segmenter::show_activity() {
+void Marker::show_activity() {
   const ModuleId scope = scopes_.innermost(kNoPass);
   shown_ =
       scope == scope_of_activity_ || (*tree_)[scope].is_region ? activity_ : LoopActivity::none;
@@ -197,13 +197,13 @@ void Segmenter::show_activity() {
   if (lane_->activity.exchange(shown_, std::memory_order_relaxed) != shown_) log_.split(lane_);
 }
 
-Segmenter::Sequel& Segmenter::sequel_of(ModuleId module) {
+Marker::Sequel& Marker::sequel_of(ModuleId module) {
   if (std::cmp_greater_equal(module, sequels_.size())) sequels_.resize(tree_->size());
   return sequels_[module];
 }
 
 // A tail gets a segment of its own, unless the model has always outlasted this module for certain.
-[[gnu::hot]] void Segmenter::begin_tail(ModuleId ended, uint64_t first_node) {
+[[gnu::hot]] void Marker::begin_tail(ModuleId ended, uint64_t first_node) {
   if (timed(previous_) != timed(scope())) tail_of_ = ended;
   tail_has_segment_ = tail_of_ != kOutside && sequel_of(ended) != Sequel::same_model;
   if (tail_has_segment_) {
@@ -214,7 +214,7 @@ Segmenter::Sequel& Segmenter::sequel_of(ModuleId module) {
 }
 
 // The outermost timed module around `module` that does not hold `limit`, and has no boundaries.
-ModuleId Segmenter::unmarked(ModuleId module, ModuleId limit) const {
+ModuleId Marker::unmarked(ModuleId module, ModuleId limit) const {
   ModuleId outermost = kOutside;
   for (ModuleId id = timed(module); !tree_->contains(id, limit); id = timed((*tree_)[id].parent)) {
     if (!(*tree_)[id].has_boundaries) outermost = id;
@@ -223,7 +223,7 @@ ModuleId Segmenter::unmarked(ModuleId module, ModuleId limit) const {
 }
 
 // A piece of `next` is about to run.
-[[gnu::hot]] void Segmenter::arrive(ModuleId next, ModuleId piece, const Weight* weight) {
+[[gnu::hot]] void Marker::arrive(ModuleId next, ModuleId piece, const Weight* weight) {
   const ModuleId around = scope();
   const bool is_outside_models = around == kOutside || ((*tree_)[around].is_region &&
                                                         (*tree_)[tree_->root_of(around)].is_region);
@@ -240,7 +240,7 @@ ModuleId Segmenter::unmarked(ModuleId module, ModuleId limit) const {
   }
 }
 
-[[gnu::hot]] void Segmenter::settle_tail(ModuleId next, Turn turn) {
+[[gnu::hot]] void Marker::settle_tail(ModuleId next, Turn turn) {
   if (tail_of_ == kOutside) return;
   const ModuleId shared = turn == Turn::new_call
                               ? scope()

@@ -1,10 +1,10 @@
-#include "hooks/tape/segment_log.h"
+#include "hooks/tape/mark_log.h"
 
 #include <algorithm>
 
 namespace flopwatch::detail {
 
-void SegmentLog::open(uint64_t step, SegmentListener& listener, SharedTree tree) {
+void MarkLog::open(uint64_t step, MarkListener& listener, SharedTree tree) {
   const Lock lock(mutex_);
   step_ = step;
   listener_ = &listener;
@@ -13,12 +13,12 @@ void SegmentLog::open(uint64_t step, SegmentListener& listener, SharedTree tree)
   opener_ = std::this_thread::get_id();
 }
 
-void SegmentLog::set_tree(SharedTree tree) {
+void MarkLog::set_tree(SharedTree tree) {
   const Lock lock(mutex_);
   tree_ = std::move(tree);
 }
 
-void SegmentLog::close() {
+void MarkLog::close() {
   const Lock lock(mutex_);
   for (auto& [id, thread] : threads_) {
     end_tail(thread);
@@ -31,23 +31,23 @@ void SegmentLog::close() {
   listener_ = nullptr;
 }
 
-void SegmentLog::forget_old_nodes() {
+void MarkLog::forget_old_nodes() {
   const Lock lock(mutex_);
   for (auto& [id, thread] : threads_) thread.nodes.forget_old();
   absl::erase_if(threads_, [](const auto& entry) { return entry.second.nodes.empty(); });
 }
 
-SegmentLog::Thread* SegmentLog::find(const Lane& lane) {
+MarkLog::Thread* MarkLog::find(const Lane& lane) {
   return lane.step == step_ ? &threads_[lane.thread] : nullptr;
 }
 
-void SegmentLog::begin(Thread& thread, const Segment& segment, bool on_its_thread) {
+void MarkLog::begin(Thread& thread, const Segment& segment, bool on_its_thread) {
   end_tail(thread);
   thread.place.segment = segment;
   tell_timer(thread, on_its_thread);
 }
 
-void SegmentLog::tell_timer(Thread& thread, bool on_its_thread) {
+void MarkLog::tell_timer(Thread& thread, bool on_its_thread) {
   Segment segment = thread.place.segment;
   segment.activity = thread.lane->activity.load(std::memory_order_relaxed);
   if (segment.phase == kForward) {
@@ -59,7 +59,7 @@ void SegmentLog::tell_timer(Thread& thread, bool on_its_thread) {
   thread.open = segments_++;
 }
 
-void SegmentLog::split(const std::shared_ptr<Lane>& lane) {
+void MarkLog::split(const std::shared_ptr<Lane>& lane) {
   const Lock lock(mutex_);
   Thread* thread = find(*lane);
   if (!thread) return;
@@ -67,7 +67,7 @@ void SegmentLog::split(const std::shared_ptr<Lane>& lane) {
   tell_timer(*thread, /*on_its_thread=*/true);
 }
 
-void SegmentLog::cut(const std::shared_ptr<Lane>& lane, const Segment& segment) {
+void MarkLog::cut(const std::shared_ptr<Lane>& lane, const Segment& segment) {
   const Lock lock(mutex_);
   Thread* thread = find(*lane);
   if (!thread) return;
@@ -75,12 +75,12 @@ void SegmentLog::cut(const std::shared_ptr<Lane>& lane, const Segment& segment) 
   begin(*thread, segment, /*on_its_thread=*/true);
 }
 
-void SegmentLog::note_graph(const Lane& lane, bool is_inside) {
+void MarkLog::note_graph(const Lane& lane, bool is_inside) {
   const Lock lock(mutex_);
   if (find(lane)) listener_->note_graph(is_inside);
 }
 
-void SegmentLog::vouch(const Lane& lane, std::optional<ModuleId> ruled) {
+void MarkLog::vouch(const Lane& lane, std::optional<ModuleId> ruled) {
   const Lock lock(mutex_);
   const Thread* thread = find(lane);
   if (!thread) return;
@@ -91,7 +91,7 @@ void SegmentLog::vouch(const Lane& lane, std::optional<ModuleId> ruled) {
   }
 }
 
-void SegmentLog::begin(const std::shared_ptr<Lane>& lane, const Segment& segment,
+void MarkLog::begin(const std::shared_ptr<Lane>& lane, const Segment& segment,
                        uint64_t first_node, std::optional<Doubt> tail) {
   const Lock lock(mutex_);
   Thread* thread = find(*lane);
@@ -105,37 +105,37 @@ void SegmentLog::begin(const std::shared_ptr<Lane>& lane, const Segment& segment
   if (segment.phase == kForward) thread->passes.clear();
 }
 
-void SegmentLog::settle(Thread& thread, ModuleId owner, Doubt doubt) {
+void MarkLog::settle(Thread& thread, ModuleId owner, Doubt doubt) {
   ModuleId& known = thread.place.segment.owner;
   const bool changes = std::exchange(thread.tail, std::nullopt) && owner != known;
   if (changes) known = thread.nodes[thread.newest_run].owner = owner;
   if (thread.open && (changes || doubt != Doubt{})) listener_->reassign(*thread.open, known, doubt);
 }
 
-void SegmentLog::settle(const Lane& lane, ModuleId owner, Doubt doubt) {
+void MarkLog::settle(const Lane& lane, ModuleId owner, Doubt doubt) {
   const Lock lock(mutex_);
   if (Thread* thread = find(lane)) settle(*thread, owner, doubt);
 }
 
-void SegmentLog::end_tail(Thread& thread) {
+void MarkLog::end_tail(Thread& thread) {
   if (thread.tail)
     settle(thread, thread.lane->scope_owner.load(std::memory_order_relaxed), *thread.tail);
 }
 
-NodeOwners::Run SegmentLog::find(const Position& at) {
+NodeOwners::Run MarkLog::find(const Position& at) {
   const Lock lock(mutex_);
   const auto creator = threads_.find(at.node_thread);
   return creator == threads_.end() ? NodeOwners::Run{} : creator->second.nodes.find(at.node);
 }
 
-void SegmentLog::interrupt(Thread& thread, const Place& place) {
+void MarkLog::interrupt(Thread& thread, const Place& place) {
   if (!thread.open || thread.place.segment != place.segment || thread.tail)
     begin(thread, place.segment, thread.lane->home == std::this_thread::get_id());
   thread.place = place;
   thread.lane->was_interrupted.store(true, std::memory_order_relaxed);
 }
 
-bool SegmentLog::begin_pass(const std::shared_ptr<Lane>& lane, const Position& at,
+bool MarkLog::begin_pass(const std::shared_ptr<Lane>& lane, const Position& at,
                             const Place& interrupted, bool caller_waits) {
   const Lock lock(mutex_);
   Thread* thread = find(*lane);
@@ -154,7 +154,7 @@ bool SegmentLog::begin_pass(const std::shared_ptr<Lane>& lane, const Position& a
   return true;
 }
 
-void SegmentLog::end_pass(int pass) {
+void MarkLog::end_pass(int pass) {
   const Lock lock(mutex_);
   for (auto& [id, thread] : threads_) {
     const auto found = std::ranges::find(thread.passes, pass, &Pass::id);
@@ -167,7 +167,7 @@ void SegmentLog::end_pass(int pass) {
   }
 }
 
-SegmentLog::Place SegmentLog::resume(Lane& lane) {
+MarkLog::Place MarkLog::resume(Lane& lane) {
   const Lock lock(mutex_);
   lane.was_interrupted.store(false, std::memory_order_relaxed);
   const Thread* thread = find(lane);

@@ -16,7 +16,7 @@ namespace flopwatch::detail {
 /// A GPU's event or CUPTI's id cannot be placed afterwards, so segments are the one thing that is
 /// decided while a step runs. A thread comes here only when its segment changes, which in a
 /// transformer is twice for each block. Calls for a step that has ended do nothing.
-class SegmentLog {
+class MarkLog {
  public:
   /// A thread's membership in one step.
   struct Lane {
@@ -36,7 +36,7 @@ class SegmentLog {
     int pass = kNoPass;
   };
 
-  void open(uint64_t step, SegmentListener& listener, SharedTree tree);
+  void open(uint64_t step, MarkListener& listener, SharedTree tree);
   void set_tree(SharedTree tree);
   void close();
   void forget_old_nodes();
@@ -91,7 +91,7 @@ class SegmentLog {
 
   Mutex mutex_;  // The timer is called under it.
   uint64_t step_ ABSL_GUARDED_BY(mutex_) = 0;
-  SegmentListener* listener_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  MarkListener* listener_ ABSL_GUARDED_BY(mutex_) = nullptr;
   std::thread::id opener_ ABSL_GUARDED_BY(mutex_);
   SharedTree tree_ ABSL_GUARDED_BY(mutex_);
   size_t segments_ ABSL_GUARDED_BY(mutex_) = 0;
