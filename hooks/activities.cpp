@@ -30,7 +30,7 @@ void tell_step(LoopActivity changed, LoopActivity innermost) {
         [&](recorder::Pen& pen) { pen.track.marker.set_activity(innermost, pen.at); });
   } else if (thread_state.track) {  // A thread does not join a step only to collect garbage.
     recorder::write(
-        [&](recorder::Pen& pen) { pen.track.marker.set_collecting(innermost == changed); });
+        [&](recorder::Pen& pen) { pen.track.marker.set_collecting(innermost == changed, pen.at); });
   }
 }
 

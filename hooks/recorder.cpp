@@ -13,9 +13,9 @@ bool is_open_scope(const ScopeToken& token, const Track& track) {
 }
 
 ScopeToken enter(Pen& pen, ModuleId module, bool is_ruled, bool is_new_call = true) {
+  const size_t depth = pen.track.marker.enter(module, pen.at, is_ruled);
   pen.append(tape::Enter{module, is_ruled, is_new_call});
-  if (is_ruled) pen.track.marker.vouch(module);
-  return {pen.track.step, pen.track.marker.enter(module, pen.at, is_ruled)};
+  return {pen.track.step, depth};
 }
 
 // Returns whether the scope has made any autograd nodes outside a backward pass.
@@ -27,10 +27,24 @@ bool exit_scope(const ScopeToken& token) {
     Marker& marker = pen.track.marker;
     has_made_nodes =
         pen.at.pass == kNoPass && pen.at.next_node > marker.scopes()[token.depth].first_node;
-    pen.append(tape::Exit{token.depth});
     marker.exit(token.depth, pen.at);
+    pen.append(tape::Exit{token.depth});
+    marker.obey_follower(pen.at);
   });
   return has_made_nodes;
+}
+
+void end_pass(int pass) noexcept {
+  ThreadState& thread = this_thread();
+  if (!thread.track) return;
+  try {
+    tape::PassEnded entry = thread.track->log->end_pass(pass);
+    if (entry.by_thread.empty()) return;
+    Pen::append_to(thread, {}, std::move(entry));
+    thread.recording->catch_up(*thread.track);
+  } catch (const std::exception& error) {
+    warn({Code::internal_error, error.what()});
+  }
 }
 
 uint64_t identity_of(const Address& address) {
@@ -65,9 +79,10 @@ void describe_factors(Tensors operands, tape::Product& product) {
 void begin_pass(ThreadState& thread, const Position& at) {
   Track& track = *thread.track;
   const bool caller_waits = at.node_thread != track.thread && is_device_node_running();
-  if (!track.marker.begin_pass(at, caller_waits)) return;
-  at_end_of_pass([log = track.log, pass = at.pass] { log->end_pass(pass); });
-  Pen::append_to(thread, at, tape::PassBegan{caller_waits});
+  auto entry = track.marker.begin_pass(at, caller_waits);
+  if (!entry) return;
+  at_end_of_pass([pass = at.pass] { end_pass(pass); });
+  Pen::append_to(thread, at, *std::move(entry));
   thread.recording->catch_up(track);
 }
 
@@ -84,7 +99,7 @@ void warn(Notice notice) noexcept {
   if (!module) return entered;
   write(
       [&](Pen& pen) {
-        entered = {enter(pen, *module, is_ruled, is_new_call), pen.track.tree->is_timed(*module)};
+        entered = {enter(pen, *module, is_ruled, is_new_call), pen.track.marker.is_timed(*module)};
       },
       thread);
   return entered;
@@ -184,6 +199,12 @@ void abandon_rule(const ScopeToken& token) noexcept {
     stand_in_for_running_node(match_with_node(product_.work, operands, inputs));
   write(
       [&](Pen& pen) {
+        const Position& replayed = pen.track.replayed;
+        if (pen.at.pass == replayed.pass && pen.at.node == replayed.node &&
+            pen.at.node_thread == replayed.node_thread && thread.live == 0 &&
+            pen.track.marker.scopes().phase_at(pen.at) == kBackward)
+          return;
+        is_timed_ = pen.track.settings.is_detailed;
         std::tie(at_, step_, epoch_) = std::tuple(pen.at, pen.track.step, thread.epoch);
         product_.needs_gradient =
             at_.grad_mode && std::ranges::any_of(inputs, &at::Tensor::requires_grad);
@@ -211,13 +232,18 @@ void abandon_rule(const ScopeToken& token) noexcept {
       thread);
   if (may_lack_node) [[unlikely]]
     stand_in_for_running_node({});
+  if (!is_timed_) return;
   product_.work.launches.from = read_launch_clock();
   product_.work.began = c10::getApproximateTime();
 }
 
-[[gnu::hot]] void RunningProduct::finish(uint64_t ended) noexcept {
-  product_.work.ended = ended;
-  product_.work.launches.to = read_launch_clock();
+[[gnu::hot]] void RunningProduct::finish(std::optional<uint64_t> ended) noexcept {
+  if (is_timed_) {
+    product_.work.ended = ended ? *ended : c10::getApproximateTime();
+    product_.work.launches.to = read_launch_clock();
+  } else {
+    product_.work.began = 0;
+  }
   ThreadState& thread = this_thread();
   if (!thread.track || thread.track->step != step_) return;
   // The weight may have been of a map that the thread has let go of since.
@@ -241,10 +267,9 @@ void abandon_rule(const ScopeToken& token) noexcept {
       if (is_layer) marker.before_product(is_aten_node_running() ? nullptr : weight, pen.at);
     } else if (weight) {
       has_begun = true;
-      if (is_layer) pen.append(tape::LayerRan{weight});
-      const bool has_switched = is_layer ? marker.before_product(weight, pen.at)
-                                         : marker.before_broadcast(*weight, pen.at);
-      if (has_switched && pen.at.grad_mode) time_backward_from_newest(inputs);
+      const bool has_marked = marker.before_product(weight, pen.at);
+      pen.append(tape::LayerRan{weight, !is_layer});
+      if (has_marked && pen.at.grad_mode) time_backward_from_newest(inputs);
     }
   });
   return has_begun;
@@ -272,7 +297,7 @@ void note_uncounted(std::string_view op, bool is_surveyed) noexcept {
 
 void vouch() noexcept {
   ++thread_state.vouched;
-  write([](Pen& pen) { pen.track.marker.vouch(); });
+  append(tape::Vouched{});
 }
 
 }  // namespace flopwatch::detail::recorder

@@ -1,7 +1,7 @@
 // Writes what a thread does onto its tape. Ops, scopes and autograd call this from any thread.
 //
 // Nothing here throws, and all of it does nothing while no step is open. It takes a lock only when
-// a segment begins, a region is named, or the tape is full.
+// it marks, a region is named, or the tape is full.
 #pragma once
 
 #include <c10/util/ApproximateClock.h>
@@ -24,6 +24,7 @@ class Pen {
  public:
   explicit Pen(ThreadState& thread)
       : track(*thread.track), at(current_position()), thread_(thread) {
+    make_room(thread);
     if (track.marker.is_in_other_pass(at)) [[unlikely]]
       begin_pass(thread, at);
   }
@@ -35,8 +36,7 @@ class Pen {
 
   template <typename What>
   static void append_to(ThreadState& thread, const Position& at, What&& what) {
-    if (thread.track->tape.is_full()) [[unlikely]]
-      thread.recording->make_room(*thread.track);
+    make_room(thread);
     thread.track->tape.append(at, std::forward<What>(what));
   }
 
@@ -44,6 +44,11 @@ class Pen {
   const Position at;
 
  private:
+  static void make_room(ThreadState& thread) {
+    if (thread.track->tape.is_full()) [[unlikely]]
+      thread.recording->make_room(*thread.track);
+  }
+
   ThreadState& thread_;
 };
 
@@ -111,7 +116,7 @@ class RunningProduct {
 
   /// It may be changed until `finish`.
   Arithmetic& work() { return product_.work; }
-  void finish(uint64_t ended = c10::getApproximateTime()) noexcept;
+  void finish(std::optional<uint64_t> ended = std::nullopt) noexcept;
 
  private:
   tape::Product product_;
@@ -119,6 +124,7 @@ class RunningProduct {
   absl::InlinedVector<Address, 3> addresses_;  ///< Empty if weights cannot matter.
   uint64_t step_ = 0;
   uint64_t epoch_ = 0;
+  bool is_timed_ = false;
 };
 
 /// Tells the follower of the running graph, if there is one, that a product is about to run.

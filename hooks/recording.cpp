@@ -33,8 +33,8 @@ void Recording::open(const StepPlan& plan) {
   settings_ = plan.settings;
   on_join_ = plan.on_join;
   const SharedTree tree = modules_->tree();
-  attributor_.begin_step(tree, plan.costs);
-  segments_->open(step_, plan.listener, tree);
+  attributor_.begin_step(tree, plan.costs, settings_.times_blocks);
+  marks_->open(step_, plan.listener, tree);
 }
 
 std::shared_ptr<Recording> Recording::open_twin(const StepPlan& plan) {
@@ -72,13 +72,15 @@ StepCounts Recording::read_step() {
 void Recording::forget_old_nodes() {
   const Lock lock(mutex_);
   attributor_.forget_old_nodes();
-  segments_->forget_old_nodes();
+  marks_->forget_old_nodes();
   if (twin_ && !twin_->is_open()) twin_->forget_old_nodes();
 }
 
 // What a thread writes after its step has closed is never read.
 void Recording::read(Track& track) {
-  if (track.step == step_) attributor_.read(track.thread, track.tape);
+  if (track.step != step_) return;
+  attributor_.read(track.thread, track.tape);
+  marks_->pass_on(attributor_.names());
 }
 
 std::shared_ptr<Track> Recording::join(uint64_t thread) {
@@ -91,14 +93,14 @@ std::shared_ptr<Track> Recording::join(uint64_t thread) {
     // The reader and the timer must know every module that this thread may name.
     modules = modules_->view();
     attributor_.set_tree(modules.tree);
-    segments_->set_tree(modules.tree);
+    marks_->set_tree(modules.tree);
     if (!tracks_.contains(thread)) {
       // A program may start a thread for each call. One that has ended has let go of its track.
       move_tracks_if(
           [step = step_](const auto& each) { return each->step == step && each.use_count() == 1; },
           ended);
       for (const auto& [other, each] : ended) read(*each);
-      tracks_[thread] = std::make_shared<Track>(segments_);
+      tracks_[thread] = std::make_shared<Track>(marks_);
     }
     track = tracks_[thread];
     read(*track);  // Its entries refer to the weights that it is about to let go of.
@@ -110,7 +112,9 @@ std::shared_ptr<Track> Recording::join(uint64_t thread) {
     track->tree = modules.tree;
     track->keys = modules.keys;
     track->marker.set_tree(*track->tree);
-    if (std::exchange(track->step, step_) != step_) track->marker.begin_step(thread, step_);
+    track->marker.set_habits(attributor_.tail_habits());
+    if (std::exchange(track->step, step_) != step_)
+      track->marker.begin_step(thread, step_, settings_.times_blocks);
   }
   track->weights.use(std::move(modules.weights));
   return track;
@@ -120,6 +124,7 @@ void Recording::make_room(Track& own) {
   const Lock lock(mutex_);
   read(own);
   own.tape.rewind();
+  own.marker.set_habits(attributor_.tail_habits());
 }
 
 void Recording::catch_up(Track& own) {

@@ -17,6 +17,8 @@ struct Settings {
   bool follows_weights = false;  ///< Some module has no boundaries, so every read of one matters.
   bool samples_masks = false;    ///< What `Masking::mask` would leave out is added up too.
   bool is_replay = false;        ///< Of a compiled graph, on fake tensors.
+  bool is_detailed = true;       ///< Products are timed, and so are the blocks inside graphs.
+  bool times_blocks = true;      ///< Otherwise marks only tell models, regions and phases apart.
 
   bool operator==(const Settings&) const = default;
 };
@@ -35,8 +37,7 @@ struct StepPlan {
 /// One thread's part in a recording. Only that thread uses it, apart from the reading of its tape.
 /// It owns all that it refers to, so a step may close while the thread is still writing.
 struct Track {
-  explicit Track(std::shared_ptr<MarkLog> segment_log)
-      : marker(*segment_log), log(std::move(segment_log)) {}
+  explicit Track(std::shared_ptr<MarkLog> marks) : marker(*marks, tape), log(std::move(marks)) {}
 
   Settings settings;
   Tape tape;
@@ -48,6 +49,8 @@ struct Track {
   uint64_t thread = 0;
   uint64_t recording = 0;  ///< Its serial number, which its twins share.
   std::shared_ptr<MarkLog> log;
+  /// The backward of a compiled graph, whose products need no entries, as a replay stands for them.
+  Position replayed;
   void (*on_join)() = nullptr;
 };
 
@@ -76,7 +79,7 @@ class Recording {
   /// step has to wait for that thread.
   void note_capture(bool is_in_backward);
   /// From now on the listener is left alone. It waits for no thread.
-  void close() { segments_->close(); }
+  void close() { marks_->close(); }
   /// After `close`: reads the tapes as far as they are written.
   StepCounts read_step();
   /// Forgets the autograd nodes that were there at its last call. The newer ones may have their
@@ -87,7 +90,7 @@ class Recording {
   std::shared_ptr<Track> join(uint64_t thread);
   /// Reads the tape of the calling thread, which may then start from its beginning.
   void make_room(Track& own);
-  /// Reads the other threads' tapes and then the caller's, which ends with a `PassBegan`.
+  /// Reads the other threads' tapes and then the caller's, which ends with a pass's entry.
   void catch_up(Track& own);
 
  private:
@@ -100,9 +103,9 @@ class Recording {
 
   const std::shared_ptr<ModuleRegistry> modules_;
   const uint64_t serial_;
-  const std::shared_ptr<MarkLog> segments_ = std::make_shared<MarkLog>();
+  const std::shared_ptr<MarkLog> marks_ = std::make_shared<MarkLog>();
 
-  // Taken before a twin's, the segment log's and the registry's. No weight map is freed under it.
+  // Taken before a twin's, the mark log's and the registry's. No weight map is freed under it.
   Mutex mutex_;
   std::shared_ptr<Recording> twin_ ABSL_GUARDED_BY(mutex_);
   Attributor attributor_ ABSL_GUARDED_BY(mutex_);

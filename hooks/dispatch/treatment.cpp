@@ -78,7 +78,7 @@ bool Treatment::is_live(const c10::FunctionSchema& schema, Values inputs) const 
   if (is_wanted && is_hidden_by_graph(thread_state) && is_live(schema, inputs))
     live.emplace(op_.c_str(), hash_of_sizes(inputs));
   if (is_wanted && is_hidden_by_graph(thread_state) && is_step_open() &&
-      (custom || has_count(schema))) {
+      (custom || is_followed(*thread_state.track)) && (custom || has_count(schema))) {
     const TensorList tensors = tensors_of(inputs);
     const FollowedOp followed(op_.c_str(), tensors.empty() ? nullptr : tensors.front(), [&] {
       // The user's rule gives no shape, and stands for the ops inside.
@@ -92,7 +92,6 @@ bool Treatment::is_live(const c10::FunctionSchema& schema, Values inputs) const 
   } else if (has_count(schema)) {
     run_counted(op_.c_str(), schema, *rule_, inputs, run);
   } else if (is_collective_) {
-    recorder::append(tape::Collective{op_.c_str(), bytes_of(inputs), c10::getApproximateTime()});
     const CollectiveRunner runner = collective_runner;
     runner ? runner(inputs, run) : static_cast<void>(run());
   } else if (is_attention_softmax_) {

@@ -81,6 +81,7 @@ class Kernels<Op, Result(Arguments...)> {
     const at::Tensor& b = std::get<First + 1>(all);
     const at::Tensor* bias = First == 1 ? &std::get<0>(all) : nullptr;
     if (is_hidden_by_graph(thread)) {
+      if (!is_followed(*thread.track)) return Op::redispatch(keys & kBelow, arguments...);
       const FollowedOp followed(Op::name, &a, [&] { return Products{matrix_product(a, b, bias)}; });
       return Op::redispatch(keys & kBelow, arguments...);
     }

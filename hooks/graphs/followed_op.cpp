@@ -6,15 +6,15 @@ namespace flopwatch::detail {
 namespace {
 
 [[gnu::hot]] void tell_follower(const char* op, const Products& products) {
-  recorder::write([&](recorder::Pen& pen) {
-    for (const Product& product : products) {
+  for (const Product& product : products) {
+    recorder::write([&](recorder::Pen& pen) {
       Arithmetic work = arithmetic_of(product.work, op);
       work.shape = product.shape;
       absl::InlinedVector<Address, 3> addresses;
       for (const at::Tensor* operand : product.operands) addresses.push_back(address_of(*operand));
       recorder::follow_product(pen, work, pen.track.weights.find(addresses));
-    }
-  });
+    });
+  }
 }
 
 bool has_follower() {

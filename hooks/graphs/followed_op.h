@@ -7,6 +7,11 @@
 
 namespace flopwatch::detail {
 
+/// Otherwise the ops in such a graph can be left alone.
+inline bool is_followed(const Track& track) {
+  return track.settings.is_detailed || track.marker.has_follower();
+}
+
 /// Around one call of a counted op there. It never throws.
 class [[nodiscard]] FollowedOp {
  public:

@@ -27,7 +27,7 @@ class GraphCounter {
     if (replay) {
       const StepCounts& part = is_backward ? replay->backward : replay->forward;
       const char* doubt = doubt_of_times(part, use, ledger_.tree());
-      if (hide_times(run, /*has_block_times=*/!doubt) && doubt)
+      if (hide_times(run, /*has_block_times=*/!doubt) && doubt && settings_.is_detailed)
         ledger_.counts().why_untimed = doubt;
       call->orders()->set(is_backward,
                           is_backward ? replay->backward_order : replay->forward_order);

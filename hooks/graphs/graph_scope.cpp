@@ -25,6 +25,13 @@ void bind_places(GraphRun& run, const GraphCall& call, std::span<const void* con
   run.owner = owner.value_or(run.caller);
 }
 
+// Models and parts have their times in every step.
+bool holds_models(const GraphRun& run, const ModuleTree& tree) {
+  return !tree[run.owner].is_block && std::ranges::any_of(run.modules, [&](ModuleId id) {
+    return id != run.owner && id != run.caller && (tree[id].is_part || tree[id].depth == 1);
+  });
+}
+
 bool is_vectorised() {
   const c10::DispatchKeySet keys = c10::impl::tls_local_dispatch_key_set().included_;
   return keys.has(c10::DispatchKey::FuncTorchDynamicLayerFrontMode) ||
@@ -38,7 +45,7 @@ struct Backward {
     GradientEdges outputs;
   };
 
-  void note_gradient(size_t output) const {
+  void note_gradient(size_t output) {
     recorder::write([&](recorder::Pen& pen) {
       if (pen.at.pass == kNoPass) return;
       pen.track.marker.follow_node(pen.at);
@@ -51,6 +58,10 @@ struct Backward {
         if (pen.at.grad_mode) entry.obstacle = "its backward made a graph for a second one";
       }
       if (entry.run && order) entry.follower = follow(pen);
+      has_met_obstacle |= entry.obstacle != nullptr;
+      const bool needs_entries = pen.track.settings.is_detailed || order || edges ||
+                                 has_met_obstacle || !entry.run || step != pen.track.step;
+      pen.track.replayed = needs_entries ? Position{} : pen.at;
       pen.append(std::move(entry));
     });
   }
@@ -75,6 +86,8 @@ struct Backward {
   std::shared_ptr<const ProductOrder> order = nullptr;
   std::shared_ptr<const GraphFollower::Owners> owners = nullptr;
   GraphFollower::Extent nodes = {};
+  uint64_t step = 0;  ///< In which its forward ran, if a replay stands for its backward.
+  bool has_met_obstacle = false;
 };
 
 }  // namespace
@@ -89,6 +102,7 @@ GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call, std::span<const v
                        std::vector<std::shared_ptr<const Reading>> masks) noexcept {
   if (!is_countable()) return;
   const bool is_replayed = !call->obstacle();
+  is_backward_replayed_ = is_replayed && !call->is_forward_only();
   recorder::write([&](recorder::Pen& pen) {
     Marker& marker = pen.track.marker;
     if (marker.scopes().is_any_ruled()) return;
@@ -104,8 +118,9 @@ GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call, std::span<const v
     bind_places(*run_, *call, modules, pen.track);
     ModuleId owner = run_->owner;
     is_optimizers_ = marker.is_in_optimizer(pen.at) && owner == run_->caller;
-    if (owner == kOutside && pen.at.pass != kNoPass) owner = marker.node_owner(pen.at);
-    if (is_replayed && phase_ != kBackward) owners_ = owners_in(*run_, *pen.track.tree);
+    if (owner == kOutside && pen.at.pass != kNoPass) owner = marker.guess_of_node(pen.at);
+    const bool is_followed = pen.track.settings.is_detailed || holds_models(*run_, *pen.track.tree);
+    if (is_replayed && is_followed && phase_ != kBackward) owners_ = owners_in(*run_, *pen.track.tree);
     if (owners_) orders_ = call->orders();
     std::shared_ptr<GraphFollower> follower;
     if (auto order = orders_ ? orders_->get(/*is_backward=*/false) : nullptr) {
@@ -115,9 +130,9 @@ GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call, std::span<const v
     }
     outer_follower_ = marker.set_follower(std::move(follower));
     step_ = pen.track.step;
-    pen.append(tape::GraphBegan{run_});
     // A custom backward that calls a graph keeps its time.
     if (phase_ != kBackward) token_ = {pen.track.step, marker.enter(owner, pen.at, false)};
+    pen.append(tape::GraphBegan{run_});
     marker.note_graph(/*is_inside=*/true);
   });
   if (run_ && is_replayed) hidden_.emplace();
@@ -160,6 +175,7 @@ void GraphScope::finish(recorder::Tensors inputs, recorder::Tensors outputs) noe
     const auto backward =
         std::make_shared<Backward>(Backward{run_, recording_, with_gradient.back() + 1, {}});
     if (!is_one_node) backward->edges = {GradientEdges(inputs), GradientEdges(outputs)};
+    if (is_backward_replayed_) backward->step = step_;
     if (orders_) {
       backward->order = orders_->get(/*is_backward=*/true);
       backward->owners = owners_;

@@ -41,6 +41,7 @@ class [[nodiscard]] GraphScope {
   int8_t gpu_ = -1;
   bool has_finished_ = false;
   bool is_optimizers_ = false;
+  bool is_backward_replayed_ = false;
   std::optional<HideProducts> hidden_;
   const InGraph outer_ = thread_state.graph;
 };

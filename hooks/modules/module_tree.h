@@ -79,6 +79,15 @@ class ModuleTree {
   const std::string& path(ModuleId id) const { return nodes_[id].names->path; }
   const std::string& type(ModuleId id) const { return nodes_[id].names->type; }
   bool is_timed(ModuleId id) const { return id != kOutside && nodes_[id].timed == id; }
+  /// The nearest module that gets time in a step. Without blocks, that is a model or a region.
+  ModuleId timed(ModuleId id, bool with_blocks) const {
+    for (id = nodes_[id].timed; !with_blocks && id != kOutside;) {
+      const ModuleNode& node = nodes_[id];
+      if (node.depth == 1 || node.is_part || node.is_region) break;
+      id = nodes_[node.parent].timed;
+    }
+    return id;
+  }
   const std::vector<ModuleId>& roots() const { return roots_; }
   const std::vector<ModuleId>& parts() const { return parts_; }
   const std::vector<ModuleId>& blocks() const { return blocks_; }

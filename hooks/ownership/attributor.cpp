@@ -2,9 +2,17 @@
 
 namespace flopwatch::detail {
 
-void Attributor::begin_step(SharedTree tree, const PeakCosts& costs) {
+void Attributor::begin_step(SharedTree tree, const PeakCosts& costs, bool times_blocks) {
   books_.ledger.open(costs, {});
+  books_.ledger.counts().has_block_times = times_blocks;
   set_tree(std::move(tree));
+}
+
+const std::shared_ptr<const std::vector<TailHabit>>& Attributor::tail_habits() {
+  Habits& habits = books_.habits;
+  if (!habits.for_markers)
+    habits.for_markers = std::make_shared<const std::vector<TailHabit>>(habits.of_tails);
+  return habits.for_markers;
 }
 
 void Attributor::read(uint64_t thread, Tape& tape) noexcept {

@@ -17,6 +17,12 @@ class NodeClaims {
   size_t begin_run(ModuleId owner, const Position& at);
   /// Returns the run that starts with the product's node. It is `owner`'s until it is settled.
   size_t claim(const tape::Product& product, ModuleId owner, const Position& at);
+  /// For an op that has read a weight and is no product. A product may still claim its node.
+  void claim_for_layer(ModuleId owner, const Position& at) {
+    if (!at.grad_mode || at.next_node <= unclaimed_node_) return;
+    has_new_runs_ = true;
+    owners_.hand_over(at.next_node - 1, owner);
+  }
   /// The products that follow do not belong to the newest node, but to the one before.
   void skip_newest(const Position& at);
   /// `product` is null if it is no longer known.

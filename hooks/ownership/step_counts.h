@@ -10,6 +10,7 @@
 
 #include "hooks/modules/by_module.h"
 #include "hooks/ownership/product_log.h"
+#include "hooks/tape/segments.h"
 #include "hooks/tape/entries.h"
 
 namespace flopwatch::detail {
@@ -110,6 +111,12 @@ struct StepCounts {
   SharedTree tree;
   ByModule<Tally>::Items tallies;  ///< Of the modules that did anything.
   ProductLog products;             ///< The same FLOPs as the tallies', but for the elementwise.
+  /// The names that the timer has not had yet.
+  std::vector<SegmentName> segments;
+  bool has_block_times = true;  ///< Otherwise only models and regions own segments.
+  /// Kernels outside any counted op are accounted for in the segments of this owner and phase.
+  std::set<std::pair<ModuleId, Phase>> vouched;
+  std::set<ModuleId> ruled_modules;  ///< Those that were called, and have a rule of the user's.
   absl::flat_hash_map<std::string, int64_t> uncounted;
   std::vector<Notice> notices;
   GpuSet gpus;                    ///< Those that ran a product.

@@ -31,6 +31,8 @@ void ThreadReader::flush() {
 }
 
 void ThreadReader::end_step() {
+  time_.settle_tail(anchor_);
+  time_.end_step();
   flush();
   live_.clear();
   dispatched_.clear();
@@ -79,6 +81,7 @@ ModuleId ThreadReader::owner_at(const Position& at) {
 
 void ThreadReader::enter_phase(Phase phase, const Position& at) {
   if (phase == phase_ && at.pass == pass_ && (phase != kRecompute || at.node == node_)) return;
+  time_.settle_tail(anchor_);
   settle(anchor_);
   std::tie(phase_, pass_, node_) = std::tuple(phase, at.pass, at.node);
   restart_inference(phase == kRecompute && scope() == kOutside ? running_node(at).owner : scope());
@@ -86,20 +89,57 @@ void ThreadReader::enter_phase(Phase phase, const Position& at) {
 
 void ThreadReader::restart_inference(ModuleId anchor) {
   anchor_ = previous_ = anchor;
+  time_.restart(scope(), anchor, phase_);
   next_is_attention_ = false;
 }
 
 void ThreadReader::read(const tape::PassBegan& entry, const Position& at) {
+  time_.begin_pass(at.pass, scopes_.innermost(kNoPass));
   enter_phase(scopes_.phase_at(at), at);
-  if (entry.caller_waits) books_.reader_of(at.node_thread).enter_phase(kBackward, at);
+  if (!entry.caller_waits) return;
+  ThreadReader& caller = books_.reader_of(at.node_thread);
+  caller.enter_phase(kBackward, at);
+  if (!entry.of_caller) return;
+  caller.time_.begin_pass(at.pass, caller.scopes_.innermost(kNoPass));
+  caller.time_.note_mark(*entry.of_caller);
+  caller.time_.give(kOutside, kBackward);
+}
+
+void ThreadReader::read(const tape::PassEnded& entry, const Position& /*at*/) {
+  for (const auto& [thread, mark] : entry.by_thread) {
+    ThreadReader& reader = books_.reader_of(thread);
+    reader.time_.settle_tail(reader.anchor_);
+    reader.time_.note_mark(mark);
+    reader.time_.end_pass(entry.pass);
+  }
+}
+
+// A mark changes the owner of no work, so counts are the same wherever marks are taken.
+void ThreadReader::read(const tape::Marked& entry, const Position& at) {
+  using Cause = tape::Marked::Cause;
+  if (entry.cause == Cause::node || entry.cause == Cause::follower) time_.settle_tail(anchor_);
+  time_.note_mark(entry);
+  if (entry.cause == Cause::follower) time_.give(entry.place, scopes_.phase_at(at));
+  if (entry.cause != Cause::node) return;
+  const NodeOwners::Run& node = running_node(at);
+  time_.give(owner_by_weight(node, entry.weight).value_or(node.owner), kBackward);
+}
+
+void ThreadReader::read(const tape::ActivityChanged& /*entry*/, const Position& at) {
+  enter_phase(kForward, at);
+  time_.settle_tail(anchor_);
+  time_.restart(scope(), anchor_, phase_);
+  time_.give(anchor_, phase_);
 }
 
 // Returns the run of its nodes.
 size_t ThreadReader::open_scope(ModuleId module, const Position& at) {
   enter_phase(at.pass == kNoPass ? kForward : kRecompute, at);
+  time_.arrive(tree()[module].parent, module, nullptr);
   settle(tree()[module].parent);
   scopes_.enter(module, at);
   restart_inference(module);
+  time_.give(module, phase_);
   return nodes_.begin_run(module, at);
 }
 
@@ -108,19 +148,29 @@ void ThreadReader::read(const tape::Enter& entry, const Position& at) {
   if (entry.is_new_call && at.pass == kNoPass && scopes_.innermost(kNoPass) != entry.module)
     ++books_.ledger.tally(entry.module).calls;
   open_scope(entry.module, at);
-  if (entry.is_ruled) bookkeeper_.hold(scopes_.depth());
+  if (!entry.is_ruled) return;
+  bookkeeper_.hold(scopes_.depth());
+  books_.ledger.counts().ruled_modules.insert(entry.module);
 }
 
 void ThreadReader::read(const tape::Exit& entry, const Position& at) {
   enter_phase(scopes_.phase_at(at), at);
+  time_.settle_tail(anchor_);
   settle(anchor_);
   const ModuleId ended = scopes_[entry.depth].module;
   scopes_.exit(entry.depth);
   bookkeeper_.release(entry.depth);
-  restart_inference(phase_ == kRecompute && scope() == kOutside ? running_node(at).owner : scope());
+  const bool is_back_in_node = phase_ == kRecompute && scope() == kOutside;
+  restart_inference(is_back_in_node ? running_node(at).owner : scope());
   // If the parent has no scope, as when its `forward` is called directly, it may still be running.
   previous_ = tree().within(scope(), tree()[ended].parent);
   nodes_.begin_run(previous_, at);
+  time_.restart(scope(), previous_, phase_);
+  if (is_back_in_node) {
+    time_.give(anchor_, kBackward);  // More may be recomputed, but until then it is the node's.
+  } else {
+    time_.begin_tail(ended, at);
+  }
 }
 
 // ---- Module rules
@@ -223,6 +273,7 @@ void ThreadReader::read(const tape::Product& product, const Position& at) {
   enter_phase(scopes_.phase_at(at), at);
   if (product.gpu >= 0) books_.ledger.counts().gpus.set(product.gpu);
   books_.ledger.counts().has_other_device |= product.is_on_other_device;
+  if (phase_ != kBackward) time_.read(product.weight);
   if (live_depth_ > 0) {
     live_.back().add(product.work);
   } else if (product.is_trial) {
@@ -234,6 +285,8 @@ void ThreadReader::read(const tape::Product& product, const Position& at) {
   } else {
     read_forward(product, at);
   }
+  if (phase_ != kBackward && product.weight)
+    time_.begin_tail(tree().reader_of(*product.weight, scope()).module, at);
 }
 
 void ThreadReader::read_forward(const tape::Product& product, const Position& at) {
@@ -255,9 +308,18 @@ void ThreadReader::read_forward(const tape::Product& product, const Position& at
     books_.ledger.note_read(previous_, product.weight);
 }
 
+// For a node that holds the products of several modules.
+std::optional<ModuleId> ThreadReader::owner_by_weight(const NodeOwners::Run& node,
+                                                      const Weight* weight) const {
+  const bool is_told = node.is_mixed && weight && weight->owners.size() == 1 &&
+                       tree().contains(node.owner, weight->owners[0]);
+  return is_told ? std::optional(weight->owners[0]) : std::nullopt;
+}
+
 void ThreadReader::read_backward(const tape::Product& product, const Position& at) {
   const NodeOwners::Run node = running_node(at);
   ModuleId owner = node.owner;
+  if (!node.is_replayed && !node.is_mixed) time_.give_to_product(owner);
   if (node.ruled_by == kOutside && node.is_replayed) {
     books_.graphs.note_product(product.work, at.pass);
   } else if (node.ruled_by == kOutside) {
@@ -328,9 +390,13 @@ void ThreadReader::read(const tape::FunctionEnded& entry, const Position& at) {
 
 // It tells of a call, but not whose the products around it are: blocks may share such a layer.
 void ThreadReader::read(const tape::LayerRan& entry, const Position& at) {
-  const ModuleTree::Reader reader = tree().reader_of(*entry.weight, scopes_.innermost(at.pass));
-  if (at.pass == kNoPass && !reader.is_in_doubt && reader.module != scopes_.innermost(at.pass))
+  enter_phase(scopes_.phase_at(at), at);
+  const ModuleTree::Reader reader = tree().reader_of(*entry.weight, scope());
+  if (at.pass == kNoPass && !entry.is_broadcast && !reader.is_in_doubt && reader.module != scope())
     books_.ledger.note_read(reader.module, entry.weight);
+  if (!time_.read(entry.weight, entry.is_broadcast)) return;
+  nodes_.claim_for_layer(reader.module, at);
+  time_.begin_tail(reader.module, at);
 }
 
 void ThreadReader::read(const tape::Unseen& entry, const Position& at) {

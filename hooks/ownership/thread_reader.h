@@ -1,4 +1,4 @@
-// Reads the tape of one thread, and decides who owns each piece of work, and in which phase.
+// Reads the tape of one thread, and decides who owns each piece of work and each segment of time.
 //
 // Inside the innermost open scope, a product belongs to the module whose weight it reads. One with
 // no weight, such as attention, waits for the next owner, and belongs to the lowest common ancestor
@@ -8,7 +8,7 @@
 #include "hooks/ownership/graph_log.h"
 #include "hooks/ownership/held_work.h"
 #include "hooks/ownership/node_claims.h"
-#include "hooks/tape/scopes.h"
+#include "hooks/ownership/segment_namer.h"
 
 namespace flopwatch::detail {
 
@@ -21,6 +21,7 @@ struct Books {
   Ledger ledger;
   GraphLog graphs;
   HeldWork trials;
+  Habits habits;
   absl::flat_hash_map<uint64_t, std::unique_ptr<ThreadReader>> readers;  ///< By thread.
 };
 
@@ -47,7 +48,10 @@ class ThreadReader {
   void read(const tape::Elementwise& entry, const Position& at);
   void read(const tape::AttentionSoftmax& entry, const Position& at);
   void read(const tape::Uncounted& entry, const Position& at);
-  void read(const tape::Collective& /*entry*/, const Position& /*at*/) {}
+  void read(const tape::Marked& entry, const Position& at);
+  void read(const tape::ActivityChanged& entry, const Position& at);
+  void read(const tape::Vouched& /*entry*/, const Position& /*at*/) { time_.vouch(); }
+  void read(const tape::PassEnded& entry, const Position& at);
   void read(const tape::Enter& entry, const Position& at);
   void read(const tape::Exit& entry, const Position& at);
   void read(const tape::Ruling& entry, const Position& at);
@@ -79,6 +83,7 @@ class ThreadReader {
   void restart_inference(ModuleId anchor);
   size_t open_scope(ModuleId module, const Position& at);
 
+  std::optional<ModuleId> owner_by_weight(const NodeOwners::Run& node, const Weight* weight) const;
   void read_forward(const tape::Product& product, const Position& at);
   void read_backward(const tape::Product& product, const Position& at);
   ModuleId book_backward(const NodeOwners::Run& nodes, const tape::Product& product,
@@ -95,6 +100,7 @@ class ThreadReader {
   Bookkeeper bookkeeper_{books_.ledger};
   Scopes scopes_;
   NodeClaims nodes_;
+  SegmentNamer time_{books_.ledger, books_.habits, nodes_.owners()};
   Phase phase_ = kForward;
   int pass_ = kNoPass;
   uint64_t node_ = 0;

@@ -17,6 +17,19 @@ enum Phase : uint8_t { kForward, kBackward, kRecompute, kOptimizer };
 inline constexpr size_t kPhases = 4;
 inline constexpr size_t kKinds = 4;
 
+/// What a thread does besides running models.
+enum class LoopActivity : uint8_t {
+  none,
+  optimizer,
+  data,
+  save,
+  gc,
+  profiler,
+  replicas,  ///< It waits inside a model, whose replicas run on other threads.
+  aside,     ///< Whatever it does, it does beside the step's thread, which need not wait for it.
+};
+inline constexpr size_t kLoopActivities = 8;
+
 /// Which pairs of a query and a key count, as the option `causal` says.
 enum class Masking : uint8_t {
   dense,
@@ -168,6 +181,7 @@ struct Replayed {
 /// A layer that has no product, such as a norm or an embedding, has read its weight.
 struct LayerRan {
   const Weight* weight;
+  bool is_broadcast = false;  ///< An elementwise op has applied it, as a hand-written norm does.
 };
 
 /// Work has run that nothing can count, for this reason.
@@ -187,12 +201,6 @@ struct AttentionSoftmax {
 struct Uncounted {
   std::string op;
   bool is_surveyed = false;  ///< It can be seen only in a step that has a survey.
-};
-
-struct Collective {
-  const char* op;
-  int64_t bytes;
-  uint64_t began;
 };
 
 /// A module is called, or a region begins.
@@ -221,9 +229,38 @@ struct RuledBackward {
   std::shared_ptr<int> charged_in_pass;
 };
 
+/// The timer has taken a mark, since the owner of the time may change here.
+struct Marked {
+  enum class Cause : uint8_t {
+    next_entry,  ///< That tells whose the time is.
+    split,       ///< The same owner goes on, as far as is known.
+    node,        ///< Backward has come to other nodes, or to another `weight` in one.
+    follower,    ///< A graph's follower has come to `place`.
+  };
+
+  size_t number;
+  LoopActivity activity;
+  Cause cause = Cause::next_entry;
+  const Weight* weight = nullptr;
+  ModuleId place = kOutside;
+};
+
+/// Outside backward, an activity has begun or ended. No module runs on without a scope.
+struct ActivityChanged {};
+
+/// Kernels outside any counted op are accounted for in the open segment.
+struct Vouched {};
+
 /// The thread's first entry in a backward pass.
 struct PassBegan {
   bool caller_waits;  ///< The node is a GPU's, so whoever made it has called `backward()`.
+  std::optional<Marked> of_caller = std::nullopt;
+};
+
+/// Any thread may write it, with a mark for each that has taken part.
+struct PassEnded {
+  int pass;
+  std::vector<std::pair<uint64_t, Marked>> by_thread;
 };
 
 /// It opens a scope, unless a node calls it.
@@ -253,7 +290,7 @@ struct Compiled {
 
 struct Entry {
   Position at;
-  std::variant<Product, LayerRan, Unseen, Elementwise, AttentionSoftmax, Uncounted, Collective,
+  std::variant<Product, LayerRan, Unseen, Elementwise, AttentionSoftmax, Uncounted, Marked, ActivityChanged, Vouched, PassEnded,
                Enter, Exit, Ruling, RuledBackward, PassBegan, GraphBegan, GraphEnded, GraphGradient,
                Compiled, Notice, MaskedOut, FunctionEnded, CastInFunction, LiveBegan, LiveEnded,
                Replayed, Dispatched>

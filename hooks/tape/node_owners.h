@@ -33,6 +33,15 @@ class NodeOwners {
     return forgotten_ + runs_.size() - 1;
   }
 
+  /// Gives `owner` the nodes from `first_node` on, unless a later run has begun.
+  void hand_over(uint64_t first_node, ModuleId owner) {
+    if (runs_.empty() || runs_.back().first_node < first_node) {
+      const Run last = runs_.empty() ? Run{} : runs_.back();
+      begin({first_node, owner, last.ruled_by});
+    } else if (runs_.back().first_node == first_node) {
+      runs_.back().owner = owner;
+    }
+  }
   /// Changes to a run that has been forgotten are lost.
   Run& operator[](size_t number) {
     return number < forgotten_ ? unknown() : runs_[number - forgotten_];
@@ -46,6 +55,7 @@ class NodeOwners {
 
   /// Keeps what has been added since its last call, whose backward may still come.
   void forget_old();
+  uint64_t last_begin() const { return runs_.empty() ? 0 : runs_.back().first_node; }
   bool empty() const { return runs_.empty(); }
 
  private:

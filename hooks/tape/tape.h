@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <stdexcept>
 #include <memory>
 
 #include "hooks/tape/entries.h"
@@ -21,12 +22,14 @@ class Tape {
     std::allocator<tape::Entry>().deallocate(entries_, kCapacity);
   }
 
-  bool is_full() const { return written_.load(std::memory_order_relaxed) == kCapacity; }
+  /// Even then it takes the few marks that go with one entry.
+  bool is_full() const { return written_.load(std::memory_order_relaxed) >= kCapacity - 8; }
 
-  /// For the writer, unless the tape is full.
+  /// For the writer.
   template <typename What>
   void append(const Position& at, What&& what) {
     const size_t written = written_.load(std::memory_order_relaxed);
+    if (written == kCapacity) throw std::length_error("a tape has overflowed");
     new (entries_ + written) tape::Entry{at, std::forward<What>(what)};
     written_.store(written + 1, std::memory_order_release);
   }

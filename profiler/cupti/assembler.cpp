@@ -143,6 +143,7 @@ StepTimes Assembler::measure(const Pending& pending, const Joiner::Batch& batch,
 StepTimes Assembler::finish(const Pending& pending, bool has_buffers, int64_t now) {
   const Joiner::Batch batch = take_valid(pending.step.end, now);
   StepTimes times;
+  if (!pending.step.follows_traced_step) timeline_.forget();
   if (!pending.events_ms) {
     timeline_.forget();  // That is no fault of CUPTI's.
   } else if (pending.lost || !has_buffers || batch.missing > 0) {

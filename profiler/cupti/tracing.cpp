@@ -72,6 +72,8 @@ bool note_id_result(abi::Result result) {
   return result == abi::kSuccess;
 }
 
+bool is_of_calls(uint32_t kind) { return kind == abi::kRuntimeCall || kind == abi::kDriverCall; }
+
 // `emit_nvtx` and `emit_itt` enable torch's profiler too, but leave CUPTI alone.
 bool is_kineto_running() {
   using torch::profiler::impl::ActiveProfilerType;
@@ -198,17 +200,21 @@ void Tracing::start() {
   process().pool.open();
   library_.check(library_.register_callbacks(lend_buffer, take_buffer_back),
                  "cuptiActivityRegisterCallbacks");
+  process().push_id = library_.push_id;
+  process().pop_id = library_.pop_id;
+  process().result_of_ids = abi::kSuccess;
+  switch_on();
+}
+
+void Tracing::switch_on() {
   // An id is written only beside the record of a call. Triton and NCCL call the driver directly.
   for (const uint32_t kind : {abi::kConcurrentKernel, abi::kMemcpy, abi::kMemset, abi::kPeerMemcpy,
                               abi::kExternalCorrelation, abi::kRuntimeCall, abi::kDriverCall}) {
     library_.check(library_.enable(kind), "cuptiActivityEnable");
-    enabled_kinds_.push_back(kind);
+    if (std::ranges::count(enabled_kinds_, kind) == 0) enabled_kinds_.push_back(kind);
   }
   // Enabling a kind erases its filter. Switching single functions on instead records nothing.
   switch_off(/*functions_are_read=*/false);
-  process().push_id = library_.push_id;
-  process().pop_id = library_.pop_id;
-  process().result_of_ids = abi::kSuccess;
   hiding_watcher = mark_counted_call;
   clock_of_cupti = clock_;
   launch_clock = []() noexcept { return read_clock(clock_of_cupti); };
@@ -223,15 +229,25 @@ void Tracing::switch_off(bool functions_are_read) const {
 }
 
 // A CUDA graph that was captured while calls were traced would give no client another record, once
-// those two kinds had been off. So they stay on then, with every function switched off.
-void Tracing::disable_kinds() {
-  const auto is_of_calls = [](uint32_t kind) {
-    return kind == abi::kRuntimeCall || kind == abi::kDriverCall;
-  };
+// those two kinds had been off. So they stay on, with every function switched off, until all
+// records have been read and show no capture.
+void Tracing::pause() const {
+  hiding_watcher = nullptr;
+  launch_clock = nullptr;
   for (const uint32_t kind : enabled_kinds_) {
     if (!is_of_calls(kind)) library_.disable(kind);
   }
   switch_off(/*functions_are_read=*/true);
+}
+
+void Tracing::set_paused(bool is_paused) {
+  if (std::exchange(is_paused_, is_paused) == is_paused || !process().may_call_cupti()) return;
+  const Lock lock(process().exit_mutex);
+  if (!enabled_kinds_.empty() && !is_taken_over()) is_paused ? pause() : switch_on();
+}
+
+void Tracing::disable_kinds() {
+  pause();
   library_.flush_all(0);
   library_.flush_all(abi::kForcedFlush);
   // The buffers come back a moment later, and must not reach the next client's callback.

@@ -26,6 +26,10 @@ class Tracing {
   /// that flushes, or the destructor.
   void stop() noexcept;
 
+  /// While it is paused, launches leave no records. Those that are in flight still complete.
+  /// Throws Unavailable.
+  void set_paused(bool is_paused);
+
   /// torch.profiler is about to prepare, and would drop any buffer that it has not lent out itself.
   /// Stops the tracing that runs, if any. None can start until this is called with false.
   static void lend(bool is_lending);
@@ -63,6 +67,8 @@ class Tracing {
   void replace_id(uint64_t id) const;
   void start();
   void stop_under_lock() noexcept;
+  void switch_on();
+  void pause() const;
   void switch_off(bool functions_are_read) const;
   void disable_kinds();
   void read_buffers(Records& records);
@@ -72,6 +78,7 @@ class Tracing {
   OtherClients other_clients_;  ///< Like `flush`, for one thread at a time.
   clockid_t clock_ = CLOCK_REALTIME;
   std::vector<uint32_t> enabled_kinds_;
+  bool is_paused_ = false;
   bool sets_zeroed_buffers_ = false;
   std::atomic<bool> is_ours_ = true;
   std::atomic<bool> was_lent_ = false;

@@ -94,31 +94,28 @@ void Instruments::choose_gpu_timer() {
   timer_ = gpu_timer_.get();
 }
 
-void Instruments::begin_step(std::optional<int64_t> number) {
+void Instruments::begin_step(std::optional<int64_t> number, bool is_detailed) {
   if (options_.nvtx) nvtx::begin_step(number);
   if (gpus_.any()) memory_.begin_step(gpus_);
-  check_ = {};
-  timer_->begin_step(gpus_);
+  timer_->begin_step(gpus_, is_detailed);
 }
 
-void Instruments::begin_segment(const Boundary& boundary) {
-  if (!check_.accepts(boundary)) return;
-  timer_->begin_segment(boundary);
+void Instruments::mark(const Mark& mark) {
+  timer_->mark(mark);
   if (gpus_.any()) memory_.sample();
-  if (options_.nvtx && boundary.on_its_thread) nvtx::begin_segment(boundary.tree, boundary.begun);
+  if (options_.nvtx && mark.on_its_thread) nvtx::begin_segment(mark.tree, mark.guess);
 }
 
 std::optional<MemoryPeak> Instruments::end_step() {
-  are_sound_.push_back(true);
   timer_->end_step();
   if (options_.nvtx) nvtx::end_step();
   return is_live_ ? memory_.end_step() : std::nullopt;
 }
 
 void Instruments::note_counts(const StepCounts& counts) {
-  are_sound_.back() = check_.is_sound(*counts.tree);
   const GpuSet gpus = counts.gpus;
-  timer_->note_products(gpus.any());
+  timer_->name(counts.segments);
+  timer_->finish_step(counts);
   if (!is_live_) return;
   // Weights that are offloaded, or not attached, do not show beforehand that a GPU will be used.
   gpus_ |= gpus;
@@ -137,15 +134,6 @@ std::optional<StepTimes> Instruments::take(Patience patience) {
   if (!times && gpu_timer_) times = gpu_timer_->take(patience);
   if (!times) return times;
   if (!is_live_) times.emplace();
-  if (!are_sound_.front()) {
-    times->segments.reset();
-    times->placement.segments.clear();
-    times->module_busy_ms.clear();
-    times->kernels.reset();
-    warn_({Code::internal_error,
-           "a step's modules have no times, as their boundaries were out of order"});
-  }
-  are_sound_.pop_front();
   if (times->missing_records > 0) {
     warn_({Code::missing_records,
            "CUPTI's records of a step are incomplete, so its modules have no times"});

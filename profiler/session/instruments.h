@@ -7,7 +7,6 @@
 #include "profiler/devices/memory_watch.h"
 #include "profiler/devices/peaks.h"
 #include "profiler/timers/host_timer.h"
-#include "profiler/timers/segment_check.h"
 
 namespace flopwatch::detail {
 
@@ -24,17 +23,14 @@ class Instruments final : public MarkListener {
   void prepare();
   const PeakCosts& costs() const { return costs_; }
 
+  /// Whether marks cost so little, or are so wanted, that blocks have them in every step.
+  bool always_marks_blocks() const { return !gpu_timer_ || options_.nvtx; }
+
   /// Begins a step, or a stretch of one. Evaluation has no number.
-  void begin_step(std::optional<int64_t> number);
-  void begin_segment(const Boundary& boundary) override;
-  void reassign(size_t number, ModuleId owner, Doubt doubt) override {
-    if (check_.accepts(number, owner, doubt)) timer_->reassign(number, owner, doubt);
-  }
+  void begin_step(std::optional<int64_t> number, bool is_detailed);
+  void mark(const Mark& mark) override;
+  void name(std::span<const SegmentName> names) override { timer_->name(names); }
   void note_graph(bool is_inside) override { timer_->note_graph(is_inside); }
-  void vouch_for_segment(std::optional<size_t> number) override {
-    timer_->vouch_for_segment(number);
-  }
-  void vouch_for_module(ModuleId module) override { timer_->vouch_for_module(module); }
   std::optional<MemoryPeak> end_step();
   /// Follows `end_step`, once the step's tapes have been read.
   void note_counts(const StepCounts& counts);
@@ -63,8 +59,6 @@ class Instruments final : public MarkListener {
   std::unique_ptr<Timer> gpu_timer_;
   Timer* timer_ = &host_timer_;
   bool times_launches_ = false;  ///< The host's clock is timing a device that works on its own.
-  SegmentCheck check_;
-  std::deque<bool> are_sound_;  ///< Its verdict on each step that has not been taken.
   MemoryWatch memory_;
 };
 

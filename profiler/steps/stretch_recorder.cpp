@@ -19,7 +19,7 @@ void StretchRecorder::begin(const Plan& plan) {
   warnings_.guard([&] { scripts_.prepare(); });
   const bool is_evaluation = plan.role == Role::evaluation;
   const HostGap gap{at_last_end_, activity_totals()};
-  instruments_.begin_step(is_evaluation ? std::nullopt : plan.step);
+  instruments_.begin_step(is_evaluation ? std::nullopt : plan.step, plan.settings.is_detailed);
   const auto on_join = plan.step == 1 ? survey_afresh : survey;
   open_step(recording_, {instruments_, instruments_.costs(), plan.settings,
                          plan.surveys && !is_evaluation ? on_join : nullptr,

@@ -18,9 +18,7 @@ uint32_t next_serial() {
 CuptiTimer::CuptiTimer(Warn warn, OnChange on_change)
     : on_change_(std::move(on_change)),
       events_(std::move(warn)),
-      trace_(std::make_unique<Trace>()) {
-  events_.time_segments(false);
-}
+      trace_(std::make_unique<Trace>()) {}
 
 bool CuptiTimer::has_clock_jumped() {
   constexpr int64_t kSlack = 1'000'000;
@@ -36,13 +34,18 @@ void CuptiTimer::check_health() {
   try {
     if (const auto failure = trace_->collector.failure()) throw cupti::Unavailable(*failure);
     trace_->tracing.check_still_ours();
+    trace_->tracing.set_paused(!is_detailed_);
     if (has_clock_jumped()) trace_->collector.note_clock_jump();
   } catch (const cupti::Unavailable& error) {
     while (take_traced(false)) {
     }
     awaits_loan_ = trace_->tracing.was_lent();
     trace_.reset();
-    events_.time_segments(true);
+    size_t with_results = traced_.size();
+    for (bool& is_traced : are_traced_) {
+      is_traced = is_traced && with_results > 0;
+      with_results -= is_traced ? 1 : 0;
+    }
     on_change_(error.what());
   }
 }
@@ -56,48 +59,50 @@ void CuptiTimer::resume() {
     on_change_(error.what());
     return;
   }
-  std::tie(untraced_, given_up_) = std::pair(pending_, 0);
+  given_up_ = 0;
   clock_offset_.reset();
-  events_.time_segments(false);
   on_change_(std::nullopt);
 }
 
-void CuptiTimer::begin_step(GpuSet gpus) {
+void CuptiTimer::begin_step(GpuSet gpus, bool is_detailed) {
+  open_ = {};
+  is_detailed_ = is_detailed;
   check_health();
-  if (awaits_loan_ && !cupti::Tracing::is_on_loan()) resume();
-  if (!trace_) {
-    events_.begin_step(gpus);
+  if (awaits_loan_ && is_detailed && !cupti::Tracing::is_on_loan()) resume();
+  const bool follows_traced_step = std::exchange(follows_traced_step_, trace_ && is_detailed);
+  if (!trace_ || !is_detailed) {
+    events_.begin_step(gpus, is_detailed);
     return;
   }
   const int64_t before = trace_->tracing.now();
-  events_.begin_step(gpus);
-  open_ = {.serial = next_serial()};
+  events_.begin_step(gpus, is_detailed);
+  events_.leave_segments_untimed();
+  open_ = {.serial = next_serial(), .follows_traced_step = follows_traced_step};
   trace_->collector.begin_step(open_);
   open_.event_slack = open_.begin - before;
   trace_->tracing.tag(open_.id_of(cupti::kBeforeSegments));
 }
 
-void CuptiTimer::begin_segment(const Boundary& boundary) {
-  events_.begin_segment(boundary);
-  open_.has_segments = boundary.number < kMaxSegments;
-  if (!trace_ || !open_.has_segments) return;
+void CuptiTimer::mark(const Mark& mark) {
+  events_.mark(mark);
+  open_.has_segments = mark.number < kMaxSegments;
+  if (!is_tracing() || !open_.has_segments) return;
   const int64_t now = trace_->tracing.now();
-  const auto index = static_cast<uint32_t>(boundary.number);
-  open_.segments.push_back({.open = now, .segment = boundary.begun});
-  open_.timed_parents = timed_parents(boundary.tree);
-  if (boundary.ended) {
-    cupti::HostStep::Span& ended = open_.segments.at(*boundary.ended);
+  const auto index = static_cast<uint32_t>(mark.number);
+  open_.segments.push_back({.open = now});
+  if (mark.ended) {
+    cupti::HostStep::Span& ended = open_.segments.at(*mark.ended);
     ended.close = now;
-    if (!boundary.on_its_thread) ended.successor = index;
+    if (!mark.on_its_thread) ended.successor = index;
   }
-  if (boundary.on_its_thread) trace_->tracing.tag(open_.id_of(index));
+  if (mark.on_its_thread) trace_->tracing.tag(open_.id_of(index));
 }
 
-void CuptiTimer::reassign(size_t number, ModuleId owner, Doubt doubt) {
-  events_.reassign(number, owner, doubt);
-  if (number >= open_.segments.size()) return;
-  Segment& segment = open_.segments[number].segment;
-  std::tie(segment.owner, segment.doubt) = std::pair(owner, doubt);
+void CuptiTimer::name(std::span<const SegmentName> names) {
+  events_.name(names);
+  for (const auto& [number, segment] : names) {
+    if (number < open_.segments.size()) open_.segments[number].segment = segment;
+  }
 }
 
 std::shared_ptr<const std::vector<ModuleId>> CuptiTimer::timed_parents(const ModuleTree& tree) {
@@ -112,24 +117,11 @@ std::shared_ptr<const std::vector<ModuleId>> CuptiTimer::timed_parents(const Mod
 
 void CuptiTimer::note_graph(bool is_inside) {
   events_.note_graph(is_inside);
-  if (trace_) trace_->tracing.mark_graph(is_inside);
-}
-
-void CuptiTimer::vouch_for_segment(std::optional<size_t> number) {
-  if (!number) {
-    open_.is_start_vouched = true;
-  } else if (*number < open_.segments.size()) {
-    open_.segments[*number].is_vouched = true;
-  }
-}
-
-void CuptiTimer::vouch_for_module(ModuleId module) {
-  if (trace_) open_.ruled_modules.insert(module);
+  if (is_tracing()) trace_->tracing.mark_graph(is_inside);
 }
 
 void CuptiTimer::end_step() {
-  ++pending_;
-  if (!trace_) {
+  if (!is_tracing()) {
     events_.end_step();
     return;
   }
@@ -140,9 +132,12 @@ void CuptiTimer::end_step() {
   open_.last_buffer = trace_->tracing.last_buffer();
 }
 
-void CuptiTimer::note_products(bool ran_on_gpu) {
-  if (!trace_) return;
-  open_.ran_products = ran_on_gpu;
+void CuptiTimer::finish_step(const StepCounts& counts) {
+  events_.finish_step(counts);
+  are_traced_.push_back(is_tracing());
+  if (!is_tracing()) return;
+  open_.ran_products = counts.gpus.any();
+  open_.timed_parents = timed_parents(*counts.tree);
   trace_->collector.end_step(std::exchange(open_, {}));
   check_health();
 }
@@ -153,13 +148,13 @@ void CuptiTimer::read_events(Patience patience) {
     return patience == Patience::give_up && !by_events_.empty() ? Patience::ask_again : patience;
   };
   while (auto times = events_.take(patience_now())) {
-    if (trace_ && by_events_.size() >= untraced_) trace_->collector.note_events(times->time_ms);
+    if (trace_ && are_traced_[by_events_.size()]) trace_->collector.note_events(times->time_ms);
     by_events_.push_back(*std::move(times));
   }
 }
 
 bool CuptiTimer::take_traced(bool is_awaited) {
-  auto times = traces_oldest() ? trace_->collector.take(is_awaited) : std::nullopt;
+  auto times = trace_ ? trace_->collector.take(is_awaited) : std::nullopt;
   if (!times) return false;
   if (given_up_ > 0) {
     --given_up_;
@@ -172,27 +167,24 @@ bool CuptiTimer::take_traced(bool is_awaited) {
 std::optional<StepTimes> CuptiTimer::take(Patience patience) {
   read_events(patience);
   if (by_events_.empty()) return std::nullopt;
-  while (traced_.empty() && take_traced(patience == Patience::hurry)) {
+  while (are_traced_.front() && traced_.empty() && take_traced(patience == Patience::hurry)) {
   }
+  const auto is_awaited = [this] { return are_traced_.front() && traced_.empty(); };
   // Not while a step is open: its threads are using the trace.
   const bool has_failed =
-      traced_.empty() && patience == Patience::hurry && trace_ && trace_->collector.failure();
-  if (has_failed && open_.serial == 0) check_health();
-  if (traced_.empty() && traces_oldest() && patience != Patience::give_up && !has_failed)
-    return std::nullopt;
+      is_awaited() && patience == Patience::hurry && trace_->collector.failure();
+  if (has_failed && !is_tracing()) check_health();
+  if (is_awaited() && patience != Patience::give_up && !has_failed) return std::nullopt;
 
   StepTimes times = std::move(by_events_.front());
   by_events_.pop_front();
-  --pending_;
-  const bool was_traced = traces_oldest();
-  if (untraced_ > 0) --untraced_;
-  if (traced_.empty()) {
-    if (was_traced) {
-      ++given_up_;
-      if (times.time_ms) times.missing_records = 1;
-    }
-    return times;
+  if (is_awaited()) {
+    ++given_up_;
+    if (times.time_ms) times.missing_records = 1;
   }
+  const bool has_trace = are_traced_.front() && !traced_.empty();
+  are_traced_.pop_front();
+  if (!has_trace) return times;
   StepTimes traced = std::move(traced_.front());
   traced_.pop_front();
   if (!traced.time_ms) {

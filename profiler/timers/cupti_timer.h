@@ -5,7 +5,9 @@
 
 namespace flopwatch::detail {
 
-/// Times from CUPTI's activity records, checked against a pair of events around each step. A step
+/// Times detailed steps from CUPTI's activity records, and the others by events, with CUPTI paused.
+///
+/// Each traced step is checked against a pair of events around it. A step
 /// whose records are incomplete has the events' time and no other. If CUPTI turns out to be
 /// unreliable, this becomes an event timer for good. So it does while torch.profiler has CUPTI.
 class CuptiTimer final : public Timer {
@@ -15,14 +17,12 @@ class CuptiTimer final : public Timer {
   using OnChange = std::function<void(const std::optional<std::string>&)>;
   CuptiTimer(Warn warn, OnChange on_change);
 
-  void begin_step(GpuSet gpus) override;
-  void begin_segment(const Boundary& boundary) override;
-  void reassign(size_t number, ModuleId owner, Doubt doubt) override;
+  void begin_step(GpuSet gpus, bool is_detailed) override;
+  void mark(const Mark& mark) override;
+  void name(std::span<const SegmentName> names) override;
   void note_graph(bool is_inside) override;
-  void vouch_for_segment(std::optional<size_t> number) override;
-  void vouch_for_module(ModuleId module) override;
   void end_step() override;
-  void note_products(bool ran_on_gpu) override;
+  void finish_step(const StepCounts& counts) override;
   std::optional<StepTimes> take(Patience patience) override;
 
  private:
@@ -38,7 +38,7 @@ class CuptiTimer final : public Timer {
 
   void check_health();
   void resume();
-  bool traces_oldest() const { return trace_ && untraced_ == 0; }
+  bool is_tracing() const { return open_.serial != 0; }
   bool has_clock_jumped();
   void read_events(Patience patience);
   bool take_traced(bool is_awaited);
@@ -50,10 +50,11 @@ class CuptiTimer final : public Timer {
 
   cupti::HostStep open_;
   std::deque<StepTimes> by_events_;  ///< Of the steps that are done on the GPU.
-  std::deque<StepTimes> traced_;     ///< Of the first of those.
+  std::deque<StepTimes> traced_;     ///< Of the first of those that were traced.
   size_t given_up_ = 0;              ///< Results that are still to come, and no longer wanted.
-  size_t pending_ = 0;               ///< Steps that have ended, and have not been taken.
-  size_t untraced_ = 0;  ///< The first so many of those are from before the present trace.
+  std::deque<bool> are_traced_;      ///< For each step that has ended, and has not been taken.
+  bool is_detailed_ = true;  ///< The newest step is.
+  bool follows_traced_step_ = false;
   bool awaits_loan_ = false;
   std::optional<ClockOffset> clock_offset_;
   std::shared_ptr<const std::vector<ModuleId>> timed_parents_;

@@ -35,12 +35,12 @@ std::optional<Notice> EventTimer::take_error() {
 
 // The current device need not be the module's, as each op switches to that of its tensors. But a
 // thread that has a GPU of its own works there, as those of DataParallel do.
-c10::Stream EventTimer::stream_of(const Boundary& boundary) const {
+c10::Stream EventTimer::stream_of(const Mark& mark) const {
   if (gpus_.size() > 1) {
     const c10::DeviceIndex own = current_gpu();
     if (own != openers_gpu_ && std::ranges::count(gpus_, own) > 0) return current_stream(own);
   }
-  const c10::DeviceIndex gpu = boundary.tree[boundary.begun.owner].gpu;
+  const c10::DeviceIndex gpu = mark.tree[mark.guess.owner].gpu;
   return current_stream(gpu >= 0 ? gpu : gpus_.front());
 }
 
@@ -72,9 +72,10 @@ void EventTimer::recycle(Step& step) {
   step = {};
 }
 
-void EventTimer::begin_step(GpuSet gpus) {
+void EventTimer::begin_step(GpuSet gpus, bool /*is_detailed*/) {
   gpus_ = indices_in(gpus);
-  open_.has_segments = times_segments_;
+  open_ = {};
+  open_.has_segments = true;
   model_streams_.clear();
   // The streams of the step before may still be at work.
   std::vector<c10::Stream> streams = std::exchange(followed_, {});
@@ -88,25 +89,25 @@ void EventTimer::begin_step(GpuSet gpus) {
   });
 }
 
-void EventTimer::begin_segment(const Boundary& boundary) {
+void EventTimer::mark(const Mark& mark) {
   const bool is_of_model =
-      boundary.begun.owner != kOutside && boundary.begun.activity == LoopActivity::none;
+      mark.guess.owner != kOutside && mark.guess.activity == LoopActivity::none;
   if (!is_of_model && !open_.has_segments) return;
   guarded(open_, [&] {
-    const c10::Stream stream = stream_of(boundary);
+    const c10::Stream stream = stream_of(mark);
     if (is_of_model) add_once(model_streams_, stream);
     if (!open_.has_segments) return;
 
     const c10::Stream before =
-        boundary.ended ? open_.stamps[open_.segments.at(*boundary.ended).begin].stream : stream;
+        mark.ended ? open_.stamps[open_.segments.at(*mark.ended).begin].stream : stream;
     open_.has_segments = open_.stamps.size() < kMaxEventsPerStep && !is_capturing(stream) &&
                          (before == stream || !is_capturing(before));
     if (!open_.has_segments) return;
     const size_t begin = record(stream);
-    if (boundary.ended) {
-      open_.segments[*boundary.ended].end = before == stream ? begin : record(before);
+    if (mark.ended) {
+      open_.segments[*mark.ended].end = before == stream ? begin : record(before);
     }
-    open_.segments.push_back({boundary.begun, begin});
+    open_.segments.push_back({begin});
   });
 }
 
@@ -118,10 +119,10 @@ void EventTimer::note_graph(bool is_inside) {
   });
 }
 
-void EventTimer::reassign(size_t number, ModuleId owner, Doubt doubt) {
-  if (number >= open_.segments.size()) return;
-  Segment& segment = open_.segments[number].segment;
-  std::tie(segment.owner, segment.doubt) = std::pair(owner, doubt);
+void EventTimer::name(std::span<const SegmentName> names) {
+  for (const auto& [number, segment] : names) {
+    if (number < open_.segments.size()) open_.segments[number].segment = segment;
+  }
 }
 
 void EventTimer::end_open_segments() {
@@ -151,8 +152,9 @@ void EventTimer::end_step() {
     end_open_segments();
     followed_ = streams;
   });
-  pending_.push_back(std::exchange(open_, {}));
 }
+
+void EventTimer::finish_step(const StepCounts& /*counts*/) { pending_.push_back(std::move(open_)); }
 
 std::optional<StepTimes> EventTimer::take(Patience patience) {
   if (pending_.empty()) return std::nullopt;
@@ -209,7 +211,7 @@ StepTimes EventTimer::measure(const Step& step) const {
   }
   if (!step.has_segments) return times;
   std::vector<SegmentTime>& segments = times.segments.emplace();
-  for (const auto& [segment, begin, end] : step.segments) {
+  for (const auto& [begin, end, segment] : step.segments) {
     const double ms = step.stamps[begin].event.elapsedTime(step.stamps[end.value()].event);
     segments.push_back({segment, std::max(0.0, ms)});
   }
@@ -223,7 +225,7 @@ void EventTimer::place_segments(const Step& step, const Stamp& origin, double be
   std::vector<std::optional<double>> ms_at(step.stamps.size());
   times.placement.segments.reserve(std::min(step.segments.size(), Placement::kMostSegments));
   for (size_t i = 0; i < step.segments.size(); ++i) {
-    const auto& [segment, begin, end] = step.segments[i];
+    const auto& [begin, end, segment] = step.segments[i];
     if (step.stamps[begin].stream.device() != origin.stream.device()) {
       times.placement.is_partial = true;
       continue;

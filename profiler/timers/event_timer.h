@@ -22,16 +22,15 @@ class EventTimer final : public Timer {
  public:
   explicit EventTimer(Warn warn) : warn_(std::move(warn)) {}
 
-  /// From the next step on. Without them a step takes two events for each stream.
-  void time_segments(bool wanted) { times_segments_ = wanted; }
-
-  void begin_step(GpuSet gpus) override;
-  void begin_segment(const Boundary& boundary) override;
+  void begin_step(GpuSet gpus, bool is_detailed) override;
+  void mark(const Mark& mark) override;
+  void name(std::span<const SegmentName> names) override;
   void note_graph(bool is_inside) override;
-  void reassign(size_t number, ModuleId owner, Doubt doubt) override;
   void end_step() override;
-  void note_products(bool /*ran_on_gpu*/) override {}
+  void finish_step(const StepCounts& counts) override;
   std::optional<StepTimes> take(Patience patience) override;
+  /// For the open step, which then takes two events for each stream.
+  void leave_segments_untimed() { open_.has_segments = false; }
 
  private:
   struct Stamp {
@@ -40,9 +39,9 @@ class EventTimer final : public Timer {
   };
   /// Places in a step's stamps.
   struct Span {
-    Segment segment;
     size_t begin;
     std::optional<size_t> end = std::nullopt;
+    Segment segment = {};
   };
   struct Step {
     std::vector<Stamp> stamps;
@@ -55,7 +54,7 @@ class EventTimer final : public Timer {
 
   void guarded(Step& step, absl::FunctionRef<void()> action) noexcept;
   std::optional<Notice> take_error();
-  c10::Stream stream_of(const Boundary& boundary) const;
+  c10::Stream stream_of(const Mark& mark) const;
   std::vector<c10::Stream> followed_streams() const;
   void end_open_segments();
   size_t record(const c10::Stream& stream);
@@ -66,7 +65,6 @@ class EventTimer final : public Timer {
                              StepTimes& times);
 
   const Warn warn_;
-  bool times_segments_ = true;
 
   std::vector<c10::DeviceIndex> gpus_;
   c10::DeviceIndex openers_gpu_ = 0;  ///< The current one of the step's thread, if it has several.

@@ -17,57 +17,67 @@ double milliseconds(Clock::duration duration) {
 
 }  // namespace
 
-void HostTimer::begin_step(GpuSet /*gpus*/) {
-  open_.clear();
-  placement_ = {};
-  placement_.segments.reserve(ended_.size());
-  ended_.clear();
+void HostTimer::begin_step(GpuSet /*gpus*/, bool /*is_detailed*/) {
+  open_ = {};
+  open_.segments.emplace().reserve(spans_.size());
+  open_.placement.segments.reserve(spans_.size());
+  spans_.clear();
   next_folding_at_ = kFewestToFold;
   take_collective_times();  // Those from between the steps.
   step_begin_ = Clock::now();
   first_tick_ = c10::getApproximateTime();
 }
 
-HostTimer::Open& HostTimer::open_segment(size_t number) {
-  return *std::ranges::find(open_, number, &Open::number);
+HostTimer::Span* HostTimer::find(size_t number) {
+  const auto found = std::ranges::lower_bound(spans_, number, {}, &Span::number);
+  return found != spans_.end() && found->number == number ? &*found : nullptr;
 }
 
-void HostTimer::end_segment(const Open& open, Time now) {
-  ended_.push_back({open.segment, milliseconds(now - open.begin)});
-  placement_.place(open.segment, milliseconds(open.begin - step_begin_), ended_.back().ms);
-  if (ended_.size() < next_folding_at_) return;
-  fold(ended_);  // Otherwise memory would grow with the calls in one long step.
-  next_folding_at_ = std::max(kFewestToFold, 2 * ended_.size());
-}
-
-void HostTimer::begin_segment(const Boundary& boundary) {
+void HostTimer::mark(const Mark& mark) {
   const Time now = Clock::now();
-  Open& open = boundary.ended ? open_segment(*boundary.ended) : open_.emplace_back();
-  if (boundary.ended) end_segment(open, now);
-  open = {boundary.number, boundary.begun, now};
+  if (Span* ended = mark.ended ? find(*mark.ended) : nullptr) ended->end = now;
+  spans_.push_back({mark.number, now});
 }
 
-void HostTimer::reassign(size_t number, ModuleId owner, Doubt doubt) {
-  Segment& segment = open_segment(number).segment;
-  std::tie(segment.owner, segment.doubt) = std::pair(owner, doubt);
+void HostTimer::add_time(const Span& span) {
+  const Segment segment = span.segment.value_or(Segment{});
+  const double ms = milliseconds(span.end.value_or(previous_end_.value_or(span.begin)) - span.begin);
+  open_.segments.value().push_back({segment, ms});
+  open_.placement.place(segment, milliseconds(span.begin - step_begin_), ms);
+}
+
+void HostTimer::name(std::span<const SegmentName> names) {
+  for (const auto& [number, segment] : names) {
+    if (Span* span = find(number)) span->segment = segment;
+  }
+  if (spans_.size() < next_folding_at_) return;
+  // Otherwise memory would grow with the calls in one long step.
+  std::erase_if(spans_, [this](const Span& span) {
+    const bool is_whole = span.end && span.segment;
+    if (is_whole) add_time(span);
+    return is_whole;
+  });
+  fold(open_.segments.value());
+  next_folding_at_ = spans_.size() + std::max(kFewestToFold, open_.segments.value().size());
 }
 
 void HostTimer::end_step() {
   const uint64_t last_tick = c10::getApproximateTime();
   const Time now = Clock::now();
-  StepTimes& times = finished_.emplace_back();
-  times.timer = "host";
-  times.time_ms = milliseconds(now - step_begin_);
-  if (last_tick > first_tick_)
-    times.ms_per_tick = *times.time_ms / static_cast<double>(last_tick - first_tick_);
-  if (previous_end_) times.gap_ms = milliseconds(step_begin_ - *previous_end_);
+  open_.timer = "host";
+  const double ms = open_.time_ms.emplace(milliseconds(now - step_begin_));
+  if (last_tick > first_tick_) {
+    open_.ms_per_tick = ms / static_cast<double>(last_tick - first_tick_);
+    open_.placement.scale = {false, static_cast<int64_t>(first_tick_), *open_.ms_per_tick};
+  }
+  if (previous_end_) open_.gap_ms = milliseconds(step_begin_ - *previous_end_);
   previous_end_ = now;
-  times.collectives = take_collective_times();
-  for (const Open& open : open_) end_segment(open, now);
-  times.segments = ended_;
-  times.placement = std::move(placement_);
-  if (times.ms_per_tick)
-    times.placement.scale = {false, static_cast<int64_t>(first_tick_), *times.ms_per_tick};
+  open_.collectives = take_collective_times();
+}
+
+void HostTimer::finish_step(const StepCounts& /*counts*/) {
+  for (const Span& span : spans_) add_time(span);
+  finished_.push_back(std::move(open_));
 }
 
 std::optional<StepTimes> HostTimer::take(Patience /*patience*/) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <string>
 
 #include "hooks/tape/entries.h"
@@ -37,11 +36,9 @@ struct KernelAudit {
   }
   void add(const KernelAudit& more) {
     for (const auto& [suspect, use] : more.suspects) add(suspect, use);
-    ruled_modules.insert(more.ruled_modules.begin(), more.ruled_modules.end());
   }
 
   std::map<Suspect, KernelUse> suspects;
-  std::set<ModuleId> ruled_modules;  ///< Those that were called, and have a rule of the user's.
 };
 
 }  // namespace flopwatch::detail

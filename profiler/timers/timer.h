@@ -82,11 +82,11 @@ Notice current_device_error();
 class Timer : public MarkListener {
  public:
   /// The step is expected to use `gpus`.
-  virtual void begin_step(GpuSet gpus) = 0;
+  virtual void begin_step(GpuSet gpus, bool is_detailed) = 0;
   /// Also ends the segments that are still open.
   virtual void end_step() = 0;
-  /// Follows `end_step`, once its tapes have been read.
-  virtual void note_products(bool ran_on_gpu) = 0;
+  /// Follows `end_step`, once its tapes have been read and all its segments have their names.
+  virtual void finish_step(const StepCounts& counts) = 0;
   /// The times of the oldest step not yet taken. It never waits.
   virtual std::optional<StepTimes> take(Patience patience) = 0;
 };

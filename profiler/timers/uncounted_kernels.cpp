@@ -17,10 +17,11 @@ bool may_have_launched(ModuleId module, const KernelAudit::Suspect& kernel,
   return tree[module].timed == kernel.owner || tree.contains(module, kernel.owner);
 }
 
-bool is_accounted_for(const KernelAudit::Suspect& kernel, const KernelAudit& audit,
-                      const StepCounts& counts) {
+bool is_accounted_for(const KernelAudit::Suspect& kernel, const StepCounts& counts) {
+  // A call may span several segments, so what vouches for one vouches for all that are like it.
+  if (counts.vouched.contains({kernel.owner, kernel.phase})) return true;
   const auto is_launcher = [&](ModuleId id) { return may_have_launched(id, kernel, *counts.tree); };
-  if (std::ranges::any_of(audit.ruled_modules, is_launcher)) return true;
+  if (std::ranges::any_of(counts.ruled_modules, is_launcher)) return true;
   // Nothing marks where a compiled backward ends, so any kernel in its modules may be its own.
   return kernel.phase != kForward && std::ranges::any_of(counts.tallies, [&](const auto& each) {
            return each.second.graphs.has_run && is_launcher(each.first);
@@ -32,7 +33,7 @@ bool is_accounted_for(const KernelAudit::Suspect& kernel, const KernelAudit& aud
 bool UncountedKernels::add(const KernelAudit& audit, const StepCounts& counts) {
   std::map<std::string, KernelUse> in_step;
   for (const auto& [kernel, use] : audit.suspects) {
-    if (is_accounted_for(kernel, audit, counts)) continue;
+    if (is_accounted_for(kernel, counts)) continue;
     std::string entry =
         absl::StrCat(kernel.name, " in ", path_without_indices(*counts.tree, kernel.owner));
     if (most_in_a_step_.size() >= kMaxKernelEntries && !most_in_a_step_.contains(entry))

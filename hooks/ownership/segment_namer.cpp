@@ -1,0 +1,153 @@
+#include "hooks/ownership/segment_namer.h"
+
+namespace flopwatch::detail {
+
+using Turn = CallFinder::Turn;
+
+void SegmentNamer::note_mark(const tape::Marked& mark) {
+  if (spans_.size() > 1) hand_in(std::min(spans_.size() - 1, tail_ ? tail_->first_span : SIZE_MAX));
+  const Segment last = spans_.empty() ? Segment{} : spans_.back().segment;
+  spans_.push_back({mark.number, {last.owner, last.phase, mark.activity}});
+  awaits_name_ = mark.cause != tape::Marked::Cause::split;
+  has_product_ = false;
+}
+
+// Without marks at the blocks, a segment is its model's, and a doubt of a block says nothing.
+void SegmentNamer::hand_in(size_t count) {
+  StepCounts& counts = ledger_.counts();
+  for (auto [number, segment, is_vouched] : std::span(spans_).first(count)) {
+    if (!counts.has_block_times)
+      segment = {tree().timed(segment.owner, false), segment.phase, segment.activity};
+    counts.segments.emplace_back(number, segment);
+    if (is_vouched) counts.vouched.emplace(segment.owner, segment.phase);
+  }
+  spans_.erase(spans_.begin(), spans_.begin() + static_cast<ptrdiff_t>(count));
+  if (tail_) tail_->first_span -= count;
+}
+
+void SegmentNamer::give(ModuleId owner, Phase phase) {
+  if (!std::exchange(awaits_name_, false)) return;
+  Segment& segment = spans_.back().segment;
+  std::tie(segment.owner, segment.phase) = std::pair(timed(owner), phase);
+  if (phase == kForward) passes_.clear();  // A pass that has thrown never ends.
+}
+
+void SegmentNamer::give_to_product(ModuleId owner) {
+  if (!std::exchange(has_product_, true) && !spans_.empty() &&
+      spans_.back().segment.phase == kBackward)
+    spans_.back().segment.owner = timed(owner);
+}
+
+void SegmentNamer::vouch() {
+  if (spans_.empty()) {
+    ledger_.counts().vouched.emplace(kOutside, kForward);
+  } else {
+    spans_.back().is_vouched = true;
+  }
+}
+
+bool SegmentNamer::read(const Weight* weight, bool is_broadcast) {
+  const bool counts = weight && !(is_broadcast && habits_.lenders.contains(weight->owners.front()));
+  if (counts) {
+    const ModuleId reader = tree().reader_of(*weight, scope_).module;
+    const ModuleId before = timed(previous_);
+    if (host_ != kOutside && std::exchange(host_, kOutside) == timed(reader))
+      habits_.lenders.insert(lender_);
+    if (is_broadcast && tree()[before].is_block && timed(reader) != before)
+      std::tie(lender_, host_) = std::pair(weight->owners.front(), before);
+    arrive(reader, reader, weight);
+    previous_ = reader;
+  }
+  give(previous_, phase_);
+  return counts;
+}
+
+void SegmentNamer::begin_tail(ModuleId ended, const Position& at) {
+  if (previous_ != scope_ && timed(previous_) != timed(scope_))
+    tail_ = {ended, named_spans().size(), at.next_node};
+  give(previous_, phase_);
+}
+
+// The outermost timed module around `module` that does not hold `limit`, and has no boundaries.
+ModuleId SegmentNamer::unmarked(ModuleId module, ModuleId limit) const {
+  ModuleId outermost = kOutside;
+  for (ModuleId id = timed(module); !tree().contains(id, limit); id = timed(tree()[id].parent)) {
+    if (!tree()[id].has_boundaries) outermost = id;
+  }
+  return outermost;
+}
+
+void SegmentNamer::arrive(ModuleId next, ModuleId piece, const Weight* weight) {
+  const bool is_outside_models =
+      scope_ == kOutside || (tree()[scope_].is_region && tree()[tree().root_of(scope_)].is_region);
+  if (!is_outside_models || phase_ != kForward || tree()[piece].is_region) {
+    settle_tail(next);
+    return;
+  }
+  const Turn turn = calls_.turn_to(piece, weight, tree());
+  if (tail_) {
+    settle_tail(next, turn);
+  } else if (const std::span<Span> named = named_spans(); !named.empty()) {
+    Segment& last = named.back().segment;
+    if (last.owner == scope_ && last.phase == kForward) last.doubt.begun = unmarked(next, scope_);
+  }
+}
+
+void SegmentNamer::settle_tail(ModuleId next, Turn turn) {
+  if (!tail_) return;
+  const Tail tail = *std::exchange(tail_, std::nullopt);
+  const ModuleId shared = turn == Turn::new_call
+                              ? scope_
+                              : tree().within(scope_, tree().common_ancestor(previous_, next));
+  // A part ends with its last piece, though the model around it goes on.
+  const bool goes_on = shared != scope_ && tree().part_of(shared) == tree().part_of(previous_);
+  Doubt doubt;
+  if (turn != Turn::onward || timed(next) != timed(previous_)) {
+    const ModuleId limit = turn == Turn::repeat ? scope_ : shared;
+    doubt = {unmarked(previous_, limit), unmarked(next, limit)};
+  }
+  const ModuleId owner = goes_on ? previous_ : shared;
+  const bool leaves_model = !goes_on && tree().timed(owner, false) != tree().timed(previous_, false);
+  learn(tail.of, {true, !goes_on || doubt != Doubt{}, leaves_model});
+  if (!goes_on) nodes_.hand_over(tail.first_node, owner);
+  const std::span<Span> named = named_spans();
+  for (Span& span : named.subspan(std::min(tail.first_span, named.size())))
+    std::tie(span.segment.owner, span.segment.doubt) = std::pair(timed(owner), doubt);
+}
+
+void SegmentNamer::learn(ModuleId module, TailHabit seen) {
+  if (std::cmp_greater_equal(module, habits_.of_tails.size()))
+    habits_.of_tails.resize(tree().size());
+  TailHabit& habit = habits_.of_tails[module];
+  if (habit.is_seen && habit.leaves_block >= seen.leaves_block &&
+      habit.leaves_model >= seen.leaves_model)
+    return;
+  habit = {true, habit.leaves_block || seen.leaves_block, habit.leaves_model || seen.leaves_model};
+  habits_.for_markers.reset();
+}
+
+// Whoever calls `backward()` is between products, so only a scope can own the time after it.
+void SegmentNamer::begin_pass(int pass, ModuleId scope) {
+  const bool is_nested = !passes_.empty() && !spans_.empty();
+  Segment after = is_nested ? spans_.back().segment : Segment{scope};
+  if (is_nested && scope_ == kOutside) after.phase = kBackward;
+  passes_.emplace_back(pass, after);
+}
+
+void SegmentNamer::end_pass(int pass) {
+  const auto found = std::ranges::find(passes_, pass, &decltype(passes_)::value_type::first);
+  const Segment after = found == passes_.end() ? Segment{} : found->second;
+  passes_.erase(found, passes_.end());
+  give(after.owner, after.phase);
+  has_product_ = true;
+}
+
+void SegmentNamer::end_step() {
+  hand_in(spans_.size());
+  awaits_name_ = false;
+  passes_.clear();
+  calls_.begin_step();
+  host_ = kOutside;
+}
+
+}  // namespace flopwatch::detail
