@@ -54,6 +54,7 @@ struct ThreadState {
   uint64_t accounted = 0;  ///< Rises with each product, and each op that is listed as uncounted.
   /// Rises whenever the user's word, a rule for a function or a flag stands for unseen work.
   uint64_t vouched = 0;
+  uint32_t events = 0;  ///< For OwnTime.
   InGraph graph = InGraph::none;
   int live = 0;  ///< The LiveScopes that are open.
 };

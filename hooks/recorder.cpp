@@ -1,5 +1,7 @@
 #include "hooks/recorder.h"
 
+#include "hooks/own_time.h"
+
 #include "hooks/device.h"
 #include "hooks/dispatch/thread_callback.h"
 #include "hooks/graphs/compiled_autograd.h"
@@ -139,6 +141,7 @@ void exit_unprobed(const ScopeToken& token) noexcept {
 }
 
 void follow_node() noexcept {
+  const OwnTime own_time(thread_state);
   write([](Pen& pen) {
     if (pen.at.pass != kNoPass) pen.track.marker.follow_node(pen.at);
   });

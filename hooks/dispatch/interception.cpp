@@ -7,6 +7,7 @@
 
 #include "hooks/dispatch/treatment.h"
 #include "hooks/dispatch/typed_kernels.h"
+#include "hooks/own_time.h"
 #include "hooks/rules/table.h"
 
 namespace flopwatch {
@@ -21,9 +22,10 @@ class CountingKernel final : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) const {
+    OwnTime own_time(thread_state);
     const c10::FunctionSchema& schema = op.schema();
     treatment_.load()->apply(schema, torch::jit::last(*stack, schema.arguments().size()), [&] {
-      op.redispatchBoxed(keys & kBelow, stack);
+      own_time.without([&] { op.redispatchBoxed(keys & kBelow, stack); });
       return torch::jit::last(*stack, schema.returns().size());
     });
   }

@@ -76,21 +76,27 @@ class Kernels<Op, Result(Arguments...)> {
     ThreadState& thread = this_thread();
     if (!thread.track) return Op::redispatch(keys & kBelow, arguments...);
     if (has_rule()) return run_boxed(keys, arguments...);
+    const bool is_in_graph = is_hidden_by_graph(thread);
+    if (is_in_graph && !is_followed(*thread.track))
+      return Op::redispatch(keys & kBelow, arguments...);
+    OwnTime own_time(thread);
+    const auto run = [&]() -> Result {
+      return own_time.without(
+          [&]() -> Result { return Op::redispatch(keys & kBelow, arguments...); });
+    };
     const auto all = std::tie(arguments...);
     const at::Tensor& a = std::get<First>(all);
     const at::Tensor& b = std::get<First + 1>(all);
     const at::Tensor* bias = First == 1 ? &std::get<0>(all) : nullptr;
-    if (is_hidden_by_graph(thread)) {
-      if (!is_followed(*thread.track)) return Op::redispatch(keys & kBelow, arguments...);
+    if (is_in_graph) {
       const FollowedOp followed(Op::name, &a, [&] { return Products{matrix_product(a, b, bias)}; });
-      return Op::redispatch(keys & kBelow, arguments...);
+      return run();
     }
     std::optional<recorder::RunningProduct> running;
-    if (!begin_product(thread, Op::name, a, b, bias, running))
-      return Op::redispatch(keys & kBelow, arguments...);
+    if (!begin_product(thread, Op::name, a, b, bias, running)) return run();
 
     const HideProducts inside(thread);
-    Result result = Op::redispatch(keys & kBelow, arguments...);
+    Result result = run();
     if (running) {
       running->work().bytes += bytes_of(result);
       running->finish();
@@ -101,22 +107,23 @@ class Kernels<Op, Result(Arguments...)> {
   // For an op that is no product, and may read a weight.
   template <WeightUse Use>
   [[gnu::hot]] static Result reader(c10::DispatchKeySet keys, Arguments... arguments) {
-    const ThreadState& thread = this_thread();
+    ThreadState& thread = this_thread();
     if (!thread.track) return Op::redispatch(keys & kBelow, arguments...);
     const Settings& settings = thread.track->settings;
     if (settings.elementwise || has_rule()) return run_boxed(keys, arguments...);
     if (!settings.follows_weights || (Use != WeightUse::layer && is_in_plain_backward()))
       return Op::redispatch(keys & kBelow, arguments...);
+    OwnTime own_time(thread);
     TensorList inputs;
     (add_if_tensor(inputs, arguments), ...);
-    if (!is_countable(inputs, thread)) return Op::redispatch(keys & kBelow, arguments...);
-
-    const WeightRead read(Use, thread, inputs);
-    Result result = Op::redispatch(keys & kBelow, arguments...);
+    std::optional<WeightRead> read;
+    if (is_countable(inputs, thread)) read.emplace(Use, thread, inputs);
+    Result result = own_time.without([&] { return Op::redispatch(keys & kBelow, arguments...); });
+    if (!read) return result;
     if constexpr (Use == WeightUse::layer) {
-      read.finish(nullptr);
+      read->finish(nullptr);
     } else {
-      read.finish(&result);
+      read->finish(&result);
     }
     return result;
   }

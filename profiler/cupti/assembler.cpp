@@ -159,6 +159,7 @@ StepTimes Assembler::finish(const Pending& pending, bool has_buffers, int64_t no
   }
   // A copy may outlast a step that has no times, and reach into later ones.
   if (!times.time_ms) timeline_.pass(batch.work, pending.step.end);
+  times.launches = batch.calls;
   note_graphs(pending.step, batch.work, times);
   times.audit = audit_kernels(pending.step, batch.work);
   times.late_records = joiner_.take_late();

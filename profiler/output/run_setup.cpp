@@ -104,6 +104,9 @@ void check_options(const Options& options) {
       (!options.rank && !options.world_size) ||
           (options.rank >= 0 && options.rank < options.world_size),
       "flopwatch: give both rank and world_size, with a rank from 0 to world_size - 1");
+  TORCH_CHECK_VALUE(options.max_overhead > 0 && options.max_overhead <= 1,
+                    "flopwatch: max_overhead must be a number above 0 and at most 1, not ",
+                    options.max_overhead);
   if (const auto peak = options.peak_tflops) {
     TORCH_CHECK_VALUE(std::isfinite(*peak) && *peak > 0,
                       "flopwatch: peak_tflops must be a positive number, not ", *peak);

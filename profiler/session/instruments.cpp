@@ -94,10 +94,10 @@ void Instruments::choose_gpu_timer() {
   timer_ = gpu_timer_.get();
 }
 
-void Instruments::begin_step(std::optional<int64_t> number, bool is_detailed) {
+void Instruments::begin_step(std::optional<int64_t> number) {
   if (options_.nvtx) nvtx::begin_step(number);
   if (gpus_.any()) memory_.begin_step(gpus_);
-  timer_->begin_step(gpus_, is_detailed);
+  timer_->begin_step(gpus_);
 }
 
 void Instruments::mark(const Mark& mark) {

@@ -26,8 +26,9 @@ class Instruments final : public MarkListener {
   /// Whether marks cost so little, or are so wanted, that blocks have them in every step.
   bool always_marks_blocks() const { return !gpu_timer_ || options_.nvtx; }
 
+  void set_detail(bool is_detailed) { timer_->set_detail(is_detailed); }
   /// Begins a step, or a stretch of one. Evaluation has no number.
-  void begin_step(std::optional<int64_t> number, bool is_detailed);
+  void begin_step(std::optional<int64_t> number);
   void mark(const Mark& mark) override;
   void name(std::span<const SegmentName> names) override { timer_->name(names); }
   void note_graph(bool is_inside) override { timer_->note_graph(is_inside); }

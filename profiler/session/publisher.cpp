@@ -29,7 +29,7 @@ void Publisher::on_step(std::function<void(const StepRecord&)> callback) {
   callbacks_.push_back(std::move(callback));
 }
 
-void Publisher::publish(const EndedStep& step) {
+void Publisher::publish(EndedStep& step) {
   const StepCounts& counts = step.own.counts;
   for (const Notice& notice : counts.notices) warnings_.add(notice);
   compiles_.add(step);
@@ -43,7 +43,9 @@ void Publisher::publish(const EndedStep& step) {
          "the blocks inside it, and its FLOPs are not seen; in C++, flopwatch::CountedGraph counts "
          "them"});
   }
+  step.overhead_ms = budget_.overhead_ms(step);
   StepRecord record = aggregator_.add(step);
+  budget_.learn(step, aggregator_.peers());
   record.rank = run_.rank;
   last_step_ = record;
   if (run_.world_size > 1) recent_steps_.add(record);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "profiler/output/run_writer.h"
+#include "profiler/session/budget.h"
 #include "profiler/session/compile_watch.h"
 #include "profiler/session/warning_log.h"
 #include "profiler/totals/aggregator.h"
@@ -14,18 +15,25 @@ namespace flopwatch::detail {
 class Publisher {
  public:
   /// It keeps the references. `finds_models`: they are found as they run, and not attached by hand.
-  Publisher(const Options& options, const RunInfo& run, WarningLog& warnings, bool finds_models)
-      : options_(options), run_(run), warnings_(warnings), aggregator_(options, finds_models) {}
+  /// `compares`: variants take turns, so their steps are meant to compile, and must be treated
+  /// alike.
+  Publisher(const Options& options, const RunInfo& run, WarningLog& warnings, bool finds_models,
+            bool compares)
+      : options_(options),
+        run_(run),
+        warnings_(warnings),
+        aggregator_(options, finds_models),
+        budget_(compares ? 1 : options.max_overhead),
+        warns_of_recompiles_(!compares) {}
 
   /// Throws c10::Error if the folder cannot be written.
   void open_files();
   /// Before the first step, when `run` is complete.
   void begin_run();
   void on_step(std::function<void(const StepRecord&)> callback);
-  /// For a session whose steps are meant to compile.
-  void ignore_recompiles() { warns_of_recompiles_ = false; }
+  Budget& budget() { return budget_; }
 
-  void publish(const EndedStep& step);
+  void publish(EndedStep& step);
   /// Raises what has gone wrong on the writer's thread.
   void check_writer();
 
@@ -46,8 +54,9 @@ class Publisher {
   WarningLog& warnings_;
 
   Aggregator aggregator_;
+  Budget budget_;
   CompileWatch compiles_{options_.warmup_steps};
-  bool warns_of_recompiles_ = true;
+  const bool warns_of_recompiles_;
   std::unique_ptr<RunWriter> writer_;
   StepTracer tracer_;
   std::optional<StepRecord> last_step_;

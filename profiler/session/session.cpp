@@ -43,7 +43,6 @@ Session::Session(const Options& options, Mode mode, const std::string& group_id)
   if (is_disabled_) return;
   check_options(options_);
   if (!options_.output.empty()) publisher_.open_files();
-  if (mode_ == Mode::compare) publisher_.ignore_recompiles();
   if (options_.elementwise) intercept_elementwise_ops();
   watch_for_packages();
   expect_captures();
@@ -146,8 +145,11 @@ void Session::begin_stretch(Role role, ModuleId entry) {
   const bool is_early = steps_ < std::max<int64_t>(options_.warmup_steps, 1);
   Settings of_stretch = settings();
   of_stretch.samples_masks = is_early && of_stretch.masking != Masking::mask;
+  of_stretch.is_detailed = publisher_.budget().is_detailed(steps_ + 1);
+  of_stretch.times_blocks = of_stretch.is_detailed || instruments_.always_marks_blocks();
+  if (open_) open_->label.is_detailed = of_stretch.is_detailed;
   stretches_.begin({role, entry, open_ ? std::optional(steps_ + 1) : std::nullopt, of_stretch,
-                    /*surveys=*/is_early && mode_ != Mode::compare});
+                    /*surveys=*/of_stretch.is_detailed && mode_ != Mode::compare});
 }
 
 void Session::end_stretch() {

@@ -110,7 +110,7 @@ class Session {
   SharedTree tree_ = hooks_.modules().tree();
   Instruments instruments_;
   StretchRecorder stretches_{hooks_.recording(), instruments_, warnings_};
-  Publisher publisher_{options_, run_, warnings_, is_following()};
+  Publisher publisher_{options_, run_, warnings_, is_following(), mode_ == Mode::compare};
   StepQueue queue_{instruments_, publisher_, warnings_};
 
   int64_t steps_ = 0;  ///< Those that have ended, and were not dropped.

@@ -24,7 +24,7 @@ bool StepQueue::collect_oldest(Patience patience) {
     measured.counts = ledger_.close();
   }
   if (!item.is_untimed) measured.times = *std::move(times);
-  time_products(measured.counts, measured.times);
+  if (item.is_detailed) time_products(measured.counts, measured.times);
   measured.in_gap = item.gap.within(measured.times.gap_ms.value_or(0));
   place_in_run(measured);
   assembler_.add(std::move(item.stretch));

@@ -24,6 +24,7 @@ class StepQueue {
     HostGap gap = {};
     std::optional<StepEnd> end = std::nullopt;  ///< Of the step that ends with the stretch.
     bool is_untimed = false;
+    bool is_detailed = true;
   };
 
   /// It keeps the references.

@@ -129,6 +129,7 @@ void add_times(StepTimes& times, const StepTimes& more) {
   add_known(times.late_records, more.late_records);
   times.replayed_graph |= more.replayed_graph;
   times.replayed_graph_in_backward |= more.replayed_graph_in_backward;
+  times.launches += more.launches;
   times.audit.add(more.audit);
 }
 
@@ -143,6 +144,7 @@ void Measured::add(Measured other) {
   add_times(times, other.times);
   add_each(in_gap, other.in_gap);
   if (other.memory && (!memory || other.memory->bytes > memory->bytes)) memory = other.memory;
+  own_ms += other.own_ms;
   has_graphs |= other.has_graphs;
   course.add(std::move(other.course));
 }

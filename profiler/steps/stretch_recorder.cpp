@@ -3,6 +3,7 @@
 #include "hooks/coverage/blind_spots.h"
 #include "hooks/coverage/survey.h"
 #include "hooks/graphs/graph_counts.h"
+#include "hooks/own_time.h"
 #include "hooks/recorder.h"
 
 namespace flopwatch::detail {
@@ -18,13 +19,19 @@ void StretchRecorder::watch_scripts_in(const ModuleSpec& model) {
 void StretchRecorder::begin(const Plan& plan) {
   warnings_.guard([&] { scripts_.prepare(); });
   const bool is_evaluation = plan.role == Role::evaluation;
+  {
+    const ActivityScope own_time(LoopActivity::profiler);
+    instruments_.set_detail(plan.settings.is_detailed);
+  }
   const HostGap gap{at_last_end_, activity_totals()};
-  instruments_.begin_step(is_evaluation ? std::nullopt : plan.step, plan.settings.is_detailed);
+  own_ns_at_begin_ = own_nanoseconds;
+  instruments_.begin_step(is_evaluation ? std::nullopt : plan.step);
   const auto on_join = plan.step == 1 ? survey_afresh : survey;
   open_step(recording_, {instruments_, instruments_.costs(), plan.settings,
                          plan.surveys && !is_evaluation ? on_join : nullptr,
                          /*gives_way=*/!plan.step});
   open_ = {{plan.role, plan.entry}, gap};
+  open_->is_detailed = plan.settings.is_detailed;
   settings_ = plan.settings;
   if (settings_.follows_weights) recorder::begin_timing();
   resume_activity();
@@ -35,6 +42,7 @@ void StretchRecorder::stop() {
   close_step(*recording_);
   open_.value().stretch.measured.memory = instruments_.end_step();
   at_last_end_ = activity_totals();
+  open_->stretch.measured.own_ms = static_cast<double>(own_nanoseconds - own_ns_at_begin_) / 1e6;
 }
 
 void StretchRecorder::count_graphs(Measured& measured, bool may_replay) {

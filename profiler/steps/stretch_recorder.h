@@ -45,6 +45,7 @@ class StretchRecorder {
   std::optional<StepQueue::Item> open_;
   Settings settings_;
   ActivityTotals at_last_end_;
+  int64_t own_ns_at_begin_ = 0;
   std::set<ModuleId> with_surveyed_ops_;
   bool has_just_replayed_ = false;
 };

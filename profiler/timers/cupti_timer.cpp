@@ -64,18 +64,21 @@ void CuptiTimer::resume() {
   on_change_(std::nullopt);
 }
 
-void CuptiTimer::begin_step(GpuSet gpus, bool is_detailed) {
+void CuptiTimer::set_detail(bool is_detailed) {
   open_ = {};
   is_detailed_ = is_detailed;
   check_health();
   if (awaits_loan_ && is_detailed && !cupti::Tracing::is_on_loan()) resume();
-  const bool follows_traced_step = std::exchange(follows_traced_step_, trace_ && is_detailed);
-  if (!trace_ || !is_detailed) {
-    events_.begin_step(gpus, is_detailed);
+}
+
+void CuptiTimer::begin_step(GpuSet gpus) {
+  const bool follows_traced_step = std::exchange(follows_traced_step_, trace_ && is_detailed_);
+  if (!trace_ || !is_detailed_) {
+    events_.begin_step(gpus);
     return;
   }
   const int64_t before = trace_->tracing.now();
-  events_.begin_step(gpus, is_detailed);
+  events_.begin_step(gpus);
   events_.leave_segments_untimed();
   open_ = {.serial = next_serial(), .follows_traced_step = follows_traced_step};
   trace_->collector.begin_step(open_);

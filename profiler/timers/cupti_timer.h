@@ -17,7 +17,8 @@ class CuptiTimer final : public Timer {
   using OnChange = std::function<void(const std::optional<std::string>&)>;
   CuptiTimer(Warn warn, OnChange on_change);
 
-  void begin_step(GpuSet gpus, bool is_detailed) override;
+  void set_detail(bool is_detailed) override;
+  void begin_step(GpuSet gpus) override;
   void mark(const Mark& mark) override;
   void name(std::span<const SegmentName> names) override;
   void note_graph(bool is_inside) override;
@@ -53,7 +54,7 @@ class CuptiTimer final : public Timer {
   std::deque<StepTimes> traced_;     ///< Of the first of those that were traced.
   size_t given_up_ = 0;              ///< Results that are still to come, and no longer wanted.
   std::deque<bool> are_traced_;      ///< For each step that has ended, and has not been taken.
-  bool is_detailed_ = true;  ///< The newest step is.
+  bool is_detailed_ = true;          ///< The newest step is.
   bool follows_traced_step_ = false;
   bool awaits_loan_ = false;
   std::optional<ClockOffset> clock_offset_;

@@ -72,7 +72,7 @@ void EventTimer::recycle(Step& step) {
   step = {};
 }
 
-void EventTimer::begin_step(GpuSet gpus, bool /*is_detailed*/) {
+void EventTimer::begin_step(GpuSet gpus) {
   gpus_ = indices_in(gpus);
   open_ = {};
   open_.has_segments = true;

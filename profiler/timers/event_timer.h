@@ -22,7 +22,7 @@ class EventTimer final : public Timer {
  public:
   explicit EventTimer(Warn warn) : warn_(std::move(warn)) {}
 
-  void begin_step(GpuSet gpus, bool is_detailed) override;
+  void begin_step(GpuSet gpus) override;
   void mark(const Mark& mark) override;
   void name(std::span<const SegmentName> names) override;
   void note_graph(bool is_inside) override;

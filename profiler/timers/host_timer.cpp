@@ -17,7 +17,7 @@ double milliseconds(Clock::duration duration) {
 
 }  // namespace
 
-void HostTimer::begin_step(GpuSet /*gpus*/, bool /*is_detailed*/) {
+void HostTimer::begin_step(GpuSet /*gpus*/) {
   open_ = {};
   open_.segments.emplace().reserve(spans_.size());
   open_.placement.segments.reserve(spans_.size());
@@ -41,7 +41,8 @@ void HostTimer::mark(const Mark& mark) {
 
 void HostTimer::add_time(const Span& span) {
   const Segment segment = span.segment.value_or(Segment{});
-  const double ms = milliseconds(span.end.value_or(previous_end_.value_or(span.begin)) - span.begin);
+  const double ms =
+      milliseconds(span.end.value_or(previous_end_.value_or(span.begin)) - span.begin);
   open_.segments.value().push_back({segment, ms});
   open_.placement.place(segment, milliseconds(span.begin - step_begin_), ms);
 }

@@ -10,7 +10,7 @@ namespace flopwatch::detail {
 /// The host's clock: exact on a CPU, but on a GPU it times the launches and not the work.
 class HostTimer final : public Timer {
  public:
-  void begin_step(GpuSet gpus, bool is_detailed) override;
+  void begin_step(GpuSet gpus) override;
   void mark(const Mark& mark) override;
   void name(std::span<const SegmentName> names) override;
   void end_step() override;

@@ -57,6 +57,7 @@ struct StepTimes {
   double exposed_transfer_ms = 0;  ///< Summed over the devices, like the next.
   double queued_ms = 0;            ///< The idle time in which the next work had been launched.
   std::optional<std::vector<TracedKernel>> kernels;  ///< In the order of their starts.
+  int64_t launches = 0;
   std::optional<int64_t> missing_records;
   std::optional<int64_t> late_records;
   std::optional<std::string>
@@ -81,8 +82,10 @@ Notice current_device_error();
 
 class Timer : public MarkListener {
  public:
+  /// Whether the steps from the next on are detailed.
+  virtual void set_detail(bool /*is_detailed*/) {}
   /// The step is expected to use `gpus`.
-  virtual void begin_step(GpuSet gpus, bool is_detailed) = 0;
+  virtual void begin_step(GpuSet gpus) = 0;
   /// Also ends the segments that are still open.
   virtual void end_step() = 0;
   /// Follows `end_step`, once its tapes have been read and all its segments have their names.

@@ -23,6 +23,7 @@ KeptStep::KeptStep(const EndedStep& step)
     if (tally.graphs.hides_time) untimed.insert(id);
   }
   for (const ProductUse& use : step.own.counts.products.uses()) {
+    if (!step.is_detailed) break;
     if (use.clocked != Clocked::on_cpu && use.clocked != Clocked::on_device) continue;
     if (use.calls == 1 && products.size() < kMostProducts) {
       products.push_back(use);
@@ -50,7 +51,7 @@ void StepTracer::add(const EndedStep& step, const std::optional<SlowSteps::Peers
     return;
   }
   const double ms = period_of(step);
-  const bool is_usual = is_more_usual(ms, *peers);
+  const bool is_usual = step.is_detailed && is_more_usual(ms, *peers);
   if (is_usual) usual_ = keep();
   if (is_usual || peers->group == peers_of_usual_.group) peers_of_usual_ = *peers;
   if (!longest_ || ms > longest_->ms) longest_ = keep();

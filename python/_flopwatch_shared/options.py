@@ -50,6 +50,10 @@ OPTIONS = {
         "a number or None",
         {"metavar": "B", "type": float, "help": "one device's memory bandwidth, in GB/s"},
     ),
+    "max_overhead": Option(
+        "a number above 0 and at most 1",
+        {"metavar": "SHARE", "type": float, "help": "of the steps' time, that detail may cost"},
+    ),
     "causal": Option('"dense", "half" or "mask"', {"help": "dense, half or mask"}),
     "elementwise": _switch("estimate norms, activations and gates"),
     "nvtx": _switch("mark NVTX ranges"),

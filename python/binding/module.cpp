@@ -54,6 +54,7 @@ void bind_options(py::module_& module) {
       .def_readwrite("timer", &Options::timer)
       .def_readwrite("peak_tflops", &Options::peak_tflops)
       .def_readwrite("peak_gbs", &Options::peak_gbs)
+      .def_readwrite("max_overhead", &Options::max_overhead)
       .def_readwrite("causal", &Options::causal)
       .def_readwrite("elementwise", &Options::elementwise)
       .def_readwrite("nvtx", &Options::nvtx)

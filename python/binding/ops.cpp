@@ -85,7 +85,6 @@ void bind_ops(py::module_& module) {
     const detail::HideProducts hidden;
     return run();
   });
-  module.def("set_interception", detail::set_interception);
 }
 
 }  // namespace flopwatch::python

@@ -43,6 +43,7 @@ class Options(CountOptions, total=False):
     timer: str
     peak_tflops: float | None
     peak_gbs: float | None
+    max_overhead: float
     nvtx: bool
     log_all_ranks: bool
     rank: int | None
@@ -176,6 +177,8 @@ class Profiler:
             each dtype.
         peak_gbs: one device's memory bandwidth in GB/s, for the `floor_ms` of products. Default:
             a known GPU's.
+        max_overhead: the share of the steps' time that detail may cost, such as the times of
+            products. Counts are exact in every step. 1 details them all. Default: 0.01.
         causal: "half" counts only the attention that a causal or window flag leaves, and
             "mask" only what flags, mask tensors and block masks leave.
             Default: "dense".

@@ -49,6 +49,9 @@ struct Options {
   /// One device's memory bandwidth in GB/s, for the `floor_ms` of products. By default a known
   /// GPU's.
   std::optional<double> peak_gbs = std::nullopt;
+  /// The share of the steps' time that detail may cost, such as the times of products. Counts are
+  /// exact in every step. 1 makes every step detailed.
+  double max_overhead = 0.01;
 };
 
 }  // namespace flopwatch
