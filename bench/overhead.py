@@ -185,9 +185,7 @@ def main() -> None:
     torch.set_num_threads(1)
     keep_freed_memory()
     if arguments.device == "cpu":
-        build_wan(
-            1, 1
-        )  # That imports diffusers once. It also starts CUDA, which no fork could use.
+        build_wan(1, 1)  # That imports diffusers once. It starts CUDA, which no fork could use.
 
     print(f"Python {platform.python_version()}, torch {torch.__version__}, one thread\n")
     print("| workload | bare | bare again | flopwatch | by its own account | detailed steps |")

@@ -7,6 +7,7 @@ WARNING(no_fused_attention, kPlain, "Attention runs unfused, because the CPU's f
 WARNING(all_rows_assumed, kPlain, "The offsets of a grouped product had no values, so all its rows were counted.")
 WARNING(uncounted, kPlain, "A built-in rule could not count an op.")
 WARNING(rule_failed, kPlain, "One of your rules could not count an op.")
+WARNING(products_partial, kPlain, "Rows of `products` may be too low, since some of their calls lie in `(other)`.")
 WARNING(overflow, kPlain, "A step has more FLOPs than 64 bits hold.")
 WARNING(incomplete, kPlain, "FLOPs may be missing, as when a compiled graph [could not be replayed](compiled.md#when-a-graph-cannot-be-replayed).")
 WARNING(torch_changed, kPlain, "This torch lacks [a name that flopwatch uses](process.md), so FLOPs may be missing or times misplaced.")

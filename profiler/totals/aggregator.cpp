@@ -11,8 +11,19 @@
 namespace flopwatch::detail {
 namespace {
 
-ModuleRow::Steps one_step(const StepTimes& times, bool has_elementwise) {
-  return {1, times.segments ? 1 : 0, times.devices.empty() ? 0 : 1, has_elementwise};
+void count_step(ModuleRow::Steps& steps, const StepTimes& times, int64_t weight) {
+  ++steps.all;
+  steps.with_module_times += times.segments ? 1 : 0;
+  steps.with_detailed_times += times.segments ? weight : 0;
+  steps.with_busy_times += times.devices.empty() ? 0 : weight;
+}
+
+ModuleRow::Timing timing_of(ModuleId id, const ModuleTotal& total, const EndedStep& step) {
+  using enum ModuleRow::Timing;
+  const StepCounts& counts = step.own.counts;
+  if (!step.is_detailed && total.graphs.hides_time) return missed;
+  if (!step.own.times.segments || !counts.tree->is_timed(id)) return none;
+  return counts.tree->timed(id, counts.has_block_times) == id ? timed : missed;
 }
 
 void add_gpu_use(Sums& sums, const StepTimes& times) {
@@ -84,22 +95,32 @@ Sums Aggregator::sums_of_step(const EndedStep& step) const {
   return sums;
 }
 
-void Aggregator::add_modules(Group& group, const ModuleTree& tree, const StepTimes& times) const {
-  for (const auto& [id, total] : totals_.modules.items())
-    group.modules[id].add(id == kOutside ? totals_.other : total,
-                          times.segments && tree.is_timed(id));
-  const ModuleRow::Steps step = one_step(times, has_elementwise_);
-  group.steps = {group.steps.all + 1, group.steps.with_module_times + step.with_module_times,
-                 group.steps.with_busy_times + step.with_busy_times, has_elementwise_};
+// A detailed step also stands for the steps like it since the last such, so each group of like
+// steps has its true share.
+int64_t Aggregator::Group::weight_of(const EndedStep& step, const ModelNames& models,
+                                     int64_t forward_flops) {
+  int64_t& steps_since = undetailed.of(models, forward_flops).value;
+  ++steps_since;
+  return step.is_detailed ? std::exchange(steps_since, 0) : 0;
 }
 
-void Aggregator::list_modules(StepRecord& record, const ModuleTree& tree,
-                              const StepTimes& times) const {
+void Aggregator::add_modules(Group& group, const EndedStep& step, int64_t weight) const {
+  for (const auto& [id, total] : totals_.modules.items())
+    group.modules[id].add(id == kOutside ? totals_.other : total, timing_of(id, total, step),
+                          weight);
+  count_step(group.steps, step.own.times, weight);
+}
+
+void Aggregator::list_modules(StepRecord& record, const EndedStep& step) const {
+  const ModuleTree& tree = *step.own.counts.tree;
+  const int64_t weight = step.is_detailed ? 1 : 0;
+  ModuleRow::Steps one_step{.have_elementwise = has_elementwise_};
+  count_step(one_step, step.own.times, weight);
   const auto record_of = [&](ModuleId id) {
     ModuleRow row;
     if (const ModuleTotal* total = id == kOutside ? &totals_.other : totals_.modules.find(id))
-      row.add(*total, times.segments && tree.is_timed(id));
-    return row.record(tree, id, one_step(times, has_elementwise_));
+      row.add(*total, timing_of(id, *total, step), weight);
+    return row.record(tree, id, one_step);
   };
   std::vector<ModuleId> listed;
   for (const auto& [id, total] : totals_.modules.items()) {
@@ -134,15 +155,14 @@ StepRecord Aggregator::add(const EndedStep& step) {
   sum_up_the_tree(counts, times, totals_);
   Sums sums = sums_of_step(step);
   // What a benchmark runs during a pause is not counted, and is no part of its step.
-  if (step.paused_ms == 0 && uncounted_kernels_.add(times.audit, counts))
+  const bool has_kernels = step.paused_ms == 0 && uncounted_kernels_.add(times.audit, counts);
+  // Only CUPTI sees such work, so it is taken to go on in the steps that are not detailed.
+  has_seen_hidden_work_ |= has_kernels || step.own.has_unseen_cuda_graph();
+  if (step.is_detailed ? has_kernels : has_seen_hidden_work_)
     sums.source = {FlopsSource::incomplete};
   if (!seen_.has_frozen_weights_in_backward) look_for_frozen_weights(tree);
   seen_.has_masked_attention |= counts.has_masked_attention;
   seen_.has_disabled_flash |= counts.has_disabled_flash;
-  Group* group = groups_.add(step.status);
-  add_modules(group ? *group : failed_, tree, times);
-  if (group) group->caveats.add(step);
-  if (group) group->products.add(counts, times.products);
   if (counts.masked_out_flops > 0) {
     const auto& flops = totals_.modules.find(kOutside)->flops;
     masked_share_ = static_cast<double>(counts.masked_out_flops) /
@@ -159,22 +179,30 @@ StepRecord Aggregator::add(const EndedStep& step) {
   record.times_launches = times.times_launches;
   if (times.devices.size() > 1) record.devices = times.devices;
   record.logged = step.logged;
-  list_modules(record, tree, times);
+  list_modules(record, step);
   const ModelNames models = ModelNames::of(record);
   run_.add(step.status, sums, models);
-  compare_with_peers(record, models, tree);
+  Group* summed = groups_.add(step.status);
+  Group& group = summed ? *summed : failed_;
+  const int64_t weight = group.weight_of(step, models, record.forward_flops);
+  add_modules(group, step, weight);
+  if (summed && counts.has_block_times) group.caveats.add(step);
+  if (summed) group.products.add(counts, times.products, weight);
+  compare_with_peers(record, models, step);
   return record;
 }
 
 void Aggregator::compare_with_peers(const StepRecord& record, const ModelNames& models,
-                                    const ModuleTree& tree) {
+                                    const EndedStep& ended) {
+  const ModuleTree& tree = *ended.own.counts.tree;
   peers_.reset();
   const std::optional<SlowSteps::Step> step = SlowSteps::step_of(record);
   if (!step) return;
   peers_ = slow_steps_.add(models, model_flops(record), *step, [&](SlowSteps::NoteTime note) {
     list_model_times(record, note);
     for (const auto& [id, total] : totals_.modules.items()) {
-      if (tree[id].is_block && total.has_time && !total.graphs.hides_time)
+      if (tree[id].is_block && total.has_time && !total.graphs.hides_time &&
+          ended.own.counts.has_block_times)
         note(tree.path(id), std::reduce(total.ms.begin(), total.ms.end()));
     }
   });

@@ -31,6 +31,9 @@ class Aggregator {
 
  private:
   struct Group {
+    int64_t weight_of(const EndedStep& step, const ModelNames& models, int64_t forward_flops);
+
+    ByGroup<Total<int64_t>> undetailed;
     ByModule<ModuleRow> modules;  ///< The row at kOutside is "(other)".
     ModuleRow::Steps steps;
     TimeCaveats caveats;
@@ -39,10 +42,10 @@ class Aggregator {
 
   Sums sums_of_step(const EndedStep& step) const;
   void look_for_frozen_weights(const ModuleTree& tree);
-  void add_modules(Group& group, const ModuleTree& tree, const StepTimes& times) const;
-  void list_modules(StepRecord& record, const ModuleTree& tree, const StepTimes& times) const;
+  void add_modules(Group& group, const EndedStep& step, int64_t weight) const;
+  void list_modules(StepRecord& record, const EndedStep& step) const;
   void compare_with_peers(const StepRecord& record, const ModelNames& models,
-                          const ModuleTree& tree);
+                          const EndedStep& ended);
   Execution execution_in_run(ModuleId id) const;
 
   bool has_elementwise_;
@@ -55,6 +58,7 @@ class Aggregator {
   Group failed_;
   std::map<std::string, int64_t> uncounted_;
   UncountedKernels uncounted_kernels_;
+  bool has_seen_hidden_work_ = false;
   double masked_share_ = 0;  ///< Of the FLOPs in the newest step that has sampled a mask.
   StepTotals totals_;        ///< Of the newest step.
 };

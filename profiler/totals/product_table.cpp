@@ -39,28 +39,42 @@ ModuleId ProductTable::first_like(ModuleId module, const ModuleTree& tree) {
   return first;
 }
 
-ProductSums& ProductTable::sums_for(const ProductUse& use, const ModuleTree& tree) {
-  if (*use.op == '\0') return rest_[use.phase];
-  if (rows_.size() == kMostTableRows) {
-    keep_costliest(rows_, kMostTableRows / 2,
-                   [this](const Key& key, const ProductSums& sums) { rest_[key.phase].add(sums); });
-  }
-  return rows_[{use.op, use.shape, first_like(use.owner, tree), use.phase, use.dtype}];
+std::vector<bool>::reference ProductTable::is_dropped(const Key& key) {
+  constexpr size_t kHashes = size_t{1} << 21U;
+  dropped_.resize(kHashes);
+  return dropped_[absl::HashOf(key) % kHashes];
 }
 
-void ProductTable::add(const StepCounts& counts, const ProductTimes& times) {
+ProductSums& ProductTable::sums_for(const ProductUse& use, const ModuleTree& tree) {
+  has_folded_products_ |= *use.op == '\0';
+  if (*use.op == '\0') return rest_[use.phase];
+  const Key key{use.op, use.shape, first_like(use.owner, tree), use.phase, use.dtype};
+  if (const auto row = rows_.find(key); row != rows_.end()) return row->second;
+  if (!dropped_.empty() && is_dropped(key)) return rest_[use.phase];
+  if (rows_.size() == kMostTableRows) {
+    keep_costliest(rows_, kMostTableRows / 2, [this](const Key& cheap, const ProductSums& sums) {
+      rest_[cheap.phase].add(sums);
+      is_dropped(cheap) = true;
+    });
+  }
+  return rows_[key];
+}
+
+void ProductTable::add(const StepCounts& counts, const ProductTimes& times, int64_t weight) {
+  const double steps = times.is_measured ? static_cast<double>(weight) : 0;
   for (const ProductUse& use : counts.products.uses()) {
     sums_for(use, *counts.tree)
         .add({.flops = use.flops,
               .calls = static_cast<double>(use.calls),
               .bytes = static_cast<double>(use.bytes),
               .ms_at_peak = use.ms_at_peak,
-              .timed_flops = times.is_measured ? static_cast<double>(use.flops) : 0,
-              .ms = times.is_measured ? use.ms : 0});
+              .timed_flops = steps * static_cast<double>(use.flops),
+              .ms = times.is_measured ? steps * use.ms : 0});
   }
   if (!times.is_measured) return;
-  ++measured_steps_;
-  for (const auto& [name, use] : times.other_kernels) kernels_[name].add(use);
+  measured_steps_ += weight;
+  for (const auto& [name, use] : times.other_kernels)
+    kernels_[name].add({use.calls * weight, use.ms * steps});
 }
 
 void ProductTable::fill(Report& report, const ModuleTree& tree) const {
@@ -79,6 +93,11 @@ void ProductTable::fill(Report& report, const ModuleTree& tree) const {
   }
   report.products = std::move(rows).get(report.summary.steps, report.run.peak_gbs);
 
+  if (has_folded_products_) {
+    report.warnings.push_back(
+        {name_of(Code::products_partial),
+         "one step had too many shapes to keep apart, so rows of products may be too low"});
+  }
   KernelRows kernels;
   for (const auto& [name, use] : kernels_)
     kernels.add(*name, {static_cast<double>(use.calls), use.ms});

@@ -11,10 +11,12 @@ namespace flopwatch::detail {
 std::string path_without_indices(const ModuleTree& tree, ModuleId module);
 
 /// A run's products by shape, and its other kernels. When it is full, the cheaper half of its rows
-/// go to the rest, so new shapes in every step do not make it grow.
+/// go to the rest for good, so new shapes in every step do not make it grow, and a row has all its
+/// calls.
 class ProductTable {
  public:
-  void add(const StepCounts& counts, const ProductTimes& times);
+  /// The times stand for `weight` steps.
+  void add(const StepCounts& counts, const ProductTimes& times, int64_t weight);
   /// Sets `products` and `kernels`. The report has its summary already.
   void fill(Report& report, const ModuleTree& tree) const;
 
@@ -36,11 +38,14 @@ class ProductTable {
     }
   };
 
+  std::vector<bool>::reference is_dropped(const Key& key);
   ModuleId first_like(ModuleId module, const ModuleTree& tree);
   ProductSums& sums_for(const ProductUse& use, const ModuleTree& tree);
 
   absl::flat_hash_map<Key, ProductSums> rows_;
   std::array<ProductSums, kPhases> rest_ = {};
+  std::vector<bool> dropped_;  ///< By a key's hash, so it may also turn away a row that is new.
+  bool has_folded_products_ = false;  ///< One step had too many shapes to keep them apart.
   std::vector<ModuleId> first_like_;  ///< By module; negative until it has run a product.
   absl::flat_hash_map<std::string, ModuleId> first_by_name_;
   /// The number of names has a bound.

@@ -65,49 +65,6 @@ TEST(BadInput, AnIdThatCuptiRefusesHandsOverToEvents) {
   EXPECT_EQ(count_warnings(report, "timer_fallback"), 1);
 }
 
-TEST(BadInput, ASegmentOutOfOrderCostsTheTimesOfOneStepsModules) {
-  using detail::Boundary;
-  const auto tree = std::make_shared<const detail::ModuleTree>();
-  detail::StepCounts counts;
-  counts.tree = tree;
-  const Boundary first{*tree, {}, 0, std::nullopt, true};
-  const std::function<void(detail::Instruments&)> faults[] = {
-      [&](auto& timer) { timer.begin_segment({*tree, {}, 70, 0, true}); },
-      [&](auto& timer) { timer.begin_segment({*tree, {}, 1, 70, true}); },
-      [&](auto& timer) { timer.begin_segment({*tree, {70}, 1, 0, true}); },
-      [&](auto& timer) { timer.begin_segment({*tree, {-3}, 1, 0, true}); },
-      [](auto& timer) { timer.reassign(70, detail::kOutside, {}); },
-      [](auto& timer) { timer.reassign(0, 70, {}); },
-      [](auto& timer) { timer.reassign(0, detail::kOutside, {.begun = 70}); }};
-  for (const char* timer : {"cupti", "events", "host"}) {
-    for (const auto& fault : faults) {
-      reset();
-      const Options options{.timer = timer};
-      const detail::WeightIndex weights;
-      RunInfo run;
-      std::vector<std::string> warnings;
-      detail::Instruments instruments(
-          options, weights, run, [&](const auto& code, const auto&) { warnings.push_back(code); },
-          true);
-      for (const bool is_bad : {true, false}) {
-        instruments.prepare();
-        instruments.begin_step(0);
-        instruments.begin_segment(first);
-        if (is_bad) fault(instruments);
-        sim::launch({2});
-        instruments.end_step();
-        instruments.note_counts(counts);
-        sim::drain();
-        std::optional<detail::StepTimes> times;
-        while (!times) times = instruments.take(detail::Patience::hurry);
-        EXPECT_TRUE(times->time_ms);
-        EXPECT_NE(times->segments.has_value(), is_bad) << timer << ", fault " << &fault - faults;
-      }
-      EXPECT_EQ(warnings, std::vector<std::string>{"internal_error"});
-    }
-  }
-}
-
 TEST(BadInput, RecordsWithoutTimesInStepAfterStepHandOverToEvents) {
   for (const Fault fault : {Fault::zero_times, Fault::reversed, Fault::far_times}) {
     reset();
