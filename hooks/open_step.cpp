@@ -201,7 +201,7 @@ bool is_thread_capturing() noexcept {
   return state.asks_each_time && state.track && state.track == membership().in_capture.track.get();
 }
 
-void rejoin(ThreadState& state) noexcept {
+[[gnu::noinline]] void rejoin(ThreadState& state) noexcept {
   const uint64_t newest = epoch.load(std::memory_order_acquire);
   const bool has_changed = std::exchange(state.epoch, newest) != newest;
   state.track = nullptr;

@@ -78,7 +78,7 @@ void describe_factors(Tensors operands, tape::Product& product) {
 
 }  // namespace
 
-void begin_pass(ThreadState& thread, const Position& at) {
+[[gnu::noinline]] void begin_pass(ThreadState& thread, const Position& at) {
   Track& track = *thread.track;
   const bool caller_waits = at.node_thread != track.thread && is_device_node_running();
   auto entry = track.marker.begin_pass(at, caller_waits);
@@ -88,7 +88,7 @@ void begin_pass(ThreadState& thread, const Position& at) {
   thread.recording->catch_up(track);
 }
 
-void warn(Notice notice) noexcept {
+[[gnu::noinline]] void warn(Notice notice) noexcept {
   ThreadState& thread = this_thread();
   if (thread.track) Pen::append_to(thread, {}, std::move(notice));
 }
@@ -149,7 +149,7 @@ void follow_node() noexcept {
 
 void time_backward_from(const at::Tensor& tensor) noexcept { probe_node_of(tensor, follow_node); }
 
-void time_backward_from_newest(Tensors inputs) noexcept {
+[[gnu::noinline]] void time_backward_from_newest(Tensors inputs) noexcept {
   const auto newest = std::ranges::max_element(inputs, {}, [](const at::Tensor* input) {
     return input ? node_number_of(*input) : std::nullopt;
   });
@@ -181,7 +181,8 @@ void abandon_rule(const ScopeToken& token) noexcept {
   });
 }
 
-[[gnu::hot]] void follow_product(Pen& pen, const Arithmetic& work, const Weight* weight) {
+[[gnu::hot, gnu::noinline]] void follow_product(Pen& pen, const Arithmetic& work,
+                                                const Weight* weight) {
   const ModuleTree& tree = *pen.track.tree;
   GraphFollower* follower = pen.track.marker.follower_at(pen.at);
   if (!follower || !follower->before_product(work, weight, tree)) return;
@@ -202,17 +203,13 @@ void abandon_rule(const ScopeToken& token) noexcept {
     stand_in_for_running_node(match_with_node(product_.work, operands, inputs));
   write(
       [&](Pen& pen) {
-        const Position& replayed = pen.track.replayed;
-        if (pen.at.pass == replayed.pass && pen.at.node == replayed.node &&
-            pen.at.node_thread == replayed.node_thread && thread.live == 0 &&
-            pen.track.marker.scopes().phase_at(pen.at) == kBackward)
-          return;
+        if (is_replayed(pen.at, thread)) return;
         is_timed_ = pen.track.settings.is_detailed;
         std::tie(at_, step_, epoch_) = std::tuple(pen.at, pen.track.step, thread.epoch);
         product_.needs_gradient =
             at_.grad_mode && std::ranges::any_of(inputs, &at::Tensor::requires_grad);
         // One of ATen's own nodes stands for one product, whose owner is known already.
-        if (pen.track.marker.scopes().phase_at(at_) != kBackward || !is_aten_node_running()) {
+        if (pen.track.marker.scopes().phase_at(at_) != kBackward || !at_.is_aten_node) {
           if (packed.storage) addresses_.push_back(packed);
           for (const at::Tensor* operand : operands) addresses_.push_back(address_of(*operand));
           for (size_t i = 0; i < std::min(addresses_.size(), product_.operands.size()); ++i)
@@ -228,7 +225,8 @@ void abandon_rule(const ScopeToken& token) noexcept {
           addresses_.clear();
           product_.weight = nullptr;
         }
-        if (thread.live == 0) follow_product(pen, product_.work, product_.weight);
+        if (thread.live == 0 && pen.track.marker.has_follower())
+          follow_product(pen, product_.work, product_.weight);
         if (pen.track.marker.before_product(product_.weight, at_) && at_.grad_mode)
           time_backward_from_newest(inputs);
       },
@@ -267,7 +265,7 @@ void abandon_rule(const ScopeToken& token) noexcept {
     if (thread_state.epoch != epoch_of_weight || marker.is_in_optimizer(pen.at)) return;
     const bool is_backward = marker.scopes().phase_at(pen.at) == kBackward;
     if (is_backward) {
-      if (is_layer) marker.before_product(is_aten_node_running() ? nullptr : weight, pen.at);
+      if (is_layer) marker.before_product(pen.at.is_aten_node ? nullptr : weight, pen.at);
     } else if (weight) {
       has_begun = true;
       const bool has_marked = marker.before_product(weight, pen.at);

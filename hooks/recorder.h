@@ -105,6 +105,14 @@ inline Clocked clock_for(const at::Tensor& tensor) {
                                                                      : Clocked::on_device;
 }
 
+/// Whether a product at this position needs no entry, as a replay stands for it.
+inline bool is_replayed(const Position& at, const ThreadState& thread) {
+  const Position& replayed = thread.track->replayed;
+  return at.pass == replayed.pass && at.node == replayed.node &&
+         at.node_thread == replayed.node_thread && thread.live == 0 &&
+         thread.track->marker.scopes().phase_at(at) == kBackward;
+}
+
 /// One product, from before its op runs until it has returned. If the op throws, nothing is
 /// written.
 class RunningProduct {

@@ -120,7 +120,7 @@ std::shared_ptr<Track> Recording::join(uint64_t thread) {
   return track;
 }
 
-void Recording::make_room(Track& own) {
+[[gnu::noinline]] void Recording::make_room(Track& own) {
   const Lock lock(mutex_);
   read(own);
   own.tape.rewind();

@@ -10,6 +10,7 @@
 #include "hooks/dispatch/counted_call.h"
 #include "hooks/dispatch/thread_callback.h"
 #include "hooks/modules/scripts.h"
+#include "hooks/own_time.h"
 
 namespace flopwatch::detail {
 namespace {
@@ -76,6 +77,7 @@ bool begin_aten_op(Survey& own, std::string_view op, const at::RecordFunction& f
 }
 
 std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& function) {
+  const OwnTime own_time(thread_state);
   Survey& own = this_survey;
   if (own.has_script_ended) examine_last_script();
   std::string_view name = function.name();

@@ -28,7 +28,7 @@ struct Modes {
 
 // The modes in which the engine starts every node of the current pass. LibTorch exposes the pass
 // only through pointers to its members.
-Modes modes_of_pass(int pass) {
+[[gnu::noinline]] Modes modes_of_pass(int pass) {
   thread_local int cached_pass = kNoPass;
   thread_local Modes cached;
   if (pass != cached_pass) {
@@ -110,6 +110,7 @@ class PreHook final : public torch::autograd::FunctionPreHook {
     if (const auto node = torch::autograd::get_current_node()) [[likely]] {
       position.node_thread = node->thread_id();
       position.node = node->sequence_nr();
+      position.is_aten_node = is_generated(*node);
     } else {
       has_compiled_autograd.store(true, std::memory_order_relaxed);
       const auto [number, thread] = stand_in_node;
@@ -134,11 +135,6 @@ NodeName node_of_a_graph_in(int pass) {
 bool has_gradients_in_function() {
   const c10::AutogradState& state = c10::AutogradState::get_tls_state();
   return state.get_grad_mode() && !state.get_fw_grad_mode();
-}
-
-[[gnu::hot]] bool is_aten_node_running() {
-  const auto node = torch::autograd::get_current_node();
-  return node && is_generated(*node);
 }
 
 bool is_compiled_node_running() { return is_compiled(torch::autograd::get_current_node().get()); }

@@ -31,9 +31,7 @@ NodeName node_of_a_graph_in(int pass);
 bool is_in_plain_backward();
 /// Whether grad mode has been turned on again in the forward of a Python Function.
 bool has_gradients_in_function();
-/// Whether this thread runs a node that was generated for one of ATen's ops.
-bool is_aten_node_running();
-/// Whether it runs the backward of a compiled graph.
+/// Whether this thread runs the backward of a compiled graph.
 bool is_compiled_node_running();
 /// If it runs a custom Function's node: how many of that Function's inputs need a gradient.
 std::optional<int64_t> gradients_of_custom_node();

@@ -195,7 +195,7 @@ std::string current_error() noexcept {
          });
 }
 
-void note_unknown_count(const char* op) noexcept {
+[[gnu::noinline]] void note_unknown_count(const char* op) noexcept {
   recorder::note_uncounted(op);
   recorder::warn({Code::uncounted, absl::StrCat(op, " is not counted"), current_error()});
 }

@@ -33,6 +33,7 @@ class Treatment {
   /// For a watched op in which nothing is counted. It is never freed.
   void set_last_resort(const CustomRule& rule) { last_resort_ = &rule; }
 
+  const Rule* rule() const { return rule_; }
   bool is_collective() const { return is_collective_; }
 
   /// `run` may consume `inputs`, and returns the outputs.

@@ -1,5 +1,11 @@
 #include "hooks/dispatch/typed_kernels.h"
 
+#include <ATen/ops/_scaled_dot_product_efficient_attention_backward_ops.h>
+#include <ATen/ops/_scaled_dot_product_efficient_attention_ops.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_backward_ops.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward_ops.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_ops.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_ops.h>
 #include <ATen/ops/add_ops.h>
 #include <ATen/ops/addmm_ops.h>
 #include <ATen/ops/bmm_ops.h>
@@ -32,6 +38,24 @@ namespace {
   return true;
 }
 
+// In a step that is not detailed, a replay stands for all that a compiled graph does.
+[[gnu::hot]] bool needs_no_entry(const ThreadState& thread) {
+  if (is_hidden_by_graph(thread)) return !is_followed(*thread.track);
+  return thread.track->replayed.pass != kNoPass &&
+         recorder::is_replayed(current_position(), thread);
+}
+
+// Nothing if a tensor has no sizes of its own.
+[[gnu::hot]] std::optional<uint64_t> key_of_sizes(recorder::Tensors tensors) {
+  uint64_t key = 1;
+  for (const at::Tensor* tensor : tensors) {
+    if (tensor->is_nested()) return std::nullopt;
+    for (const int64_t size : tensor->unsafeGetTensorImpl()->sizes_default())
+      key = absl::HashOf(key, size);
+  }
+  return key;
+}
+
 // Only such a copy can stand for a weight. One that spreads a bias over an output cannot.
 bool fills_storage_one_to_one(const at::Tensor& target, const at::Tensor& source) {
   if (!address_of(target).storage || !address_of(source).storage) return false;
@@ -57,6 +81,10 @@ void add_if_tensor(TensorList& tensors, const std::optional<at::Tensor>& tensor)
 }
 void add_if_tensor(TensorList& /*tensors*/, const auto& /*other*/) {}
 
+// It tells the true width of a padded head.
+double scale_in(const std::optional<double>& scale) { return scale.value_or(0); }
+double scale_in(const auto& /*other*/) { return 0; }
+
 // The ways to treat a call of `Op`, each with the op's own signature.
 template <typename Op, typename Signature = typename Op::schema>
 class Kernels;
@@ -76,9 +104,7 @@ class Kernels<Op, Result(Arguments...)> {
     ThreadState& thread = this_thread();
     if (!thread.track) return Op::redispatch(keys & kBelow, arguments...);
     if (has_rule()) return run_boxed(keys, arguments...);
-    const bool is_in_graph = is_hidden_by_graph(thread);
-    if (is_in_graph && !is_followed(*thread.track))
-      return Op::redispatch(keys & kBelow, arguments...);
+    if (needs_no_entry(thread)) return run_hidden(thread, keys, arguments...);
     OwnTime own_time(thread);
     const auto run = [&]() -> Result {
       return own_time.without(
@@ -88,7 +114,7 @@ class Kernels<Op, Result(Arguments...)> {
     const at::Tensor& a = std::get<First>(all);
     const at::Tensor& b = std::get<First + 1>(all);
     const at::Tensor* bias = First == 1 ? &std::get<0>(all) : nullptr;
-    if (is_in_graph) {
+    if (is_hidden_by_graph(thread)) {
       const FollowedOp followed(Op::name, &a, [&] { return Products{matrix_product(a, b, bias)}; });
       return run();
     }
@@ -101,6 +127,38 @@ class Kernels<Op, Result(Arguments...)> {
       running->work().bytes += bytes_of(result);
       running->finish();
     }
+    return result;
+  }
+
+  // Its rule looks for arguments by their names, so the last few answers are kept.
+  template <bool IsBackward>
+  [[gnu::hot]] static Result attention(c10::DispatchKeySet keys, Arguments... arguments) {
+    ThreadState& thread = this_thread();
+    if (!thread.track) return Op::redispatch(keys & kBelow, arguments...);
+    const Settings& settings = thread.track->settings;
+    if (has_rule() || settings.samples_masks || settings.count_fake ||
+        settings.masking != Masking::dense)
+      return run_boxed(keys, arguments...);
+    if (needs_no_entry(thread)) return run_hidden(thread, keys, arguments...);
+    OwnTime own_time(thread);
+    TensorList inputs;
+    (add_if_tensor(inputs, arguments), ...);
+    const auto needed = IsBackward ? needed_by_attention_node() : std::array<bool, 4>{};
+    const auto sizes = needed && is_countable(inputs, thread) ? key_of_sizes(inputs) : std::nullopt;
+    const Product* product =
+        sizes ? known_product(absl::HashOf(*sizes, *needed, scale_in(arguments)...), arguments...)
+              : nullptr;
+    if (!product) return own_time.without([&] { return run_boxed(keys, arguments...); });
+
+    Arithmetic work = arithmetic_of(product->work, Op::name);
+    work.shape = product->shape;
+    for (const at::Tensor* input : inputs) work.bytes += bytes_of(*input);
+    recorder::RunningProduct running(thread, std::move(work), {}, inputs);
+    Result result = own_time.without([&] { return run_hidden(thread, keys, arguments...); });
+    TensorList outputs;
+    std::apply([&](const auto&... each) { (add_if_tensor(outputs, each), ...); }, result);
+    for (const at::Tensor* output : outputs) running.work().bytes += bytes_of(*output);
+    running.finish();
     return result;
   }
 
@@ -151,6 +209,30 @@ class Kernels<Op, Result(Arguments...)> {
     return general.kernel.template call<Result, Arguments...>(general.op, keys, arguments...);
   }
 
+  static Result run_hidden(ThreadState& thread, c10::DispatchKeySet keys, Arguments... arguments) {
+    const HideProducts inside(thread);
+    return Op::redispatch(keys & kBelow, arguments...);
+  }
+
+  // Null if the count depends on values, or the rule fails.
+  static const Product* known_product(uint64_t key, Arguments... arguments) noexcept {
+    thread_local std::array<std::pair<uint64_t, Product>, 8> known;
+    thread_local size_t added = 0;
+    for (const auto& [known_key, product] : known) {
+      if (known_key == key) return &product;
+    }
+    try {
+      const General& general = *general_;
+      const std::array values = {c10::IValue(arguments)...};
+      Products products =
+          general.treatment.rule()->count(OpCall(general.op.schema(), values, Masking::dense));
+      if (products.front().factor || products.front().shape == kNoShape) return nullptr;
+      return &(known.at(added++ % known.size()) = {key, std::move(products.front())}).second;
+    } catch (const std::exception&) {
+      return nullptr;
+    }
+  }
+
   // Never freed, since the op may be running on any thread.
   static inline std::atomic<const General*> general_ = nullptr;
 };
@@ -162,6 +244,9 @@ using AsProduct = Typed<Op, &Kernels<Op>::template product<First>>;
 template <typename Op, WeightUse Use>
 using AsReader = Typed<Op, &Kernels<Op>::template reader<Use>>;
 
+template <typename Op, bool IsBackward = false>
+using AsAttention = Typed<Op, &Kernels<Op>::template attention<IsBackward>>;
+
 // Inductor's code calls the products that write into a buffer.
 using TypedOps =
     std::tuple<AsProduct<at::_ops::mm>, AsProduct<at::_ops::mm_out>, AsProduct<at::_ops::bmm>,
@@ -170,6 +255,12 @@ using TypedOps =
                AsReader<at::_ops::mul_Tensor, WeightUse::scaling>,
                AsReader<at::_ops::native_layer_norm, WeightUse::layer>,
                AsReader<at::_ops::native_layer_norm_backward, WeightUse::layer>,
+               AsAttention<at::_ops::_scaled_dot_product_flash_attention_for_cpu>,
+               AsAttention<at::_ops::_scaled_dot_product_flash_attention_for_cpu_backward, true>,
+               AsAttention<at::_ops::_scaled_dot_product_flash_attention>,
+               AsAttention<at::_ops::_scaled_dot_product_flash_attention_backward, true>,
+               AsAttention<at::_ops::_scaled_dot_product_efficient_attention>,
+               AsAttention<at::_ops::_scaled_dot_product_efficient_attention_backward, true>,
                Typed<at::_ops::copy_, &Kernels<at::_ops::copy_>::copy>>;
 
 }  // namespace

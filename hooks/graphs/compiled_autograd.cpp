@@ -53,8 +53,9 @@ struct SavedByThread {
 
 }  // namespace
 
-NodeName match_with_node(const Arithmetic& work, std::span<const at::Tensor* const> operands,
-                         std::span<const at::Tensor* const> inputs) {
+[[gnu::noinline]] NodeName match_with_node(const Arithmetic& work,
+                                           std::span<const at::Tensor* const> operands,
+                                           std::span<const at::Tensor* const> inputs) {
   thread_local SavedByThread saved;  // Compiled autograd runs on the thread that calls it.
   const bool has_two_factors = work.kind == Kind::matmul && operands.size() >= 2;
   const auto tensors = has_two_factors ? operands.first(2) : inputs;

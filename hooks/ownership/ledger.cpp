@@ -13,6 +13,7 @@ void Ledger::open(const PeakCosts& costs, StepCounts counts) {
   if (counts_.tallies.empty()) return;
   for (const auto& [id, own] : counts_.tallies)
     total_flops_ += std::reduce(own.flops_by_kind.begin(), own.flops_by_kind.end());
+  counts_.tallies.reserve(tallies_.items().capacity());
   tallies_.assign(std::move(counts_.tallies));
 }
 

@@ -49,7 +49,8 @@ struct Position {
   uint64_t node_thread = 0;  ///< The thread that created it.
   int pass = kNoPass;        ///< The backward pass, if a node is running.
   bool grad_mode = false;
-  bool recomputing = false;  ///< The running node has started a forward of its own.
+  bool recomputing = false;   ///< The running node has started a forward of its own.
+  bool is_aten_node = false;  ///< It was generated for one of ATen's ops.
 };
 
 /// The sizes of a product, such as m, k and n. Those that it does not have are -1, and come last.
@@ -290,10 +291,10 @@ struct Compiled {
 
 struct Entry {
   Position at;
-  std::variant<Product, LayerRan, Unseen, Elementwise, AttentionSoftmax, Uncounted, Marked, ActivityChanged, Vouched, PassEnded,
-               Enter, Exit, Ruling, RuledBackward, PassBegan, GraphBegan, GraphEnded, GraphGradient,
-               Compiled, Notice, MaskedOut, FunctionEnded, CastInFunction, LiveBegan, LiveEnded,
-               Replayed, Dispatched>
+  std::variant<Product, LayerRan, Unseen, Elementwise, AttentionSoftmax, Uncounted, Marked,
+               ActivityChanged, Vouched, PassEnded, Enter, Exit, Ruling, RuledBackward, PassBegan,
+               GraphBegan, GraphEnded, GraphGradient, Compiled, Notice, MaskedOut, FunctionEnded,
+               CastInFunction, LiveBegan, LiveEnded, Replayed, Dispatched>
       what;
 };
 

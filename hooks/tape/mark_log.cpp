@@ -67,7 +67,7 @@ tape::Marked MarkLog::mark(Thread& thread, Segment guess) {
   return mark(*thread, guess);
 }
 
-[[gnu::hot]] NodeOwners::Run MarkLog::nodes_like(const Position& at) {
+[[gnu::hot, gnu::noinline]] NodeOwners::Run MarkLog::nodes_like(const Position& at) {
   const Lock lock(mutex_);
   const auto creator = threads_.find(at.node_thread);
   return creator == threads_.end() ? NodeOwners::Run{} : creator->second.nodes.find(at.node);

@@ -17,8 +17,9 @@ void Marker::begin_step(uint64_t thread, uint64_t step, bool times_blocks) {
   is_collecting_ = has_read_weight_ = is_in_tail_ = false;
 }
 
-[[gnu::hot]] void Marker::mark(const Position& at, std::optional<uint64_t> first_node, Cause cause,
-                               const Weight* weight) {
+[[gnu::hot, gnu::noinline]] void Marker::mark(const Position& at,
+                                              std::optional<uint64_t> first_node, Cause cause,
+                                              const Weight* weight) {
   is_mark_due_ = is_in_tail_ = false;
   if (const auto marked = log_.mark(lane_, guess_, first_node))
     tape_.append(at, tape::Marked{marked->number, marked->activity, cause, weight, guess_.owner});
@@ -26,7 +27,7 @@ void Marker::begin_step(uint64_t thread, uint64_t step, bool times_blocks) {
 
 [[gnu::hot]] bool Marker::mark_if_other(const Segment& guess, const Position& at,
                                         uint64_t first_node) {
-  if (guess == guess_ && !is_mark_due_) return false;
+  if (guess.owner == guess_.owner && guess.phase == guess_.phase && !is_mark_due_) return false;
   guess_ = guess;
   mark(at, first_node, Cause::next_entry);
   return true;

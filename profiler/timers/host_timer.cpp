@@ -29,6 +29,7 @@ void HostTimer::begin_step(GpuSet /*gpus*/) {
 }
 
 HostTimer::Span* HostTimer::find(size_t number) {
+  if (number < spans_.size() && spans_[number].number == number) return &spans_[number];
   const auto found = std::ranges::lower_bound(spans_, number, {}, &Span::number);
   return found != spans_.end() && found->number == number ? &*found : nullptr;
 }

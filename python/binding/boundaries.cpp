@@ -4,6 +4,7 @@
 
 #include "hooks/coverage/packages.h"
 #include "hooks/dispatch/counted_call.h"
+#include "hooks/own_time.h"
 #include "hooks/quoted_error.h"
 #include "python/binding/conversions.h"
 #include "python/binding/function_calls.h"
@@ -192,6 +193,7 @@ py::object local(PyFrameObject* frame, PyObject* name) {
 PyObject* on_start(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
   PyFrameObject* frame = count > 0 && wants_calls() ? PyEval_GetFrame() : nullptr;
   if (!frame) Py_RETURN_NONE;
+  const detail::OwnTime own_time(detail::thread_state);
   if (args[0] == watched_code) {
     begin_call(frame, local(frame, self_name));
   } else {
@@ -202,6 +204,7 @@ PyObject* on_start(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) 
 
 void end_frame(py::handle output) {
   if (open_calls.empty()) return;
+  const detail::OwnTime own_time(detail::thread_state);
   PyFrameObject* frame = PyEval_GetFrame();
   end_call(frame, output, [&] {
     return Arguments{local(frame, self_name), local(frame, args_name), local(frame, kwargs_name)};

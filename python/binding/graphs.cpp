@@ -5,6 +5,7 @@
 #include "flopwatch/counted_graph.h"
 #include "hooks/graphs/graph_scope.h"
 #include "hooks/lengths/reading.h"
+#include "hooks/own_time.h"
 #include "hooks/rules/masks.h"
 #include "python/binding/boundaries.h"
 #include "python/binding/conversions.h"
@@ -76,6 +77,7 @@ std::vector<std::shared_ptr<const detail::Reading>> read_masks(py::handle list_m
 // `modules` has a weak reference or None for each place.
 py::object run_graph(const std::shared_ptr<GraphCall>& call, const py::list& modules,
                      py::handle list_masks, py::handle compiled, const py::tuple& args) {
+  detail::OwnTime own_time(detail::thread_state);
   std::vector<const void*> keys(call->places().size());
   for (size_t i = 0; i < std::min(keys.size(), modules.size()); ++i) {
     const py::handle module = target_of(PyList_GET_ITEM(modules.ptr(), i));
@@ -87,8 +89,8 @@ py::object run_graph(const std::shared_ptr<GraphCall>& call, const py::list& mod
     }
   }
   detail::GraphScope scope(call, keys, read_masks(list_masks, args));
-  auto result =
-      py::reinterpret_steal<py::object>(PyObject_Call(compiled.ptr(), args.ptr(), nullptr));
+  auto result = py::reinterpret_steal<py::object>(
+      own_time.without([&] { return PyObject_Call(compiled.ptr(), args.ptr(), nullptr); }));
   if (!result) throw py::error_already_set();
   scope.finish(tensors_by_position(args), tensors_by_position(result));
   return result;
