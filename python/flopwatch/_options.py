@@ -13,6 +13,8 @@ from . import _core
 def _converted(name: str, value: Any) -> object:
     if name == "output":
         return b"" if value is None else os.fsencode(value)
+    if name == "max_overhead" and isinstance(value, bool):
+        raise TypeError
     if name in ("blocks", "parts"):
         patterns = [value] if isinstance(value, (str, type)) else value or []
         return [pattern.__name__ if isinstance(pattern, type) else pattern for pattern in patterns]

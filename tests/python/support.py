@@ -2,6 +2,9 @@ import flopwatch
 import torch
 from torch import nn
 
+FIRST_STEPS = 64  # They are always detailed.
+NO_DETAIL = 1e-12  # With this `max_overhead`, no later step is.
+
 
 class Net(nn.Module):
     """Named parts, and a forward given as `fn(self, *args)`."""

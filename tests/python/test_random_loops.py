@@ -5,10 +5,11 @@ import threading
 from collections import Counter
 
 import flopwatch
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import Result, leaf, phases
+from support import FIRST_STEPS, NO_DETAIL, Result, leaf, phases
 from torch import nn
 from torch.utils import checkpoint
 
@@ -154,3 +155,26 @@ def test_every_module_has_the_count_of_arithmetic(plan, loop, batches):
         result = Result(profiler.report())
         for path, _ in model.named_modules(prefix="m"):
             assert result[path] == expected_of(work, path, batches), path
+
+
+@given(trees, st.integers(1, 2))
+def test_counts_are_the_same_at_every_level_of_detail(plan, batches):
+    model = Branch(plan, nn.Parameter(torch.eye(WIDTH)))
+    work = arithmetic(model, "m")
+    for options in ({"max_overhead": 1}, {"max_overhead": NO_DETAIL}, {}):
+        with flopwatch.Profiler({"m": model}, **options) as profiler:
+            for _ in range(FIRST_STEPS):
+                # These steps only use up the detail that every run begins with.
+                with profiler.step():
+                    pass
+            for _ in range(3):
+                with profiler.step():
+                    for _ in range(batches):
+                        model(leaf(ROWS, WIDTH)).sum().backward()
+                if options:
+                    assert profiler.last_step()["is_detailed"] == (options["max_overhead"] == 1)
+        result = Result(profiler.report())
+        steps = result.summary["steps"]
+        for path, _ in model.named_modules(prefix="m"):
+            means = [3 * flops / steps for flops in expected_of(work, path, batches)]
+            assert result[path] == pytest.approx(means, abs=0.5), (path, options)

@@ -44,7 +44,9 @@ Settings settings_in_real_time() {
           .other_op_ms = kernel_ms,
           .copy_gbs = 50,
           .latency_ms = 0.003,
-          .queue_depth = 1024};
+          .queue_depth = 1024,
+          .launch_cost_us = from_environment("SIMULATOR_CUPTI_US", 0),
+          .launch_cost_growth_us = from_environment("SIMULATOR_CUPTI_GROWTH_US", 0)};
 }
 
 }  // namespace

@@ -36,6 +36,10 @@ struct Settings {
   bool records_nothing = false;
   /// Whether a launch through the runtime holds one through the driver, and with which id.
   enum class Nesting : uint8_t { none, same_id, own_id } nesting = Nesting::none;
+  /// What the host spends on each launch of a kernel that is traced, and how much that grows with
+  /// each second since the simulator started.
+  double launch_cost_us = 0;
+  double launch_cost_growth_us = 0;
   uint32_t first_correlation = 1;
   double time_scale = 1;  ///< Of the kernels' durations in their records.
   clockid_t clock = CLOCK_REALTIME;

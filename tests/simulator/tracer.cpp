@@ -142,6 +142,19 @@ void write_activity(const Work& work, Stream stream, Time start, uint32_t graph,
   }
 }
 
+// It spins, since a sleep of microseconds takes far longer.
+void spend_on_launch() {
+  const Settings& settings = machine().settings;
+  if (settings.launch_cost_us == 0 ||
+      !state().kinds.contains(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL))
+    return;
+  const Time start = now();
+  const double seconds = static_cast<double>(start - state().loaded_at) / 1e9;
+  const double us = settings.launch_cost_us + (settings.launch_cost_growth_us * seconds);
+  while (now() < start + nanoseconds(us / 1000)) {
+  }
+}
+
 }  // namespace
 
 State& state() {
@@ -226,6 +239,7 @@ Call::~Call() {
 void write_work(const Work& work, Stream stream, Time start, uint32_t graph) {
   using Nesting = Settings::Nesting;
   if (graph != 0 && state().has_lost_graphs) return;
+  if (work.kind == Work::Kind::kernel && graph == 0) spend_on_launch();
   const Nesting nesting = machine().settings.nesting;
   std::optional<Call> nested;
   if (nesting != Nesting::none && innermost->domain_ == Domain::runtime && graph == 0 &&

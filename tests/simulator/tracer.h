@@ -42,6 +42,7 @@ struct State {
   std::map<std::pair<pid_t, CUpti_ExternalCorrelationKind>, std::vector<uint64_t>> ids;
   std::vector<Buffer> buffers;
   std::vector<LateRecord> late;
+  Time loaded_at = now();
   uint32_t next_correlation = 1;
   size_t dropped = 0;
   int64_t idle_call_records = 0;
