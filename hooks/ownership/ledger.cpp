@@ -10,6 +10,7 @@ void Ledger::open(const PeakCosts& costs, StepCounts counts) {
   counts_ = std::move(counts);
   total_flops_ = 0;
   counts_.products.reserve(usual_products_);
+  counts_.segments.reserve(usual_segments_);
   if (counts_.tallies.empty()) return;
   for (const auto& [id, own] : counts_.tallies)
     total_flops_ += std::reduce(own.flops_by_kind.begin(), own.flops_by_kind.end());
@@ -29,6 +30,7 @@ StepCounts Ledger::close() {
   }
   counts_.tallies = tallies_.take();
   usual_products_ = counts_.products.uses().size();
+  usual_segments_ = counts_.segments.size();
   return std::exchange(counts_, {});
 }
 

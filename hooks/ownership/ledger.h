@@ -41,7 +41,8 @@ class Ledger {
   const PeakCosts* costs_ = nullptr;
   int64_t total_flops_ = 0;
   int64_t reads_ = 0;
-  size_t usual_products_ = 0;  ///< As many as the last step had.
+  size_t usual_products_ = 0;  ///< As many as the last step had, like the next.
+  size_t usual_segments_ = 0;
   bool keeps_postings_ = false;
 };
 

@@ -8,6 +8,7 @@ namespace {
 
 // Short runs and benchmarks are whole.
 constexpr int64_t kFirstSteps = 64;
+constexpr size_t kMostGroups = 256;
 // CUPTI's cost is taken to be this high until it has been measured. It is about an op's own.
 constexpr double kMostMsPerLaunch = 0.01;
 
@@ -25,19 +26,19 @@ void follow(double& mean, double value) { mean += (value - mean) / 8; }
 
 bool Budget::is_detailed(int64_t step) {
   if (choice_.first != step) choice_ = {step, choose(step)};
+  is_curious_ &= !choice_.second;
   return choice_.second;
 }
 
 // Half of the budget is for the draw, and half for the steps after an unusual one.
 bool Budget::choose(int64_t step) {
-  const bool is_curious = std::exchange(is_curious_, false);
   if (step <= kFirstSteps || max_overhead_ >= 1 || most_cost_ <= max_overhead_) return true;
   // Some steps stay plain, or a cost that grows would never show.
-  if (cost_ <= max_overhead_ / 2) return is_curious || draw_for(step) < 15.0 / 16;
+  if (cost_ <= max_overhead_ / 2) return is_curious_ || draw_for(step) < 15.0 / 16;
   credit_ = std::min(credit_ + (max_overhead_ / 2), 2 * cost_);
   // Ranks whose costs differ a little still agree on a power of two.
   if (draw_for(step) < std::exp2(std::floor(std::log2(max_overhead_ / 2 / cost_)))) return true;
-  if (!is_curious || credit_ < cost_) return false;
+  if (!is_curious_ || credit_ < cost_) return false;
   credit_ -= cost_;
   return true;
 }
@@ -60,7 +61,6 @@ double Budget::overhead_ms(const EndedStep& step) const {
 }
 
 void Budget::pair_up(const Sample& sample) {
-  constexpr size_t kMostGroups = 256;
   if (!sample.is_detailed) {
     if (unpaired_ms_.size() == kMostGroups) unpaired_ms_.erase(unpaired_ms_.begin());
     unpaired_ms_[sample.group] = sample.ms;

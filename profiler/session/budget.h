@@ -2,6 +2,7 @@
 
 #include <array>
 #include <map>
+#include <set>
 
 #include "profiler/steps/ended_step.h"
 #include "reports/sums/slow_steps.h"
@@ -40,7 +41,7 @@ class Budget {
 
   const double max_overhead_;
   std::pair<int64_t, bool> choice_ = {0, true};
-  bool is_curious_ = false;  ///< A step was slow, or of a new kind.
+  bool is_curious_ = false;  ///< A step since the last detailed one was slow, or of a new kind.
   double credit_ = 0;        ///< For such steps, as a share of a step.
 
   // These are moving means, and shares of a step.
@@ -49,6 +50,7 @@ class Budget {
   double exposed_ = 1;     ///< No more of the host's time than this can lengthen a step.
   double cost_ = 0;        ///< Of detail, by the best estimate.
 
+  std::set<int64_t> detailed_groups_;
   std::optional<Sample> unfinished_;
   std::map<int64_t, double> unpaired_ms_;  ///< By group: its last step that was not detailed.
   std::array<double, kPairs> ratios_ = {};

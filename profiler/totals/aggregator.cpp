@@ -11,21 +11,6 @@
 namespace flopwatch::detail {
 namespace {
 
-void count_step(ModuleRow::Steps& steps, const StepTimes& times, int64_t weight) {
-  ++steps.all;
-  steps.with_module_times += times.segments ? 1 : 0;
-  steps.with_detailed_times += times.segments ? weight : 0;
-  steps.with_busy_times += times.devices.empty() ? 0 : weight;
-}
-
-ModuleRow::Timing timing_of(ModuleId id, const ModuleTotal& total, const EndedStep& step) {
-  using enum ModuleRow::Timing;
-  const StepCounts& counts = step.own.counts;
-  if (!step.is_detailed && total.graphs.hides_time) return missed;
-  if (!step.own.times.segments || !counts.tree->is_timed(id)) return none;
-  return counts.tree->timed(id, counts.has_block_times) == id ? timed : missed;
-}
-
 void add_gpu_use(Sums& sums, const StepTimes& times) {
   const auto over_devices = [&](double DeviceTimes::* figure) {
     Mean mean;
@@ -42,20 +27,6 @@ void add_gpu_use(Sums& sums, const StepTimes& times) {
   }
   sums.missing_records = {{times.missing_records.value_or(0)}, times.missing_records.has_value()};
   sums.late_records = {{times.late_records.value_or(0)}, times.late_records.has_value()};
-}
-
-// Each module before its children, which have higher ids.
-std::vector<ModuleId> in_order_of_rows(const ModuleTree& tree) {
-  std::vector<std::vector<ModuleId>> children(tree.size());
-  for (ModuleId id = tree.size() - 1; id > kOutside; --id) children[tree[id].parent].push_back(id);
-  std::vector<ModuleId> order;
-  for (std::vector<ModuleId> stack = children[kOutside]; !stack.empty();) {
-    order.push_back(stack.back());
-    stack.pop_back();
-    stack.insert(stack.end(), children[order.back()].begin(), children[order.back()].end());
-  }
-  order.push_back(kOutside);
-  return order;
 }
 
 }  // namespace
@@ -95,32 +66,10 @@ Sums Aggregator::sums_of_step(const EndedStep& step) const {
   return sums;
 }
 
-// A detailed step also stands for the steps like it since the last such, so each group of like
-// steps has its true share.
-int64_t Aggregator::Group::weight_of(const EndedStep& step, const ModelNames& models,
-                                     int64_t forward_flops) {
-  int64_t& steps_since = undetailed.of(models, forward_flops).value;
-  ++steps_since;
-  return step.is_detailed ? std::exchange(steps_since, 0) : 0;
-}
-
-void Aggregator::add_modules(Group& group, const EndedStep& step, int64_t weight) const {
-  for (const auto& [id, total] : totals_.modules.items())
-    group.modules[id].add(id == kOutside ? totals_.other : total, timing_of(id, total, step),
-                          weight);
-  count_step(group.steps, step.own.times, weight);
-}
-
 void Aggregator::list_modules(StepRecord& record, const EndedStep& step) const {
   const ModuleTree& tree = *step.own.counts.tree;
-  const int64_t weight = step.is_detailed ? 1 : 0;
-  ModuleRow::Steps one_step{.have_elementwise = has_elementwise_};
-  count_step(one_step, step.own.times, weight);
   const auto record_of = [&](ModuleId id) {
-    ModuleRow row;
-    if (const ModuleTotal* total = id == kOutside ? &totals_.other : totals_.modules.find(id))
-      row.add(*total, timing_of(id, *total, step), weight);
-    return row.record(tree, id, one_step);
+    return record_in_step(id, step, totals_, has_elementwise_);
   };
   std::vector<ModuleId> listed;
   for (const auto& [id, total] : totals_.modules.items()) {
@@ -184,8 +133,7 @@ StepRecord Aggregator::add(const EndedStep& step) {
   run_.add(step.status, sums, models);
   Group* summed = groups_.add(step.status);
   Group& group = summed ? *summed : failed_;
-  const int64_t weight = group.weight_of(step, models, record.forward_flops);
-  add_modules(group, step, weight);
+  const int64_t weight = group.modules.add(step, totals_, models);
   if (summed && counts.has_block_times) group.caveats.add(step);
   if (summed) group.products.add(counts, times.products, weight);
   compare_with_peers(record, models, step);
@@ -224,18 +172,11 @@ Report Aggregator::report(const RunInfo& run, const ModuleTree& tree) const {
   // As for a module, a step in which no model ran counts as 0.
   const auto steps_with_models = static_cast<double>(run_.summarised().forward_ms.count);
   for (auto* ms : {&summary.forward_ms, &summary.backward_ms, &summary.recompute_ms}) {
-    if (*ms) **ms *= steps_with_models / static_cast<double>(group.steps.with_module_times);
+    if (*ms) **ms *= steps_with_models / static_cast<double>(group.modules.steps_with_times());
   }
 
-  const ModuleRow idle;
-  ModuleRow::Steps steps = group.steps;
-  steps.have_elementwise = has_elementwise_;
-  report.modules.reserve(tree.size());
-  for (const ModuleId id : in_order_of_rows(tree)) {
-    const ModuleRow* row = group.modules.find(id);
-    ModuleRecord& module = report.modules.emplace_back((row ? *row : idle).record(tree, id, steps));
-    if (module.execution) module.execution = execution_in_run(id);
-  }
+  report.modules = group.modules.records(tree, has_elementwise_,
+                                         [this](ModuleId id) { return execution_in_run(id); });
   for (const auto& [op, calls] : uncounted_) report.uncounted.push_back({op, calls});
   uncounted_kernels_.append_to(report.uncounted);
   group.products.fill(report, tree);

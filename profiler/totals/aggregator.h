@@ -5,7 +5,7 @@
 #include "flopwatch/options.h"
 #include "profiler/steps/ended_step.h"
 #include "profiler/timers/uncounted_kernels.h"
-#include "profiler/totals/module_row.h"
+#include "profiler/totals/module_rows.h"
 #include "profiler/totals/product_table.h"
 #include "profiler/totals/time_caveats.h"
 #include "reports/analysis/figure_warnings.h"
@@ -31,18 +31,13 @@ class Aggregator {
 
  private:
   struct Group {
-    int64_t weight_of(const EndedStep& step, const ModelNames& models, int64_t forward_flops);
-
-    ByGroup<Total<int64_t>> undetailed;
-    ByModule<ModuleRow> modules;  ///< The row at kOutside is "(other)".
-    ModuleRow::Steps steps;
+    ModuleRows modules;
     TimeCaveats caveats;
     ProductTable products;
   };
 
   Sums sums_of_step(const EndedStep& step) const;
   void look_for_frozen_weights(const ModuleTree& tree);
-  void add_modules(Group& group, const EndedStep& step, int64_t weight) const;
   void list_modules(StepRecord& record, const EndedStep& step) const;
   void compare_with_peers(const StepRecord& record, const ModelNames& models,
                           const EndedStep& ended);

@@ -21,6 +21,14 @@ void set_counts(Sums& sums, const auto& flops, const auto& by_kind, const InGrap
   if (is_incomplete || graphs.is_unreplayed) sums.source = {FlopsSource::incomplete};
 }
 
+Sums sums_of_module(const ModuleTotal& total) {
+  Sums step = sums_of(total, /*is_timed=*/true);
+  if (!total.has_time) return step;
+  step.device_ms = {std::reduce(total.ms.begin(), total.ms.end())};
+  step.module_ms = Spread::of(step.device_ms.value);
+  return step;
+}
+
 }  // namespace
 
 Sums sums_of(const ModuleTotal& total, bool is_timed) {
@@ -56,24 +64,19 @@ void ModuleRow::add(const ModuleTotal& total, Timing timing, int64_t weight) {
   has_run_ |= total.has_run;
   has_scope_ |= total.calls > 0;
   has_missed_time_ |= timing == Timing::missed;
-  if (timing == Timing::timed) add_time(total, weight);
+  if (timing != Timing::timed) return;
+  if (times_.empty()) times_.emplace_back();
+  if (!has_missed_time_ || weight == 0) times_.front().add(sums_of_module(total));
+  if (weight > 0) add_detail(total, weight);
 }
 
-void ModuleRow::add_time(const ModuleTotal& total, int64_t weight) {
-  Sums step = sums_of(total, /*is_timed=*/true);
-  if (total.has_time) {
-    step.device_ms = {std::reduce(total.ms.begin(), total.ms.end())};
-    step.module_ms = Spread::of(step.device_ms.value);
-  }
-  Sums& sums = times_.empty() ? times_.emplace_back() : times_.front();
-  const bool is_sampled = has_missed_time_ && weight > 0;
-  if (!is_sampled) sums.add(step);
-  if (weight == 0) return;
+void ModuleRow::add_detail(const ModuleTotal& total, int64_t steps) {
+  Sums step = sums_of_module(total);
   if (total.has_time) total.values.put_into(step);
-  step.steps = {weight};
+  step.steps = {steps};
   step.detailed_steps = {1};
   step.weigh_detail();
-  is_sampled ? sums.add(step) : sums.add_detail(step);
+  has_missed_time_ ? times_.at(0).add(step) : times_.at(0).add_detail(step);
 }
 
 std::optional<Execution> ModuleRow::execution() const {

@@ -19,6 +19,9 @@ class ModuleRow {
   /// A detailed step stands for `weight` steps, itself included. Another has the weight 0.
   void add(const ModuleTotal& total, Timing timing, int64_t weight);
 
+  /// Lets a detailed step, in which the module was timed, stand for so many more.
+  void add_detail(const ModuleTotal& total, int64_t steps);
+
   /// What the row's means are over. A step in which the module did nothing counts as 0.
   struct Steps {
     int64_t all = 0;
@@ -34,8 +37,6 @@ class ModuleRow {
   std::optional<Execution> execution() const;
 
  private:
-  void add_time(const ModuleTotal& total, int64_t weight);
-
   // Most modules have only counts, and a step adds hundreds of rows, so these are no `Sums`.
   std::array<absl::int128, kPhases> flops_ = {};
   std::array<absl::int128, kKinds> flops_by_kind_ = {};
