@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "common/mutex.h"
 #include "hooks/modules/tree_builder.h"
-#include "hooks/mutex.h"
 
 namespace flopwatch::detail {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "hooks/mutex.h"
+#include "common/mutex.h"
 
 namespace flopwatch::detail {
 namespace {

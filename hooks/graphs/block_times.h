@@ -2,7 +2,7 @@
 // hooks/tape/graph_follower.h.
 #pragma once
 
-#include "hooks/mutex.h"
+#include "common/mutex.h"
 #include "hooks/ownership/step_counts.h"
 #include "hooks/tape/graph_follower.h"
 

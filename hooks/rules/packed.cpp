@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <map>
 
-#include "hooks/mutex.h"
+#include "common/mutex.h"
 #include "hooks/rules/rule.h"
 
 namespace flopwatch::detail {

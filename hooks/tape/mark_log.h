@@ -5,7 +5,7 @@
 #include <atomic>
 #include <thread>
 
-#include "hooks/mutex.h"
+#include "common/mutex.h"
 #include "hooks/tape/node_owners.h"
 #include "hooks/tape/segments.h"
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "hooks/mutex.h"
+#include "common/mutex.h"
 
 namespace flopwatch::detail::cupti {
 

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "hooks/mutex.h"
+#include "common/mutex.h"
 #include "profiler/cupti/assembler.h"
 #include "profiler/cupti/tracing.h"
 

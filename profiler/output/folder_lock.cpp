@@ -7,7 +7,7 @@
 
 #include <vector>
 
-#include "hooks/mutex.h"
+#include "common/mutex.h"
 #include "reports/writing/descriptors.h"
 
 namespace flopwatch::detail {

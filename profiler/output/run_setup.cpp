@@ -11,8 +11,8 @@
 #include <cstdlib>
 #include <map>
 
+#include "common/mutex.h"
 #include "hooks/device.h"
-#include "hooks/mutex.h"
 #include "reports/figures.h"
 
 namespace flopwatch::detail {

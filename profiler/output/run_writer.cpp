@@ -7,7 +7,7 @@
 #include <bit>
 #include <utility>
 
-#include "hooks/mutex.h"
+#include "common/mutex.h"
 #include "profiler/output/run_store.h"
 #include "profiler/support/threads.h"
 #include "profiler/support/waiting.h"

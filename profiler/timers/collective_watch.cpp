@@ -4,8 +4,8 @@
 
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
+#include "common/mutex.h"
 #include "hooks/dispatch/treatment.h"
-#include "hooks/mutex.h"
 
 namespace flopwatch::detail {
 namespace {

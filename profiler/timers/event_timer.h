@@ -6,7 +6,7 @@
 #include <deque>
 #include <map>
 
-#include "hooks/mutex.h"
+#include "common/mutex.h"
 #include "profiler/timers/timer.h"
 
 namespace flopwatch::detail {
