@@ -17,7 +17,7 @@
 #include "bench/models/dit.h"
 #include "bench/scratch_folder.h"
 #include "flopwatch/flopwatch.h"
-#include "hooks/dispatch/interception.h"
+#include "hooks/face.h"
 
 namespace flopwatch {
 namespace {

@@ -26,9 +26,9 @@ constinit thread_local Activities activities;
 
 void tell_step(LoopActivity changed, LoopActivity innermost) {
   if (changed != LoopActivity::gc) {
-    recorder::write(
-        [&](recorder::Pen& pen) { pen.track.marker.set_activity(innermost, pen.at); });
-  } else if (thread_state.track) {  // A thread does not join a step only to collect garbage.
+    recorder::write([&](recorder::Pen& pen) { pen.track.marker.set_activity(innermost, pen.at); });
+  } else if (ThreadState::as_it_is()
+                 .track()) {  // A thread does not join a step only to collect garbage.
     recorder::write(
         [&](recorder::Pen& pen) { pen.track.marker.set_collecting(innermost == changed, pen.at); });
   }

@@ -11,7 +11,9 @@
 namespace flopwatch::detail {
 
 constinit std::atomic<uint64_t> epoch = 0;
-constinit thread_local ThreadState thread_state;
+constinit thread_local ThreadState ThreadState::of_thread_;
+
+void leave_steps(ThreadState& state) noexcept { state.joined_.track = nullptr; }
 
 namespace {
 
@@ -64,7 +66,7 @@ struct Membership {
   Membership(const Membership&) = delete;
   Membership& operator=(const Membership&) = delete;
   ~Membership() {
-    thread_state.track = nullptr;
+    leave_steps(ThreadState::as_it_is());
     is_thread_ending = true;
   }
 
@@ -198,35 +200,36 @@ void close_capture(Recording& twin) {
 
 bool is_thread_capturing() noexcept {
   const ThreadState& state = this_thread();
-  return state.asks_each_time && state.track && state.track == membership().in_capture.track.get();
+  return state.joined_.asks_each_time && state.joined_.track &&
+         state.joined_.track == membership().in_capture.track.get();
 }
 
 [[gnu::noinline]] void rejoin(ThreadState& state) noexcept {
   const uint64_t newest = epoch.load(std::memory_order_acquire);
-  const bool has_changed = std::exchange(state.epoch, newest) != newest;
-  state.track = nullptr;
-  state.asks_each_time = false;
+  const bool has_changed = std::exchange(state.joined_.epoch, newest) != newest;
+  state.joined_.track = nullptr;
+  state.joined_.asks_each_time = false;
   if (is_thread_ending) return;
   Membership& own = membership();
   if (has_changed) catch_up_with_epoch(own);
   const OpenCapture* capture = capture_of_this_thread(own.captures);
   if (capture && capture->twin != own.in_capture.recording) own.in_capture.join(capture->twin);
   const Joined& joined = capture ? own.in_capture : own.in_step;
-  state.recording = joined.recording.get();
-  state.track = joined.track.get();
-  state.asks_each_time = !own.captures.empty();
+  state.joined_.recording = joined.recording.get();
+  state.joined_.track = joined.track.get();
+  state.joined_.asks_each_time = !own.captures.empty();
 }
 
 PrivateRecording::PrivateRecording(std::shared_ptr<Recording> recording) {
   membership().private_recording = std::move(recording);
-  thread_state.epoch = kNoEpoch;
-  rejoin(thread_state);
+  ThreadState::as_it_is().joined_.epoch = kNoEpoch;
+  rejoin(ThreadState::as_it_is());
 }
 
 PrivateRecording::~PrivateRecording() {
   membership().private_recording.reset();
-  thread_state.epoch = kNoEpoch;
-  rejoin(thread_state);
+  ThreadState::as_it_is().joined_.epoch = kNoEpoch;
+  rejoin(ThreadState::as_it_is());
 }
 
 }  // namespace flopwatch::detail

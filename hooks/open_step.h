@@ -3,7 +3,7 @@
 
 #include <c10/core/Stream.h>
 
-#include "hooks/recording.h"
+#include "hooks/thread_state.h"
 
 namespace flopwatch::detail {
 
@@ -38,42 +38,19 @@ class [[nodiscard]] PrivateRecording {
   ~PrivateRecording();
 };
 
-/// Whether a thread runs the forward of a compiled graph, and how that is counted.
-enum class InGraph : uint8_t { none, observed, replayed };
-
-/// All that the path of an op needs of its thread, in one place, since each thread-local variable
-/// of a shared library takes a call to find.
-struct ThreadState {
-  uint64_t epoch = 0;
-  /// A capture is open somewhere, so the thread's track may change with its stream at any time.
-  bool asks_each_time = false;
-  Track* track = nullptr;  ///< Null while no step is open.
-  Recording* recording = nullptr;
-  int hidden = 0;                  ///< While it is above 0, the thread's ops are not counted.
-  const bool* is_timed = nullptr;  ///< Nor are they while this is set, and points to false.
-  uint64_t accounted = 0;  ///< Rises with each product, and each op that is listed as uncounted.
-  /// Rises whenever the user's word, a rule for a function or a flag stands for unseen work.
-  uint64_t vouched = 0;
-  uint32_t events = 0;  ///< For OwnTime.
-  InGraph graph = InGraph::none;
-  int live = 0;  ///< The LiveScopes that are open.
-};
-extern constinit thread_local ThreadState thread_state;
-
-void rejoin(ThreadState& state) noexcept;
-
 /// The pointers in it are valid until the thread's next call of this, which any op may make.
 inline ThreadState& this_thread() noexcept {
-  ThreadState& state = thread_state;
-  if (state.epoch != epoch.load(std::memory_order_acquire) || state.asks_each_time) [[unlikely]]
+  ThreadState& state = ThreadState::as_it_is();
+  if (state.joined_.epoch != epoch.load(std::memory_order_acquire) || state.joined_.asks_each_time)
+      [[unlikely]]
     rejoin(state);
   return state;
 }
 
-inline bool is_step_open() noexcept { return this_thread().track != nullptr; }
+inline bool is_step_open() noexcept { return this_thread().track() != nullptr; }
 
 inline Settings open_settings() noexcept {
-  const Track* track = this_thread().track;
+  const Track* track = this_thread().track();
   return track ? track->settings : Settings{};
 }
 

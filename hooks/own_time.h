@@ -16,7 +16,10 @@ inline constinit std::atomic<int64_t> own_nanoseconds = 0;
 /// Times one event, from its construction to its end, apart from any pause.
 class [[nodiscard]] OwnTime {
  public:
-  explicit OwnTime(ThreadState& thread) : is_sampled_(++thread.events % kOneIn == 0) { resume(); }
+  explicit OwnTime(ThreadState& thread = ThreadState::as_it_is())
+      : is_sampled_(++thread.events_ % kOneIn == 0) {
+    resume();
+  }
   OwnTime(const OwnTime&) = delete;
   OwnTime& operator=(const OwnTime&) = delete;
   ~OwnTime() { pause(); }

@@ -38,12 +38,12 @@ bool exit_scope(const ScopeToken& token) {
 
 void end_pass(int pass) noexcept {
   ThreadState& thread = this_thread();
-  if (!thread.track) return;
+  if (!thread.track()) return;
   try {
-    tape::PassEnded entry = thread.track->log->end_pass(pass);
+    tape::PassEnded entry = thread.track()->log->end_pass(pass);
     if (entry.by_thread.empty()) return;
     Pen::append_to(thread, {}, std::move(entry));
-    thread.recording->catch_up(*thread.track);
+    thread.recording().catch_up(*thread.track());
   } catch (const std::exception& error) {
     warn({Code::internal_error, error.what()});
   }
@@ -63,8 +63,8 @@ void describe_device(const at::Tensor& first, const ThreadState& thread, tape::P
       product.gpu < 0 && product.work.clocked == Clocked::on_device &&
       !is_on(c10::BackendComponent::MetaBit) &&
       first.key_set().highestBackendKey() != c10::BackendComponent::InvalidBit;
-  product.is_trial =
-      is_on(c10::BackendComponent::MetaBit) && thread.track && thread.track->settings.doubts_meta;
+  product.is_trial = is_on(c10::BackendComponent::MetaBit) && thread.track() &&
+                     thread.track()->settings.doubts_meta;
 }
 
 void describe_factors(Tensors operands, tape::Product& product) {
@@ -79,24 +79,24 @@ void describe_factors(Tensors operands, tape::Product& product) {
 }  // namespace
 
 [[gnu::noinline]] void begin_pass(ThreadState& thread, const Position& at) {
-  Track& track = *thread.track;
+  Track& track = *thread.track();
   const bool caller_waits = at.node_thread != track.thread && is_device_node_running();
   auto entry = track.marker.begin_pass(at, caller_waits);
   if (!entry) return;
   at_end_of_pass([pass = at.pass] { end_pass(pass); });
   Pen::append_to(thread, at, *std::move(entry));
-  thread.recording->catch_up(track);
+  thread.recording().catch_up(track);
 }
 
 [[gnu::noinline]] void warn(Notice notice) noexcept {
   ThreadState& thread = this_thread();
-  if (thread.track) Pen::append_to(thread, {}, std::move(notice));
+  if (thread.track()) Pen::append_to(thread, {}, std::move(notice));
 }
 
 [[gnu::hot]] Entered enter_module(const void* key, bool is_ruled, bool is_new_call) noexcept {
   ThreadState& thread = this_thread();
   const std::optional<ModuleId> module =
-      thread.track ? thread.track->keys->find(key) : std::nullopt;
+      thread.track() ? thread.track()->keys->find(key) : std::nullopt;
   Entered entered;
   if (!module) return entered;
   write(
@@ -114,7 +114,8 @@ ScopeToken enter_region(std::string_view name) noexcept {
     const Scopes& scopes = pen.track.marker.scopes();
     if (scopes.phase_at(pen.at) == kBackward) return;  // That work belongs to its node.
     step = pen.track.step;
-    region = thread_state.recording->modules().region(scopes.innermost(pen.at.pass), name);
+    region =
+        ThreadState::as_it_is().recording().modules().region(scopes.innermost(pen.at.pass), name);
     if (region) return;
     pen.append(Notice{Code::scope_ignored,
                       "a named scope was ignored: its name is empty or a module's, or there "
@@ -141,7 +142,7 @@ void exit_unprobed(const ScopeToken& token) noexcept {
 }
 
 void follow_node() noexcept {
-  const OwnTime own_time(thread_state);
+  const OwnTime own_time;
   write([](Pen& pen) {
     if (pen.at.pass != kNoPass) pen.track.marker.follow_node(pen.at);
   });
@@ -161,8 +162,8 @@ void replace_work(const ScopeToken& token, const Arithmetic& forward, int64_t ba
   write([&](Pen& pen) {
     if (!is_open_scope(token, pen.track)) return;
     pen.append(tape::Ruling{token.depth, forward});
-    ++thread_state.accounted;
-    ++thread_state.vouched;
+    ThreadState::as_it_is().account();
+    ThreadState::as_it_is().vouch();
     tape::RuledBackward entry{pen.track.marker.scopes()[token.depth].module, forward,
                               std::make_shared<int>(kNoPass)};
     entry.work.flops = backward;
@@ -195,7 +196,7 @@ void abandon_rule(const ScopeToken& token) noexcept {
 [[gnu::hot]] RunningProduct::RunningProduct(ThreadState& thread, Arithmetic work, Tensors operands,
                                             Tensors inputs, const Address& packed) noexcept
     : product_{std::move(work)} {
-  ++thread.accounted;
+  thread.account();
   if (!inputs.empty() && inputs.front()->defined())
     describe_device(*inputs.front(), thread, product_);
   const bool may_lack_node = has_compiled_autograd.load(std::memory_order_relaxed);
@@ -205,7 +206,7 @@ void abandon_rule(const ScopeToken& token) noexcept {
       [&](Pen& pen) {
         if (is_replayed(pen.at, thread)) return;
         is_timed_ = pen.track.settings.is_detailed;
-        std::tie(at_, step_, epoch_) = std::tuple(pen.at, pen.track.step, thread.epoch);
+        std::tie(at_, step_, epoch_) = std::tuple(pen.at, pen.track.step, thread.epoch());
         product_.needs_gradient =
             at_.grad_mode && std::ranges::any_of(inputs, &at::Tensor::requires_grad);
         // One of ATen's own nodes stands for one product, whose owner is known already.
@@ -225,7 +226,7 @@ void abandon_rule(const ScopeToken& token) noexcept {
           addresses_.clear();
           product_.weight = nullptr;
         }
-        if (thread.live == 0 && pen.track.marker.has_follower())
+        if (!thread.is_live() && pen.track.marker.has_follower())
           follow_product(pen, product_.work, product_.weight);
         if (pen.track.marker.before_product(product_.weight, at_) && at_.grad_mode)
           time_backward_from_newest(inputs);
@@ -246,12 +247,12 @@ void abandon_rule(const ScopeToken& token) noexcept {
     product_.work.began = 0;
   }
   ThreadState& thread = this_thread();
-  if (!thread.track || thread.track->step != step_) return;
+  if (!thread.track() || thread.track()->step != step_) return;
   // The weight may have been of a map that the thread has let go of since.
-  if (thread.epoch != epoch_) product_.weight = thread.track->weights.find(addresses_);
+  if (thread.epoch() != epoch_) product_.weight = thread.track()->weights.find(addresses_);
   try {
     Pen::append_to(thread, at_, std::move(product_));
-    thread.track->marker.after_product(at_);
+    thread.track()->marker.after_product(at_);
   } catch (const std::exception& error) {
     warn({Code::internal_error, error.what()});
   }
@@ -259,10 +260,11 @@ void abandon_rule(const ScopeToken& token) noexcept {
 
 [[gnu::hot]] bool begin_read(const Weight* weight, Tensors inputs, bool is_layer) noexcept {
   bool has_begun = false;
-  const uint64_t epoch_of_weight = thread_state.epoch;
+  const uint64_t epoch_of_weight = ThreadState::as_it_is().epoch();
   write([&](Pen& pen) {
     Marker& marker = pen.track.marker;
-    if (thread_state.epoch != epoch_of_weight || marker.is_in_optimizer(pen.at)) return;
+    if (ThreadState::as_it_is().epoch() != epoch_of_weight || marker.is_in_optimizer(pen.at))
+      return;
     const bool is_backward = marker.scopes().phase_at(pen.at) == kBackward;
     if (is_backward) {
       if (is_layer) marker.before_product(pen.at.is_aten_node ? nullptr : weight, pen.at);
@@ -287,17 +289,17 @@ void begin_timing() noexcept {
 void note_elementwise(int64_t flops) noexcept { append(tape::Elementwise{flops}); }
 
 void note_copy(const Address& source, const c10::Storage& target, bool is_derived) noexcept {
-  if (Track* track = this_thread().track) track->weights.note_copy(source, target, is_derived);
+  if (Track* track = this_thread().track()) track->weights.note_copy(source, target, is_derived);
 }
 
 void note_uncounted(std::string_view op, bool is_surveyed) noexcept {
-  ++thread_state.accounted;
+  ThreadState::as_it_is().account();
   append(tape::Uncounted{std::string(op), is_surveyed});
   vouch();
 }
 
 void vouch() noexcept {
-  ++thread_state.vouched;
+  ThreadState::as_it_is().vouch();
   append(tape::Vouched{});
 }
 

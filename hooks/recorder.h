@@ -23,7 +23,7 @@ void warn(Notice notice) noexcept;
 class Pen {
  public:
   explicit Pen(ThreadState& thread)
-      : track(*thread.track), at(current_position()), thread_(thread) {
+      : track(*thread.track()), at(current_position()), thread_(thread) {
     make_room(thread);
     if (track.marker.is_in_other_pass(at)) [[unlikely]]
       begin_pass(thread, at);
@@ -37,7 +37,7 @@ class Pen {
   template <typename What>
   static void append_to(ThreadState& thread, const Position& at, What&& what) {
     make_room(thread);
-    thread.track->tape.append(at, std::forward<What>(what));
+    thread.track()->tape.append(at, std::forward<What>(what));
   }
 
   Track& track;
@@ -45,8 +45,8 @@ class Pen {
 
  private:
   static void make_room(ThreadState& thread) {
-    if (thread.track->tape.is_full()) [[unlikely]]
-      thread.recording->make_room(*thread.track);
+    if (thread.track()->tape.is_full()) [[unlikely]]
+      thread.recording().make_room(*thread.track());
   }
 
   ThreadState& thread_;
@@ -55,7 +55,7 @@ class Pen {
 /// Runs `use(pen)` if a step is open. `use` must run no op. Its exception becomes a warning.
 template <typename Use>
 void write(Use use, ThreadState& thread = this_thread()) noexcept {
-  if (!thread.track) return;
+  if (!thread.track()) return;
   try {
     Pen pen(thread);
     use(pen);
@@ -107,10 +107,10 @@ inline Clocked clock_for(const at::Tensor& tensor) {
 
 /// Whether a product at this position needs no entry, as a replay stands for it.
 inline bool is_replayed(const Position& at, const ThreadState& thread) {
-  const Position& replayed = thread.track->replayed;
+  const Position& replayed = thread.track()->replayed;
   return at.pass == replayed.pass && at.node == replayed.node &&
-         at.node_thread == replayed.node_thread && thread.live == 0 &&
-         thread.track->marker.scopes().phase_at(at) == kBackward;
+         at.node_thread == replayed.node_thread && !thread.is_live() &&
+         thread.track()->marker.scopes().phase_at(at) == kBackward;
 }
 
 /// One product, from before its op runs until it has returned. If the op throws, nothing is

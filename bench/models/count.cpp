@@ -2,7 +2,7 @@
 
 #include "bench/models/meta_kernels.h"
 #include "bench/models/workload.h"
-#include "hooks/modules/libtorch_modules.h"
+#include "hooks/face.h"
 #include "profiler/session/session.h"
 
 namespace flopwatch::models {

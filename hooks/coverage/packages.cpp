@@ -36,7 +36,7 @@ void watch_for_packages() {
 
 ScopeToken enter_named(std::string_view name) noexcept {
   const ThreadState& thread = this_thread();
-  const auto count = thread.track ? thread.recording->modules().count_named(name) : std::nullopt;
+  const auto count = thread.track() ? thread.recording().modules().count_named(name) : std::nullopt;
   if (!count) return recorder::enter_region(name);
   open_counts.push_back(
       std::make_unique<GraphScope>(count->call, std::array<const void*, 1>{count->call.get()}));

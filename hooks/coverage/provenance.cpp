@@ -84,7 +84,7 @@ struct Provenance::Op final : at::ObserverContext {
   Storages inputs;
   Storages written;
   Origin result = Origin::known;
-  uint64_t accounted_before = thread_state.accounted;
+  uint64_t accounted_before = ThreadState::as_it_is().accounted();
 };
 
 Provenance::Provenance(std::span<const at::Tensor> inputs, bool has_quantised_weights)
@@ -185,7 +185,7 @@ Provenance::Origin Provenance::merged(std::optional<Origin> others, Origin next)
 
 void Provenance::end_op(const Op& op, Values outputs) {
   is_in_op_ = false;
-  const bool is_product = thread_state.accounted != op.accounted_before;
+  const bool is_product = ThreadState::as_it_is().accounted() != op.accounted_before;
   const bool is_cleared = is_product && (has_quantised_weights_ || op.result == Origin::zeros);
   const Origin result = is_cleared ? Origin::known : op.result;
   for (const void* storage : op.written) origins_[storage] = result;
@@ -202,7 +202,7 @@ std::optional<bool> Provenance::is_opaque(std::span<const at::Tensor> results,
                                           bool is_forward) const {
   const auto is_empty = [](const at::Tensor& result) { return bytes_of(result) == 0; };
   if (!results.empty() && std::ranges::all_of(results, is_empty)) return std::nullopt;
-  if (thread_state.vouched != vouched_before_) return false;
+  if (ThreadState::as_it_is().vouched() != vouched_before_) return false;
   return std::ranges::any_of(results, [&](const at::Tensor& result) {
     if (!may_be_product(result)) return false;
     const auto found = origins_.find(address_of(result).storage);

@@ -44,7 +44,7 @@ class [[nodiscard]] Provenance {
 
   Provenance* const outer_;
   const bool has_quantised_weights_;
-  const uint64_t vouched_before_ = thread_state.vouched;
+  const uint64_t vouched_before_ = ThreadState::as_it_is().vouched();
   std::optional<at::CallbackHandle> callback_;
   bool is_in_op_ = false;
   absl::flat_hash_map<const void*, Origin> origins_;  ///< By storage.

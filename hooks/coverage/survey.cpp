@@ -28,7 +28,7 @@ struct Survey {
 thread_local Survey this_survey;
 
 struct SurveyedCall final : at::ObserverContext {
-  uint64_t accounted_before = thread_state.accounted;
+  uint64_t accounted_before = ThreadState::as_it_is().accounted();
 };
 
 // Without its tensors, only the mode tells that an op is tried out on fakes.
@@ -77,7 +77,7 @@ bool begin_aten_op(Survey& own, std::string_view op, const at::RecordFunction& f
 }
 
 std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& function) {
-  const OwnTime own_time(thread_state);
+  const OwnTime own_time;
   Survey& own = this_survey;
   if (own.has_script_ended) examine_last_script();
   std::string_view name = function.name();
@@ -102,7 +102,7 @@ void on_end(const at::RecordFunction& function, at::ObserverContext* context) {
     this_survey.has_script_ended = --this_survey.open_scripts == 0;
   } else if (name.starts_with("aten::")) {
     this_survey.written_out.end_multiply(function.outputs());
-  } else if (call->accounted_before == thread_state.accounted && !is_harmless(name)) {
+  } else if (call->accounted_before == ThreadState::as_it_is().accounted() && !is_harmless(name)) {
     flag_surveyed(name);
   }
 }
@@ -129,7 +129,7 @@ void survey_afresh() {
 }
 
 bool is_surveying() {
-  const Track* track = this_thread().track;
+  const Track* track = this_thread().track();
   return track && track->on_join;
 }
 

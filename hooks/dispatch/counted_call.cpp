@@ -150,18 +150,18 @@ Arithmetic arithmetic_of(const Work& work, const char* op) {
 
 // A counted op may hand parts of its work to the intra-op thread pool.
 [[gnu::hot]] bool is_hidden(const ThreadState& thread) noexcept {
-  return thread.hidden > 0 || (thread.is_timed && !*thread.is_timed) ||
+  return thread.is_hiding() || thread.is_paused() ||
          (hidden_anywhere.load(std::memory_order_relaxed) > 0 && at::in_parallel_region());
 }
 
 [[gnu::hot]] HideProducts::HideProducts(ThreadState& thread) : thread_(thread) {
-  if (thread_.hidden++ > 0) return;
+  if (thread_.hidden_++ > 0) return;
   hidden_anywhere.fetch_add(1, std::memory_order_relaxed);
   note_hiding(/*has_begun=*/true);
 }
 
 [[gnu::hot]] HideProducts::~HideProducts() {
-  if (--thread_.hidden > 0) return;
+  if (--thread_.hidden_ > 0) return;
   hidden_anywhere.fetch_sub(1, std::memory_order_relaxed);
   note_hiding(/*has_begun=*/false);
 }
@@ -181,15 +181,15 @@ std::string current_error() noexcept {
 [[gnu::hot]] bool is_countable(Values inputs) noexcept {
   const ThreadState& thread = this_thread();
   if (!is_countable({}, thread)) return false;
-  const Settings& settings = thread.track->settings;
+  const Settings& settings = thread.track()->settings;
   return settings.count_fake || std::ranges::none_of(inputs, [&](const c10::IValue& input) {
            return is_traced(input, settings);
          });
 }
 
 [[gnu::hot]] bool is_countable(recorder::Tensors inputs, const ThreadState& thread) noexcept {
-  if (!thread.track || is_hidden(thread)) return false;
-  const Settings& settings = thread.track->settings;
+  if (!thread.track() || is_hidden(thread)) return false;
+  const Settings& settings = thread.track()->settings;
   return settings.count_fake || std::ranges::none_of(inputs, [&](const at::Tensor* input) {
            return is_traced(*input, settings);
          });
@@ -270,9 +270,9 @@ void add_flops(const Work& work) noexcept {
         {detail::Code::rule_failed, "add_flops was given a negative count, and ignored it"});
     return;
   }
-  ++detail::thread_state.vouched;
+  detail::ThreadState::as_it_is().vouch();
   if (work.kind == Kind::elementwise) {
-    ++detail::thread_state.accounted;
+    detail::ThreadState::as_it_is().account();
     detail::recorder::note_elementwise(work.flops);
   } else {
     // The product may begin a segment, and its kernel may be launched before this call or after.

@@ -53,7 +53,7 @@ void note_failed_rule(const std::string& name) noexcept;
 /// Keeps this thread's ops from being counted.
 class [[nodiscard]] HideProducts {
  public:
-  explicit HideProducts(ThreadState& thread = thread_state);
+  explicit HideProducts(ThreadState& thread = ThreadState::as_it_is());
   ~HideProducts();
   HideProducts(const HideProducts&) = delete;
   HideProducts& operator=(const HideProducts&) = delete;
@@ -62,7 +62,7 @@ class [[nodiscard]] HideProducts {
   ThreadState& thread_;
 };
 
-bool is_hidden(const ThreadState& thread = thread_state) noexcept;
+bool is_hidden(const ThreadState& thread = ThreadState::as_it_is()) noexcept;
 
 /// The message of the exception being handled, without LibTorch's backtrace.
 std::string current_error() noexcept;

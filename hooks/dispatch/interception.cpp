@@ -22,7 +22,7 @@ class CountingKernel final : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) const {
-    OwnTime own_time(thread_state);
+    OwnTime own_time;
     const c10::FunctionSchema& schema = op.schema();
     treatment_.load()->apply(schema, torch::jit::last(*stack, schema.arguments().size()), [&] {
       own_time.without([&] { op.redispatchBoxed(keys & kBelow, stack); });

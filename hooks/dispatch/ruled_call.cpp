@@ -54,9 +54,9 @@ void run_watched(const char* op, bool is_harmless, const CustomRule* last_resort
   // The kernel of a fake shows nothing of the real one, so each run of the graph must tell.
   const bool is_left_to_run =
       open_settings().is_replay && !std::string_view(op).starts_with("aten::");
-  const uint64_t before = thread_state.accounted;
+  const uint64_t before = ThreadState::as_it_is().accounted();
   const Values outputs = run();
-  if (thread_state.accounted != before) return;
+  if (ThreadState::as_it_is().accounted() != before) return;
   if (last_resort) {
     run_counted(op, *last_resort, kept, [&] { return outputs; });
     recorder::vouch();

@@ -47,7 +47,8 @@ bool Treatment::is_built_in(std::string_view op, OptionalOps wanted) {
     count(schema, inputs, run);
     return;
   }
-  const WeightRead read(weight_use_, thread_state, tensors_of(inputs), packed_address_in(inputs));
+  const WeightRead read(weight_use_, ThreadState::as_it_is(), tensors_of(inputs),
+                        packed_address_in(inputs));
   Values outputs;
   count(schema, inputs, [&] { return outputs = run(); });
   const bool has_result = !schema.is_mutable() && !outputs.empty() && outputs[0].isTensor();
@@ -75,10 +76,10 @@ bool Treatment::is_live(const c10::FunctionSchema& schema, Values inputs) const 
   const bool is_wanted =
       custom || (elementwise_ ? open_settings().elementwise : weight_use_ == WeightUse::none);
   std::optional<LiveScope> live;
-  if (is_wanted && is_hidden_by_graph(thread_state) && is_live(schema, inputs))
+  if (is_wanted && ThreadState::as_it_is().is_hidden_by_graph() && is_live(schema, inputs))
     live.emplace(op_.c_str(), hash_of_sizes(inputs));
-  if (is_wanted && is_hidden_by_graph(thread_state) && is_step_open() &&
-      (custom || is_followed(*thread_state.track)) && (custom || has_count(schema))) {
+  if (is_wanted && ThreadState::as_it_is().is_hidden_by_graph() && is_step_open() &&
+      (custom || is_followed(*ThreadState::as_it_is().track())) && (custom || has_count(schema))) {
     const TensorList tensors = tensors_of(inputs);
     const FollowedOp followed(op_.c_str(), tensors.empty() ? nullptr : tensors.front(), [&] {
       // The user's rule gives no shape, and stands for the ops inside.

@@ -40,8 +40,8 @@ namespace {
 
 // In a step that is not detailed, a replay stands for all that a compiled graph does.
 [[gnu::hot]] bool needs_no_entry(const ThreadState& thread) {
-  if (is_hidden_by_graph(thread)) return !is_followed(*thread.track);
-  return thread.track->replayed.pass != kNoPass &&
+  if (thread.is_hidden_by_graph()) return !is_followed(*thread.track());
+  return thread.track()->replayed.pass != kNoPass &&
          recorder::is_replayed(current_position(), thread);
 }
 
@@ -102,7 +102,7 @@ class Kernels<Op, Result(Arguments...)> {
   template <size_t First>
   [[gnu::hot]] static Result product(c10::DispatchKeySet keys, Arguments... arguments) {
     ThreadState& thread = this_thread();
-    if (!thread.track) return Op::redispatch(keys & kBelow, arguments...);
+    if (!thread.track()) return Op::redispatch(keys & kBelow, arguments...);
     if (has_rule()) return run_boxed(keys, arguments...);
     if (needs_no_entry(thread)) return run_hidden(thread, keys, arguments...);
     OwnTime own_time(thread);
@@ -114,7 +114,7 @@ class Kernels<Op, Result(Arguments...)> {
     const at::Tensor& a = std::get<First>(all);
     const at::Tensor& b = std::get<First + 1>(all);
     const at::Tensor* bias = First == 1 ? &std::get<0>(all) : nullptr;
-    if (is_hidden_by_graph(thread)) {
+    if (thread.is_hidden_by_graph()) {
       const FollowedOp followed(Op::name, &a, [&] { return Products{matrix_product(a, b, bias)}; });
       return run();
     }
@@ -134,8 +134,8 @@ class Kernels<Op, Result(Arguments...)> {
   template <bool IsBackward>
   [[gnu::hot]] static Result attention(c10::DispatchKeySet keys, Arguments... arguments) {
     ThreadState& thread = this_thread();
-    if (!thread.track) return Op::redispatch(keys & kBelow, arguments...);
-    const Settings& settings = thread.track->settings;
+    if (!thread.track()) return Op::redispatch(keys & kBelow, arguments...);
+    const Settings& settings = thread.track()->settings;
     if (has_rule() || settings.samples_masks || settings.count_fake ||
         settings.masking != Masking::dense)
       return run_boxed(keys, arguments...);
@@ -166,8 +166,8 @@ class Kernels<Op, Result(Arguments...)> {
   template <WeightUse Use>
   [[gnu::hot]] static Result reader(c10::DispatchKeySet keys, Arguments... arguments) {
     ThreadState& thread = this_thread();
-    if (!thread.track) return Op::redispatch(keys & kBelow, arguments...);
-    const Settings& settings = thread.track->settings;
+    if (!thread.track()) return Op::redispatch(keys & kBelow, arguments...);
+    const Settings& settings = thread.track()->settings;
     if (settings.elementwise || has_rule()) return run_boxed(keys, arguments...);
     if (!settings.follows_weights || (Use != WeightUse::layer && is_in_plain_backward()))
       return Op::redispatch(keys & kBelow, arguments...);

@@ -77,7 +77,7 @@ WeightUse weight_use_of(std::string_view op) {
 
 [[gnu::hot]] WeightRead::WeightRead(WeightUse use, const ThreadState& thread,
                                     recorder::Tensors inputs, const Address& packed) noexcept {
-  const ThreadWeights& weights = thread.track->weights;
+  const ThreadWeights& weights = thread.track()->weights;
   if (use == WeightUse::layer) {
     absl::InlinedVector<Address, 8> addresses;
     if (packed.storage) addresses.push_back(packed);

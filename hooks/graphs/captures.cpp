@@ -141,11 +141,11 @@ void CapturedWork::replay(const std::function<void()>& launch) const {
   };
   {
     note_graph(true);
-    const absl::Cleanup leave = [&] { note_graph(thread_state.graph != InGraph::none); };
+    const absl::Cleanup leave = [&] { note_graph(ThreadState::as_it_is().is_in_graph()); };
     launch();
   }
-  ++thread_state.accounted;
-  ++thread_state.vouched;
+  ThreadState::as_it_is().account();
+  ThreadState::as_it_is().vouch();
   recorder::write([&](recorder::Pen& pen) {
     if (const auto capture = state_ ? state_->capture_for(pen.track) : nullptr) {
       pen.append(tape::Replayed{capture, capture->recording == pen.track.recording});

@@ -18,7 +18,7 @@ namespace {
 }
 
 bool has_follower() {
-  const Track* track = this_thread().track;
+  const Track* track = this_thread().track();
   return track && track->marker.has_follower();
 }
 

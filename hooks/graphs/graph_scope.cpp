@@ -120,7 +120,8 @@ GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call, std::span<const v
     is_optimizers_ = marker.is_in_optimizer(pen.at) && owner == run_->caller;
     if (owner == kOutside && pen.at.pass != kNoPass) owner = marker.guess_of_node(pen.at);
     const bool is_followed = pen.track.settings.is_detailed || holds_models(*run_, *pen.track.tree);
-    if (is_replayed && is_followed && phase_ != kBackward) owners_ = owners_in(*run_, *pen.track.tree);
+    if (is_replayed && is_followed && phase_ != kBackward)
+      owners_ = owners_in(*run_, *pen.track.tree);
     if (owners_) orders_ = call->orders();
     std::shared_ptr<GraphFollower> follower;
     if (auto order = orders_ ? orders_->get(/*is_backward=*/false) : nullptr) {
@@ -137,11 +138,13 @@ GraphScope::GraphScope(const std::shared_ptr<GraphCall>& call, std::span<const v
   });
   if (run_ && is_replayed) hidden_.emplace();
   // A saved count stands for all that is in its scope, so no op in there is live.
-  thread_state.graph = hidden_ && !call->is_forward_only() ? InGraph::replayed : InGraph::observed;
+  ThreadState::as_it_is().graph_ = hidden_ && !call->is_forward_only()
+                                       ? ThreadState::InGraph::replayed
+                                       : ThreadState::InGraph::observed;
 }
 
 GraphScope::~GraphScope() {
-  thread_state.graph = outer_;
+  ThreadState::as_it_is().graph_ = outer_;
   if (run_) {
     recorder::write([&](recorder::Pen& pen) {
       pen.track.marker.note_graph(/*is_inside=*/false);

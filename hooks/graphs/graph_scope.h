@@ -43,7 +43,7 @@ class [[nodiscard]] GraphScope {
   bool is_optimizers_ = false;
   bool is_backward_replayed_ = false;
   std::optional<HideProducts> hidden_;
-  const InGraph outer_ = thread_state.graph;
+  const ThreadState::InGraph outer_ = ThreadState::as_it_is().graph_;
 };
 
 /// While one exists a compiler works on this thread. What it runs, to tune kernels, is not counted.

@@ -10,11 +10,6 @@
 
 namespace flopwatch::detail {
 
-/// Whether the thread's ops are hidden only because a replay stands for their graph.
-inline bool is_hidden_by_graph(const ThreadState& thread) {
-  return thread.graph == InGraph::replayed && thread.hidden == 1;
-}
-
 /// It is the same for a real call and for that call in a replay.
 inline uint64_t hash_of_sizes(Values inputs) {
   uint64_t hash = 0;
@@ -30,8 +25,9 @@ inline uint64_t hash_of_sizes(Values inputs) {
 class [[nodiscard]] LiveScope {
  public:
   LiveScope(const char* op, uint64_t sizes) noexcept {
-    ++thread_.live;
-    if (is_in_forward_) std::tie(thread_.graph, thread_.hidden) = std::pair(InGraph::observed, 0);
+    ++thread_.live_;
+    if (is_in_forward_)
+      std::tie(thread_.graph_, thread_.hidden_) = std::pair(ThreadState::InGraph::observed, 0);
     // Only the tape's reader knows whether a replay stands for the running node.
     recorder::write([&](recorder::Pen& pen) {
       has_begun_ = is_in_forward_ || pen.at.pass != kNoPass;
@@ -41,14 +37,15 @@ class [[nodiscard]] LiveScope {
   LiveScope(const LiveScope&) = delete;
   LiveScope& operator=(const LiveScope&) = delete;
   ~LiveScope() {
-    --thread_.live;
+    --thread_.live_;
     if (has_begun_) recorder::append(tape::LiveEnded{});
-    if (is_in_forward_) std::tie(thread_.graph, thread_.hidden) = std::pair(InGraph::replayed, 1);
+    if (is_in_forward_)
+      std::tie(thread_.graph_, thread_.hidden_) = std::pair(ThreadState::InGraph::replayed, 1);
   }
 
  private:
-  ThreadState& thread_ = thread_state;
-  const bool is_in_forward_ = is_hidden_by_graph(thread_);
+  ThreadState& thread_ = ThreadState::as_it_is();
+  const bool is_in_forward_ = thread_.is_hidden_by_graph();
   bool has_begun_ = false;
 };
 

@@ -82,7 +82,7 @@ class ReadingsOfStep {
 std::optional<ReadingsOfStep::Key> key_of(const Source& source) {
   const at::Tensor& tensor = source.tensor;
   const c10::VariableVersion& version = tensor.unsafeGetTensorImpl()->version_counter();
-  if (!version.enabled() || thread_state.graph != InGraph::none || is_compiled_node_running())
+  if (!version.enabled() || ThreadState::as_it_is().is_in_graph() || is_compiled_node_running())
     return std::nullopt;
   Integers layout = tensor.sizes().vec();
   layout.insert(layout.end(), tensor.strides().begin(), tensor.strides().end());
@@ -94,7 +94,7 @@ std::optional<ReadingsOfStep::Key> key_of(const Source& source) {
 
 std::shared_ptr<const Reading> Reading::of(const Source& source) {
   const at::Tensor& tensor = source.tensor;
-  const Track* track = this_thread().track;
+  const Track* track = this_thread().track();
   if (!track || tensor.key_set().has(c10::DispatchKey::Python) || !HostCopy::is_possible(tensor))
     return nullptr;
   const bool is_free = tensor.is_cpu() && !source.reduce;

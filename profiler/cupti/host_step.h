@@ -3,7 +3,7 @@
 #include <memory>
 #include <set>
 
-#include "hooks/tape/segments.h"
+#include "hooks/face.h"
 #include "profiler/cupti/records.h"
 
 namespace flopwatch::detail::cupti {
@@ -21,7 +21,7 @@ struct HostStep {
   /// What a launch in the segment is tagged with.
   uint64_t id_of(size_t segment) const { return (uint64_t{serial} << 32U) | segment; }
 
-  uint32_t serial = 0;  ///< Unique in the process, and never 0.
+  uint32_t serial = 0;              ///< Unique in the process, and never 0.
   bool follows_traced_step = true;  ///< Otherwise nothing is known of the work before it.
   int64_t begin = 0;
   int64_t end = 0;

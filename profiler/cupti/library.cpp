@@ -5,7 +5,7 @@
 
 #include <cstdlib>
 
-#include "hooks/device.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail::cupti {
 namespace {

@@ -5,9 +5,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "hooks/dispatch/hiding_watcher.h"
-#include "hooks/launch_clock.h"
-#include "hooks/open_step.h"
+#include "hooks/face.h"
 #include "profiler/cupti/buffer_pool.h"
 #include "profiler/support/threads.h"
 
@@ -311,7 +309,7 @@ void Tracing::replace_id(uint64_t id) const {
   mark_counted_call(/*is_inside=*/false);
   if (uint64_t last = 0; id_of_thread != 0) note_id_result(library_.pop_id(abi::kCustom2, &last));
   id_of_thread = id != 0 && note_id_result(library_.push_id(abi::kCustom2, id)) ? id : 0;
-  mark_counted_call(/*is_inside=*/thread_state.hidden > 0);
+  mark_counted_call(/*is_inside=*/ThreadState::as_it_is().is_hiding());
 }
 
 void Tracing::mark_graph(bool is_inside) const {

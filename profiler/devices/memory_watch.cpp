@@ -3,7 +3,7 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <torch/version.h>
 
-#include "hooks/device.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 namespace {

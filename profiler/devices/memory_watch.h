@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "hooks/ownership/step_counts.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "hooks/tape/segments.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail::nvtx {
 

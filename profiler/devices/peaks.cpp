@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "hooks/device.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 namespace {

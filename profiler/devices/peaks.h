@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "flopwatch/report.h"
-#include "hooks/ownership/step_counts.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 

@@ -2,7 +2,7 @@
 
 #include <c10/core/AutogradState.h>
 
-#include "hooks/dispatch/autograd_position.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 namespace {

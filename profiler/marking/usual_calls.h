@@ -6,7 +6,7 @@
 #include <deque>
 #include <span>
 
-#include "hooks/modules/module_tree.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 

@@ -12,7 +12,7 @@
 #include <map>
 
 #include "common/mutex.h"
-#include "hooks/device.h"
+#include "hooks/face.h"
 #include "reports/figures.h"
 
 namespace flopwatch::detail {

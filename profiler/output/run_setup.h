@@ -3,7 +3,7 @@
 
 #include "flopwatch/options.h"
 #include "flopwatch/report.h"
-#include "hooks/tape/entries.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 

@@ -5,7 +5,7 @@
 #include <chrono>
 #include <set>
 
-#include "hooks/dispatch/counted_call.h"
+#include "hooks/face.h"
 #include "reports/analysis/variant_statistics.h"
 #include "reports/sums/terms.h"
 #include "reports/text/progress_bar.h"

@@ -1,6 +1,6 @@
 #include "profiler/session/instruments.h"
 
-#include "hooks/device.h"
+#include "hooks/face.h"
 #include "profiler/devices/nvtx_ranges.h"
 #include "profiler/output/run_setup.h"
 #include "profiler/timers/cupti_timer.h"

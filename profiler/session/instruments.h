@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "flopwatch/options.h"
-#include "hooks/modules/weight_index.h"
+#include "hooks/face.h"
 #include "profiler/devices/memory_watch.h"
 #include "profiler/devices/peaks.h"
 #include "profiler/timers/host_timer.h"

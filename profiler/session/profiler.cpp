@@ -1,6 +1,6 @@
 #include "flopwatch/profiler.h"
 
-#include "hooks/modules/libtorch_modules.h"
+#include "hooks/face.h"
 #include "profiler/session/session.h"
 
 namespace flopwatch {
@@ -33,10 +33,10 @@ void detail::leave_out(StepGuard& step, double ms) {
 }
 
 detail::CountOnlyWhile::CountOnlyWhile(const bool* is_timed) noexcept {
-  thread_state.is_timed = is_timed;
+  ThreadState::as_it_is().count_only_while(is_timed);
 }
 
-detail::CountOnlyWhile::~CountOnlyWhile() { thread_state.is_timed = nullptr; }
+detail::CountOnlyWhile::~CountOnlyWhile() { ThreadState::as_it_is().count_only_while(nullptr); }
 
 ActivityGuard::ActivityGuard(std::shared_ptr<detail::Session> session, std::string name)
     : session_(std::move(session)), name_(std::move(name)) {

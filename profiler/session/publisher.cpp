@@ -3,8 +3,7 @@
 #include <iostream>
 #include <sstream>
 
-#include "hooks/dispatch/counted_call.h"
-#include "hooks/quoted_error.h"
+#include "hooks/face.h"
 #include "profiler/output/run_setup.h"
 #include "profiler/trace/tracks.h"
 #include "reports/analysis/findings.h"

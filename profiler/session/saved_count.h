@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "flopwatch/report.h"
-#include "hooks/graphs/graph_call.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 

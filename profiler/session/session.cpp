@@ -4,10 +4,7 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
-#include "hooks/coverage/packages.h"
-#include "hooks/device.h"
-#include "hooks/dispatch/interception.h"
-#include "hooks/graphs/captures.h"
+#include "hooks/face.h"
 #include "profiler/output/run_setup.h"
 #include "profiler/session/saved_count.h"
 

@@ -1,7 +1,7 @@
 // The profiler behind both front ends: the C++ Profiler and the Python package.
 #pragma once
 
-#include "hooks/open_step.h"
+#include "hooks/face.h"
 #include "profiler/steps/stretch_recorder.h"
 
 namespace flopwatch::detail {

@@ -1,6 +1,6 @@
 #include "profiler/session/step_queue.h"
 
-#include "hooks/lengths/open_count.h"
+#include "hooks/face.h"
 #include "profiler/steps/product_times.h"
 #include "profiler/support/waiting.h"
 

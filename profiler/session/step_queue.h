@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hooks/ownership/ledger.h"
+#include "hooks/face.h"
 #include "profiler/session/instruments.h"
 #include "profiler/session/publisher.h"
 #include "profiler/steps/logged_value.h"

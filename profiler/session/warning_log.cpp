@@ -5,8 +5,7 @@
 #include <algorithm>
 #include <iostream>
 
-#include "hooks/dispatch/counted_call.h"
-#include "hooks/quoted_error.h"
+#include "hooks/face.h"
 #include "reports/text/paths.h"
 #include "reports/text/text_table.h"
 

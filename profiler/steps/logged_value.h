@@ -3,7 +3,7 @@
 #include <limits>
 #include <optional>
 
-#include "hooks/lengths/host_copy.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 

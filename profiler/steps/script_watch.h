@@ -1,7 +1,6 @@
 #pragma once
 
-#include "hooks/modules/scripts.h"
-#include "hooks/ownership/step_counts.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 

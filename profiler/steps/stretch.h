@@ -1,7 +1,7 @@
 // A step is recorded in stretches: one as a rule, and more where evaluation may interrupt it.
 #pragma once
 
-#include "hooks/activities.h"
+#include "hooks/face.h"
 #include "profiler/devices/memory_watch.h"
 #include "profiler/timers/timer.h"
 #include "profiler/trace/course.h"

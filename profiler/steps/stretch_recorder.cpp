@@ -1,10 +1,6 @@
 #include "profiler/steps/stretch_recorder.h"
 
-#include "hooks/coverage/blind_spots.h"
-#include "hooks/coverage/survey.h"
-#include "hooks/graphs/graph_counts.h"
-#include "hooks/own_time.h"
-#include "hooks/recorder.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hooks/hooks.h"
+#include "hooks/face.h"
 #include "profiler/session/step_queue.h"
 #include "profiler/steps/script_watch.h"
 

@@ -5,7 +5,7 @@
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "common/mutex.h"
-#include "hooks/dispatch/treatment.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "hooks/device.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "hooks/tape/entries.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "hooks/tape/segments.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 

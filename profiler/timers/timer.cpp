@@ -2,7 +2,7 @@
 
 #include <absl/container/btree_map.h>
 
-#include "hooks/dispatch/counted_call.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 

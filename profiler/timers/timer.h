@@ -7,8 +7,7 @@
 #include <vector>
 
 #include "flopwatch/report.h"
-#include "hooks/ownership/step_counts.h"
-#include "hooks/tape/segments.h"
+#include "hooks/face.h"
 #include "profiler/timers/collective_watch.h"
 #include "profiler/timers/kernel_audit.h"
 #include "profiler/timers/placement.h"

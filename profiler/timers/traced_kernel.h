@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "hooks/tape/entries.h"
+#include "hooks/face.h"
 
 namespace flopwatch::detail {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "flopwatch/report.h"
-#include "hooks/ownership/step_counts.h"
+#include "hooks/face.h"
 #include "profiler/timers/kernel_audit.h"
 
 namespace flopwatch::detail {

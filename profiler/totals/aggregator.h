@@ -5,8 +5,8 @@
 #include "flopwatch/options.h"
 #include "profiler/steps/ended_step.h"
 #include "profiler/timers/uncounted_kernels.h"
-#include "profiler/totals/module_rows.h"
 #include "profiler/totals/product_table.h"
+#include "profiler/totals/run_modules.h"
 #include "profiler/totals/time_caveats.h"
 #include "reports/analysis/figure_warnings.h"
 #include "reports/sums/run_sums.h"
@@ -31,7 +31,7 @@ class Aggregator {
 
  private:
   struct Group {
-    ModuleRows modules;
+    RunModules modules;
     TimeCaveats caveats;
     ProductTable products;
   };

@@ -4,10 +4,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "hooks/coverage/names.h"
-#include "hooks/coverage/provenance.h"
-#include "hooks/coverage/survey.h"
-#include "hooks/dispatch/counted_call.h"
+#include "hooks/face.h"
 #include "python/binding/conversions.h"
 
 namespace flopwatch::python {
@@ -74,8 +71,9 @@ void bind_autograd_functions(py::module_& module) {
   module.def("kind_of_arguments", [](const py::tuple& args, bool with_numbers) {
     return kind_of(args, 2, with_numbers);
   });
-  module.def("surveyed_step",
-             [] { return detail::is_surveying() ? detail::thread_state.track->step : 0; });
+  module.def("surveyed_step", [] {
+    return detail::is_surveying() ? detail::ThreadState::as_it_is().track()->step : 0;
+  });
   module.def("largest_in", largest_in);
   module.def("note_function_ended", [](int64_t largest_gradient, bool is_traced) {
     detail::recorder::append(detail::tape::FunctionEnded{largest_gradient, is_traced});

@@ -2,10 +2,7 @@
 
 #include <pybind11/stl.h>
 
-#include "hooks/coverage/packages.h"
-#include "hooks/dispatch/counted_call.h"
-#include "hooks/own_time.h"
-#include "hooks/quoted_error.h"
+#include "hooks/face.h"
 #include "python/binding/conversions.h"
 #include "python/binding/function_calls.h"
 
@@ -64,7 +61,7 @@ void warn_of_current_error() {
 // A call that has outlasted its step is that of a module whose `forward` is the training loop.
 bool is_outer_call() {
   const auto is_attached = [](const Call& call) {
-    const detail::Track* track = detail::this_thread().track;
+    const detail::Track* track = detail::this_thread().track();
     return track && call.entered.token.step == track->step;
   };
   return outer_call_watcher && !detail::is_hidden() &&
@@ -193,7 +190,7 @@ py::object local(PyFrameObject* frame, PyObject* name) {
 PyObject* on_start(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
   PyFrameObject* frame = count > 0 && wants_calls() ? PyEval_GetFrame() : nullptr;
   if (!frame) Py_RETURN_NONE;
-  const detail::OwnTime own_time(detail::thread_state);
+  const detail::OwnTime own_time;
   if (args[0] == watched_code) {
     begin_call(frame, local(frame, self_name));
   } else {
@@ -204,7 +201,7 @@ PyObject* on_start(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) 
 
 void end_frame(py::handle output) {
   if (open_calls.empty()) return;
-  const detail::OwnTime own_time(detail::thread_state);
+  const detail::OwnTime own_time;
   PyFrameObject* frame = PyEval_GetFrame();
   end_call(frame, output, [&] {
     return Arguments{local(frame, self_name), local(frame, args_name), local(frame, kwargs_name)};

@@ -5,7 +5,7 @@
 
 #include <sstream>
 
-#include "hooks/dispatch/counted_call.h"
+#include "hooks/face.h"
 #include "profiler/session/comparer.h"
 #include "python/binding/conversions.h"
 

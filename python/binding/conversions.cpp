@@ -7,7 +7,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/jit/python/pybind_utils.h>
 
-#include "hooks/modules/scripts.h"
+#include "hooks/face.h"
 #include "python/binding/user_code.h"
 
 namespace flopwatch::python {

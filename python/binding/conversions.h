@@ -4,7 +4,7 @@
 #include <pybind11/pybind11.h>
 
 #include "flopwatch/work.h"
-#include "hooks/modules/module_spec.h"
+#include "hooks/face.h"
 #include "python/binding/user_code.h"
 
 namespace flopwatch::python {

@@ -2,11 +2,7 @@
 
 #include <set>
 
-#include "hooks/coverage/provenance.h"
-#include "hooks/dispatch/interception.h"
-#include "hooks/dispatch/ruled_call.h"
-#include "hooks/lengths/reading.h"
-#include "hooks/rules/table.h"
+#include "hooks/face.h"
 #include "python/binding/conversions.h"
 #include "python/binding/named_call.h"
 
@@ -60,7 +56,7 @@ py::object run_ruled(const py::str& name, py::handle inputs, bool is_kernel,
   if (is_kernel) {
     note_written_by_kernel(inputs);
   } else {
-    ++detail::thread_state.vouched;
+    detail::ThreadState::as_it_is().vouch();
   }
   return result;
 }
@@ -109,7 +105,7 @@ void end_ruled_frame(py::handle result) {
   const std::unique_ptr<RuledFrame> ended = take_ruled_frame();
   if (!result) return;
   finish(ended->call, ended->count, result);
-  ++detail::thread_state.vouched;
+  detail::ThreadState::as_it_is().vouch();
 }
 
 void forget_ended_frames() {
@@ -130,7 +126,7 @@ void bind_function_calls(py::module_& module) {
              [](py::function find) { Py_XSETREF(find_rule_of_frame, find.release().ptr()); });
   // An op around a kernel that does not multiply is accounted for, as a fused norm is.
   module.def("note_plain_kernel", [](const py::args& arguments) {
-    ++detail::thread_state.accounted;
+    detail::ThreadState::as_it_is().account();
     note_written_by_kernel(arguments);
   });
 }

@@ -3,10 +3,7 @@
 #include <pybind11/stl.h>
 
 #include "flopwatch/counted_graph.h"
-#include "hooks/graphs/graph_scope.h"
-#include "hooks/lengths/reading.h"
-#include "hooks/own_time.h"
-#include "hooks/rules/masks.h"
+#include "hooks/face.h"
 #include "python/binding/boundaries.h"
 #include "python/binding/conversions.h"
 #include "python/binding/named_call.h"
@@ -77,7 +74,7 @@ std::vector<std::shared_ptr<const detail::Reading>> read_masks(py::handle list_m
 // `modules` has a weak reference or None for each place.
 py::object run_graph(const std::shared_ptr<GraphCall>& call, const py::list& modules,
                      py::handle list_masks, py::handle compiled, const py::tuple& args) {
-  detail::OwnTime own_time(detail::thread_state);
+  detail::OwnTime own_time;
   std::vector<const void*> keys(call->places().size());
   for (size_t i = 0; i < std::min(keys.size(), modules.size()); ++i) {
     const py::handle module = target_of(PyList_GET_ITEM(modules.ptr(), i));

@@ -3,8 +3,7 @@
 
 #include <sstream>
 
-#include "hooks/coverage/blind_spots.h"
-#include "hooks/quoted_error.h"
+#include "hooks/face.h"
 #include "profiler/output/default_folder.h"
 #include "profiler/output/run_setup.h"
 #include "profiler/session/session.h"

@@ -2,7 +2,7 @@
 
 #include <pybind11/pybind11.h>
 
-#include "hooks/rules/rule.h"
+#include "hooks/face.h"
 
 namespace flopwatch::python {
 

@@ -2,8 +2,7 @@
 
 #include <torch/csrc/jit/python/pybind_utils.h>
 
-#include "hooks/dispatch/interception.h"
-#include "hooks/dispatch/treatment.h"
+#include "hooks/face.h"
 #include "python/binding/conversions.h"
 #include "python/binding/named_call.h"
 
@@ -59,7 +58,7 @@ py::object run_attention(const std::string& op, const py::dict& arguments,
     result = run();
     return Values();
   });
-  ++detail::thread_state.vouched;  // Torch calls it from a Function.
+  detail::ThreadState::as_it_is().vouch();  // Torch calls it from a Function.
   return result;
 }
 

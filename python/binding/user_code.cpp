@@ -2,8 +2,7 @@
 
 #include <thread>
 
-#include "hooks/dispatch/counted_call.h"
-#include "hooks/quoted_error.h"
+#include "hooks/face.h"
 #include "profiler/support/waiting.h"
 
 namespace flopwatch::python {

@@ -5,8 +5,7 @@
 #include <torch/types.h>
 
 #include "flopwatch/flopwatch.h"
-#include "hooks/device.h"
-#include "hooks/dispatch/counted_call.h"
+#include "hooks/face.h"
 #include "profiler/cupti/library.h"
 #include "profiler/devices/nvtx_ranges.h"
 #include "profiler/devices/peaks.h"

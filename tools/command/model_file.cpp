@@ -10,9 +10,7 @@
 
 #include <iostream>
 
-#include "hooks/graphs/graph_scope.h"
-#include "hooks/modules/libtorch_modules.h"
-#include "hooks/modules/scripts.h"
+#include "hooks/face.h"
 #include "profiler/session/saved_count.h"
 #include "tools/command/tensor_options.h"
 

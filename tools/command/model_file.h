@@ -3,7 +3,7 @@
 #include <torch/types.h>
 
 #include "flopwatch/profiler.h"
-#include "hooks/modules/module_spec.h"
+#include "hooks/face.h"
 #include "tools/command/commands.h"
 
 namespace flopwatch::command {

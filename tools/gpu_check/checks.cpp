@@ -2,7 +2,7 @@
 
 #include <ostream>
 
-#include "hooks/dispatch/counted_call.h"
+#include "hooks/face.h"
 
 namespace flopwatch::gpu_check {
 

@@ -4,7 +4,7 @@
 #include <torch/types.h>
 
 #include "flopwatch/flopwatch.h"
-#include "hooks/device.h"
+#include "hooks/face.h"
 #include "profiler/devices/peaks.h"
 #include "tools/gpu_check/checks.h"
 

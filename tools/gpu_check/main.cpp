@@ -7,7 +7,7 @@
 #include <iostream>
 #include <span>
 
-#include "hooks/device.h"
+#include "hooks/face.h"
 #include "tools/gpu_check/checks.h"
 
 namespace {

@@ -4,7 +4,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "flopwatch/flopwatch.h"
-#include "hooks/device.h"
+#include "hooks/face.h"
 #include "profiler/cupti/tracing.h"
 #include "profiler/support/waiting.h"
 #include "tools/gpu_check/checks.h"

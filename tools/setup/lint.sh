@@ -17,6 +17,9 @@ if [[ ${1:-} == --fix ]]; then
   ruff format --quiet
 fi
 sources '*.cpp' '*.h' | xargs clang-format --dry-run --Werror
+if git grep -n '#include "hooks/' -- profiler python tools/command tools/gpu_check bench | grep -v hooks/face.h; then
+  die "outside hooks/, include only hooks/face.h"
+fi
 ruff check --quiet
 ruff format --quiet --check
 mypy --cache-dir "$cache/mypy"

@@ -1,4 +1,4 @@
-#include "profiler/totals/module_rows.h"
+#include "profiler/totals/run_modules.h"
 
 namespace flopwatch::detail {
 namespace {
@@ -34,7 +34,7 @@ std::vector<ModuleId> in_order_of_rows(const ModuleTree& tree) {
 
 }  // namespace
 
-int64_t ModuleRows::add(const EndedStep& step, const StepTotals& totals, const ModelNames& models) {
+int64_t RunModules::add(const EndedStep& step, const StepTotals& totals, const ModelNames& models) {
   LikeSteps& like = groups_.of(models, totals.modules.find(kOutside)->flops[kForward]);
   ++like.undetailed;
   const int64_t weight = step.is_detailed ? std::exchange(like.undetailed, 0) : 0;
@@ -51,7 +51,7 @@ int64_t ModuleRows::add(const EndedStep& step, const StepTotals& totals, const M
   return weight;
 }
 
-std::vector<ModuleRecord> ModuleRows::records(
+std::vector<ModuleRecord> RunModules::records(
     const ModuleTree& tree, bool have_elementwise,
     absl::FunctionRef<Execution(ModuleId)> execution_of) const {
   ByModule<ModuleRow> rows = rows_;

@@ -10,7 +10,7 @@ namespace flopwatch::detail {
 ///
 /// A detailed step also stands for the like steps since the last such, and the newest for those
 /// after it. So each group of like steps has its true share in what only they measure.
-class ModuleRows {
+class RunModules {
  public:
   /// Returns the number of steps that this one stands for, which is 0 unless it is detailed.
   int64_t add(const EndedStep& step, const StepTotals& totals, const ModelNames& models);
@@ -25,7 +25,8 @@ class ModuleRows {
   struct LikeSteps {
     void add(const LikeSteps& other) {
       undetailed += other.undetailed;
-      if (timed.empty()) std::tie(timed, has_busy_times) = std::tie(other.timed, other.has_busy_times);
+      if (timed.empty())
+        std::tie(timed, has_busy_times) = std::tie(other.timed, other.has_busy_times);
     }
 
     int64_t undetailed = 0;  ///< Since the last detailed step, which the rest is of.
