@@ -207,6 +207,8 @@ constexpr void list_keys(Of<Job>, auto&& row) {
           "how many `products` sums: none that was killed before its first report")
           .since(2),
       &Job::ranks_in_products);
+  row(Key("mean_loop_ms", "over the ranks, like the next").since(2), &Job::mean_loop_ms);
+  row(Key("mean_gap_other_ms").since(2), &Job::mean_gap_other_ms);
 }
 
 /// Without `schema_version`.

@@ -29,7 +29,7 @@ struct LoopSplit {
   void join(const LoopSplit& rank) {
     if (rank.own_ms > own_ms) *this = rank;
   }
-  /// With `other`, they add up to `period_ms`.
+  /// `other` is what they leave of `period_ms`.
   LoopTimes within(double period_ms) const;
 };
 
@@ -67,6 +67,8 @@ struct Terms {
   PerStep eval_flops;
   LoopSplit loop;
   DeviceSums split;
+  CellSums cells;
+  Mean overhead_in_step_ms;
 };
 
 // A row ends in a pointer to its term, or else in one of these.
@@ -182,6 +184,16 @@ constexpr void list_figures(auto&& row) {
       &StepFigures::overhead_ms, &Terms::overhead_ms);
   row(Key("overhead", "`overhead_ms` as a share of `time_ms + gap_ms`.").since(2),
       &Summary::overhead, derived);
+  row(Key("cells_ms", "[The table](time.md#cells_ms) of `loop_ms` by `device_ms`.")
+          .since(2)
+          .detail()
+          .not_in_job(),
+      &StepFigures::cells_ms, ByHand(&Terms::cells));
+  row(Key("overhead_in_step_ms", "What `loop_ms.profiler` leaves of `overhead_ms`.")
+          .since(2)
+          .detail()
+          .not_in_job(),
+      &StepFigures::overhead_in_step_ms, &Terms::overhead_in_step_ms);
 }
 
 /// The terms that no key shows.

@@ -45,6 +45,8 @@ Json schema_of(const Key& key) {
   } else if constexpr (std::same_as<T, std::string>) {
     if (!key.values) return {{"type", "string"}};
     return {{"enum", std::vector<std::string>(absl::StrSplit(key.values, ','))}};
+  } else if constexpr (std::same_as<T, TimeCells>) {
+    return {{"type", "object"}, {"additionalProperties", schema_of<double>(key)}};
   } else if constexpr (IsList<T>) {
     return {{"type", "array"}, {"items", schema_of<typename T::value_type>(key)}};
   } else if constexpr (std::same_as<T, ModuleRecord>) {
@@ -116,7 +118,9 @@ std::string as_code(std::string_view name) { return absl::StrCat("`", std::strin
 template <typename T>
 std::string contents_of(const Key& key) {
   std::vector<std::string> names;
-  if constexpr (IsOptional<T> || IsList<T>) {
+  if constexpr (std::same_as<T, TimeCells>) {
+    return "";
+  } else if constexpr (IsOptional<T> || IsList<T>) {
     return contents_of<typename T::value_type>(key);
   } else if constexpr (std::is_enum_v<T>) {
     for (const char* name : names_of(T{})) names.push_back(as_code(name));

@@ -131,41 +131,53 @@ void sort_by_start(std::vector<const Launched*>& work) {
 // What one device did in a window. Work must be added in the order of its starts.
 class DeviceUse {
  public:
-  explicit DeviceUse(const Window& window) : window_(window) {}
+  DeviceUse(const Window& window, std::vector<StateSpan>& spans) : window_(window), spans_(spans) {}
 
   void add(const Launched& item) {
     const int64_t start = std::clamp(item.start, window_.begin, window_.end);
     const int64_t end = std::clamp(item.end, start, window_.end);
-    idle_until(start, item.queued_at);
-    free_at_ = std::max(free_at_, end);
+    advance_to(start, item.queued_at);
+    const size_t kind = item.type != Type::memory ? (item.type == Type::compute ? 0 : 1)
+                                                  : (item.is_transfer ? 3 : 2);
+    runs_until_[kind] = std::max(runs_until_[kind], end);
     busy_.add(start, end);
-    if (!item.is_transfer) all_but_transfers_.add(start, end);
-    if (item.type == Type::memory) return;
-    kernels_.add(start, end);
-    (item.type == Type::compute ? compute_ : communication_).add(start, end);
+    if (item.type == Type::communication) communication_.add(start, end);
   }
 
   /// The host closed the step at `closed`.
-  void finish(uint16_t index, int64_t closed, StepTimes& times) {
-    idle_until(window_.end, closed);
-    times.devices.push_back({absl::StrCat("cuda:", index), to_ms(busy_.length()),
-                             to_ms(window_.end - window_.begin - busy_.length()),
-                             to_ms(communication_.length()),
-                             to_ms(kernels_.length() - compute_.length())});
-    times.exposed_transfer_ms += to_ms(busy_.length() - all_but_transfers_.length());
-    times.queued_ms += to_ms(queued_);
+  DeviceTimes finish(uint16_t index, int64_t closed) {
+    advance_to(window_.end, closed);
+    return {absl::StrCat("cuda:", index), to_ms(busy_.length()),
+            to_ms(window_.end - window_.begin - busy_.length()), to_ms(communication_.length()),
+            to_ms(exposed_)};
   }
 
  private:
-  // The host is to blame only until it has launched what comes next.
-  void idle_until(int64_t time, int64_t launched) {
-    queued_ += std::max<int64_t>(0, time - std::max(free_at_, launched));
+  // Compute hides collectives, these hide fills and copies on the device, and all hide transfers.
+  static constexpr std::array kStates = {DeviceState::other_ops, DeviceState::communication,
+                                         DeviceState::other_ops, DeviceState::transfers};
+
+  // No work starts before `time`. The host is to blame only until it has `launched` what does then.
+  void advance_to(int64_t time, int64_t launched) {
+    for (size_t kind = 0; kind < kStates.size(); ++kind)
+      stay(kStates[kind], std::min(runs_until_[kind], time));
+    now_ = std::max(now_, std::min(launched, time));
+    stay(DeviceState::queued, time);
+  }
+
+  void stay(DeviceState state, int64_t until) {
+    if (until <= now_) return;
+    spans_.push_back({state, to_ms(now_ - window_.begin), to_ms(until - window_.begin)});
+    if (state == DeviceState::communication) exposed_ += until - now_;
+    now_ = until;
   }
 
   const Window& window_;
-  int64_t free_at_ = window_.begin;
-  int64_t queued_ = 0;
-  Coverage busy_, communication_, compute_, kernels_, all_but_transfers_;
+  std::vector<StateSpan>& spans_;
+  int64_t now_ = window_.begin;
+  std::array<int64_t, kStates.size()> runs_until_ = {};
+  int64_t exposed_ = 0;
+  Coverage busy_, communication_;
 };
 
 void add_device_times(const HostStep& step, const WorkAround& work, const Window& window,
@@ -180,9 +192,9 @@ void add_device_times(const HostStep& step, const WorkAround& work, const Window
   sort_by_start(in_window);
   std::map<uint16_t, DeviceUse> devices;
   for (const Launched* item : in_window)
-    devices.try_emplace(item->device, window).first->second.add(*item);
-  if (devices.empty()) devices.try_emplace(0, window);
-  for (auto& [index, device] : devices) device.finish(index, step.end, times);
+    devices.try_emplace(item->device, window, times.spans).first->second.add(*item);
+  if (devices.empty()) devices.try_emplace(0, window, times.spans);
+  for (auto& [index, device] : devices) times.devices.push_back(device.finish(index, step.end));
 }
 
 TracedKernel traced_kernel(const Launched& item, const Segment& segment) {

@@ -25,6 +25,7 @@ struct EndedStep : StepLabel {
   LoopTimes loop = {};
   Course evaluation = {};
   std::optional<double> gap_other_ms = std::nullopt;
+  PartTimes in_gap = {};
 };
 
 }  // namespace flopwatch::detail

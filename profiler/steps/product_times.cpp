@@ -6,13 +6,21 @@
 #include <cmath>
 
 #include "profiler/cupti/coverage.h"
+#include "profiler/steps/device_states.h"
+#include "profiler/steps/loop_times.h"
 
 namespace flopwatch::detail {
 namespace {
 
-constexpr double kUnknownMs = std::numeric_limits<double>::quiet_NaN();
-
 bool is_extra(const ProductUse& use) { return use.phase == kRecompute || use.phase == kOptimizer; }
+
+DeviceState product_state(bool is_extra) {
+  return is_extra ? DeviceState::extra_products : DeviceState::products;
+}
+
+void note_lack_of_time(const ProductUse& use, ProductTimes& times) {
+  (is_extra(use) ? times.lacks_extra_time : times.lacks_model_time) = true;
+}
 
 // Neighbours mostly lie in one block, so this keeps the list short.
 void add_to_module(ProductTimes& times, ModuleId timed, double ms) {
@@ -22,40 +30,44 @@ void add_to_module(ProductTimes& times, ModuleId timed, double ms) {
 }
 
 // Threads may multiply side by side, and the step has such time only once.
-double share_without_overlap(const std::vector<ProductUse>& uses) {
-  std::vector<std::pair<int64_t, int64_t>> spans;
-  spans.reserve(uses.size());
-  for (const ProductUse& use : uses) {
-    if (use.calls == 1) spans.emplace_back(static_cast<int64_t>(use.began), use.ticks);
+void remove_overlap(std::vector<StateSpan>& spans) {
+  if (!std::ranges::is_sorted(spans, {}, &StateSpan::begin_ms))
+    std::ranges::sort(spans, {}, &StateSpan::begin_ms);
+  for (size_t i = 1; i < spans.size(); ++i) {
+    spans[i].begin_ms = std::max(spans[i].begin_ms, spans[i - 1].end_ms);
+    spans[i].end_ms = std::max(spans[i].end_ms, spans[i].begin_ms);
   }
-  std::ranges::sort(spans);
-  cupti::Coverage covered;
-  int64_t all = 0;
-  for (const auto& [began, ticks] : spans) {
-    covered.add(began, began + ticks);
-    all += ticks;
-  }
-  return all > 0 ? static_cast<double>(covered.length()) / static_cast<double>(all) : 1;
 }
 
 // Without `ms_per_tick`, all that is known is where no product ran.
-void time_on_host(StepCounts& counts, std::optional<double> ms_per_tick, ProductTimes& times) {
-  std::vector<ProductUse>& uses = counts.products.uses();
-  uint64_t last_end = 0;
-  bool are_in_turn = true;
-  for (ProductUse& use : uses) {
+void time_on_host(StepCounts& counts, StepTimes& times) {
+  const ModuleTree& tree = *counts.tree;
+  bool has_model_time = false;
+  for (ProductUse& use : counts.products.uses()) {
     if (use.clocked == Clocked::fused) continue;
-    if (ms_per_tick && use.clocked == Clocked::on_cpu) {
-      use.ms = static_cast<double>(use.ticks) * *ms_per_tick;
-      are_in_turn &= std::exchange(last_end, use.began + use.ticks) <= use.began;
+    if (times.ms_per_tick && use.clocked == Clocked::on_cpu) {
+      use.ms = static_cast<double>(use.ticks) * *times.ms_per_tick;
+      has_model_time |= !is_extra(use);
+      const DeviceState state = product_state(is_extra(use));
+      if (use.calls == 1) {
+        const int64_t ticks =
+            static_cast<int64_t>(use.began) - times.placement.scale.value().origin;
+        const double begin_ms = static_cast<double>(ticks) * *times.ms_per_tick;
+        times.spans.push_back({state, begin_ms, begin_ms + use.ms});
+      } else {  // Calls that have been added up lie in no one place.
+        times.states[part_of({use.owner, use.phase}, tree)][state] += use.ms;
+      }
+    } else {
+      note_lack_of_time(use, times.products);
     }
-    (is_extra(use) ? times.extra_ms : times.model_ms) += use.ms;
-    add_to_module(times, (*counts.tree)[use.owner].timed, use.ms);
+    add_to_module(times.products, tree[use.owner].timed, use.ms);
   }
-  if (are_in_turn) return;
-  const double share = share_without_overlap(uses);
-  times.model_ms *= share;
-  times.extra_ms *= share;
+  // No time at all would be a claim, where the products could not even be seen.
+  times.products.lacks_model_time |= counts.is_incomplete && !has_model_time;
+  remove_overlap(times.spans);
+  if (!times.collectives) return;
+  for (const auto& [begin_ms, end_ms] : std::exchange(times.collectives->waits, {}))
+    times.spans.push_back({DeviceState::communication, begin_ms, end_ms});
 }
 
 // The calls of products on a GPU, in the order in which they launched their kernels.
@@ -154,20 +166,18 @@ void add_uses(const StepCounts& counts, bool has_all, ProductTimes& times) {
     if (use.clocked == Clocked::fused ||
         (is_launched_by_graph(use) && has_all && has_named_kernels(use.op)))
       continue;
-    if (std::isnan(use.ms) && use.clocked != Clocked::on_cpu)
-      (is_extra(use) ? times.extra_ms : times.model_ms) = kUnknownMs;
+    if (std::isnan(use.ms) && use.clocked != Clocked::on_cpu) note_lack_of_time(use, times);
     add_to_module(times, (*counts.tree)[use.owner].timed, use.ms);
   }
 }
 
-struct Interval {
-  int64_t begin;
-  int64_t end;
-};
-
-// The step's own split has only what lies inside the `step`.
-void time_by_kernels(StepCounts& counts, const std::vector<TracedKernel>& kernels, Interval step,
-                     ProductTimes& times) {
+// The spans have only what lies inside the step.
+void time_by_kernels(StepCounts& counts, const std::vector<TracedKernel>& kernels,
+                     StepTimes& step) {
+  ProductTimes& times = step.products;
+  const int64_t begin = step.placement.scale.value().origin;
+  const int64_t end = begin + std::llround(step.time_ms.value() * 1e6);
+  const auto ms_at = [&](int64_t time) { return static_cast<double>(time - begin) / 1e6; };
   LaunchingCalls calls(counts.products.uses());
   absl::flat_hash_map<const std::string*, KernelUse> others;
   std::vector<cupti::Coverage> by_device;
@@ -181,10 +191,11 @@ void time_by_kernels(StepCounts& counts, const std::vector<TracedKernel>& kernel
       continue;
     }
     if (kernel.device >= by_device.size()) by_device.resize(kernel.device + 1);
-    const int64_t gain = by_device[kernel.device].add(std::max(kernel.start, step.begin),
-                                                      std::min(kernel.end, step.end));
-    const bool extra = use ? is_extra(*use) : kernel.is_extra;
-    (extra ? times.extra_ms : times.model_ms) += static_cast<double>(gain) / 1e6;
+    const int64_t until = std::min(kernel.end, end);
+    if (const int64_t gain = by_device[kernel.device].add(std::max(kernel.start, begin), until)) {
+      step.spans.push_back({product_state(use ? is_extra(*use) : kernel.is_extra),
+                            ms_at(until - gain), ms_at(until)});
+    }
     if (!use) add_to_module(times, kernel.owner, ms);
     found_by_name += use ? 0 : 1;
   }
@@ -197,45 +208,13 @@ void time_by_kernels(StepCounts& counts, const std::vector<TracedKernel>& kernel
 }  // namespace
 
 void time_products(StepCounts& counts, StepTimes& times) {
-  ProductTimes& products = times.products;
-  products.is_measured = times.kernels || times.ms_per_tick;
+  times.products.is_measured = times.kernels || times.ms_per_tick;
   if (const auto kernels = std::exchange(times.kernels, std::nullopt)) {
-    const int64_t begin = times.placement.scale.value().origin;
-    time_by_kernels(counts, *kernels, {begin, begin + std::llround(times.time_ms.value() * 1e6)},
-                    products);
-    return;
+    time_by_kernels(counts, *kernels, times);
+  } else {
+    time_on_host(counts, times);
   }
-  time_on_host(counts, times.ms_per_tick, products);
-  // No time at all would be a claim, where the products could not even be seen.
-  if (counts.is_incomplete && products.model_ms == 0) products.model_ms = kUnknownMs;
-}
-
-DeviceSplit device_split_of(const StepTimes& times) {
-  const auto gpus = static_cast<double>(std::max<size_t>(times.devices.size(), 1));
-  const auto mean = [&](double ms) {
-    return std::isnan(ms) ? std::nullopt : std::optional(std::max(0.0, ms) / gpus);
-  };
-  DeviceSplit split;
-  split.products = mean(times.products.model_ms);
-  split.extra_products = mean(times.products.extra_ms);
-  if (times.collectives) {
-    // A thread that loses its core in a product has not waited for the collective.
-    const double left_ms =
-        times.time_ms.value_or(0) - split.products.value_or(0) - split.extra_products.value_or(0);
-    split.communication = std::max(0.0, std::min(times.collectives->exposed_ms, left_ms));
-  }
-  if (times.devices.empty()) return split;
-  double communication_ms = 0;
-  double idle_ms = 0;
-  for (const DeviceTimes& device : times.devices) {
-    communication_ms += device.exposed_communication_ms;
-    idle_ms += device.idle_ms;
-  }
-  split.communication = mean(communication_ms);
-  split.transfers = mean(times.exposed_transfer_ms);
-  split.idle = mean(idle_ms - times.queued_ms);
-  split.queued = mean(times.queued_ms);
-  return split;
+  add_up_spans(*counts.tree, times);
 }
 
 }  // namespace flopwatch::detail

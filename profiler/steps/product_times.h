@@ -5,10 +5,7 @@
 
 namespace flopwatch::detail {
 
-/// Sets the `ms` of each product, and `times.products`. It uses up `times.kernels`.
+/// Sets the `ms` of each product, `times.products` and `times.states`. It uses up `times.kernels`.
 void time_products(StepCounts& counts, StepTimes& times);
-
-/// All parts but `other_ops`. Of several GPUs they are the means.
-DeviceSplit device_split_of(const StepTimes& times);
 
 }  // namespace flopwatch::detail

@@ -92,8 +92,8 @@ EndedStep StepAssembler::Draft::finish() && {
   const bool has_evaluation = evaluation.counts.tree != nullptr;
   const bool has_gap =
       !follows_replay && (has_evaluation ? evaluation.times.time_ms.has_value() : has_first_gap);
-  const LoopTimes loop = loop_times_of(own, evaluation, has_gap);
-  const double gap_other_ms = other_ms_in_gap(own) + other_ms_in_gap(evaluation);
+  const PartTimes in_gap = has_gap ? parts_of_gap(own, evaluation) : PartTimes{};
+  const LoopTimes loop = loop_times_of(own, in_gap);
   const double gap_ms = own.times.gap_ms.value_or(0) + evaluation.times.gap_ms.value_or(0) +
                         evaluation.times.time_ms.value_or(0);
   own.times.gap_ms = has_gap ? std::optional(gap_ms) : std::nullopt;
@@ -107,7 +107,8 @@ EndedStep StepAssembler::Draft::finish() && {
           flops_in(evaluation.counts),
           loop,
           std::move(evaluation.course),
-          has_gap ? std::optional(gap_other_ms) : std::nullopt};
+          has_gap ? std::optional(in_gap[LoopPart::other]) : std::nullopt,
+          in_gap};
 }
 
 std::optional<EndedStep> StepAssembler::take(bool may_wait) {

@@ -91,8 +91,8 @@ void add_devices(StepTimes& times, const StepTimes& more) {
 
 void add_product_times(ProductTimes& times, const ProductTimes& more) {
   times.is_measured &= more.is_measured;
-  times.model_ms += more.model_ms;
-  times.extra_ms += more.extra_ms;
+  times.lacks_model_time |= more.lacks_model_time;
+  times.lacks_extra_time |= more.lacks_extra_time;
   // Both lists are added up, since an evaluation may have any number of stretches.
   ByModule<double> by_module;
   append(times.by_module, more.by_module);
@@ -121,9 +121,9 @@ void add_times(StepTimes& times, const StepTimes& more) {
                          own.exposed_ms + more.collectives->exposed_ms};
   }
   add_devices(times, more);
-  times.queued_ms += more.queued_ms;
+  times.states.add(more.states);
+  times.by_part.add(more.by_part);
   times.times_launches |= more.times_launches;
-  times.exposed_transfer_ms += more.exposed_transfer_ms;
   add_product_times(times.products, more.products);
   add_known(times.missing_records, more.missing_records);
   add_known(times.late_records, more.late_records);

@@ -42,6 +42,7 @@ class Flights {
       end_stretch();
       start_stretch();
     }
+    taken_at_ms_ = milliseconds_on(CLOCK_MONOTONIC).value_or(0);
     return std::exchange(times_, std::nullopt);
   }
 
@@ -54,14 +55,22 @@ class Flights {
   void end_stretch() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const double running = milliseconds_on(thread_clock_).value_or(running_ms_) - running_ms_;
     const double wall = milliseconds_on(CLOCK_MONOTONIC).value_or(0) - wall_ms_;
-    const CollectiveTimes before = times_.value_or(CollectiveTimes{});
-    times_ = {before.in_flight_ms + wall, before.exposed_ms + std::max(0.0, wall - running)};
+    const double exposed = std::max(0.0, wall - running);
+    CollectiveTimes& times = times_ ? *times_ : times_.emplace();
+    times.in_flight_ms += wall;
+    times.exposed_ms += exposed;
+    // A thread waits at the end of a flight. In a step of very many, the last wait takes the rest.
+    constexpr size_t kMostWaits = 16'384;
+    const double end_ms = wall_ms_ + wall - taken_at_ms_;
+    if (times.waits.size() < kMostWaits) times.waits.emplace_back(end_ms, end_ms);
+    times.waits.back().first -= exposed;
   }
 
   Mutex mutex_;
   int64_t in_flight_ ABSL_GUARDED_BY(mutex_) = 0;
   clockid_t thread_clock_ ABSL_GUARDED_BY(mutex_) = CLOCK_THREAD_CPUTIME_ID;
   double wall_ms_ ABSL_GUARDED_BY(mutex_) = 0;
+  double taken_at_ms_ ABSL_GUARDED_BY(mutex_) = 0;
   double running_ms_ ABSL_GUARDED_BY(mutex_) = 0;
   std::optional<CollectiveTimes> times_ ABSL_GUARDED_BY(mutex_);
 };

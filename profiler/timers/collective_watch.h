@@ -2,12 +2,15 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 namespace flopwatch::detail {
 
 struct CollectiveTimes {
   double in_flight_ms = 0;  ///< While any collective had been launched, and had not ended.
   double exposed_ms = 0;    ///< The part during which the thread that launched it was not running.
+  /// When those waits began and ended, in milliseconds since the call before.
+  std::vector<std::pair<double, double>> waits = {};
 };
 
 /// Those since the last call; nothing if there was no such collective.

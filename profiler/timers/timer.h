@@ -12,6 +12,7 @@
 #include "profiler/timers/kernel_audit.h"
 #include "profiler/timers/placement.h"
 #include "profiler/timers/traced_kernel.h"
+#include "reports/sums/time_table.h"
 
 namespace flopwatch::detail {
 
@@ -29,12 +30,19 @@ void fold(std::vector<SegmentTime>& segments);
 /// The time that products took. NaN stands for a time that is not known.
 struct ProductTimes {
   bool is_measured = false;  ///< The timer could time products, though perhaps not all.
-  // These two count overlapping products once on each device.
-  double model_ms = 0;
-  double extra_ms = 0;  ///< Of recompute and the optimizer.
+  bool lacks_model_time = false;
+  bool lacks_extra_time = false;  ///< Of some product of recompute or the optimizer.
   /// By the nearest timed module, which may be listed more than once. So may a kernel.
   std::vector<std::pair<ModuleId, double>> by_module = {};
   std::vector<std::pair<const std::string*, KernelUse>> other_kernels = {};
+};
+
+/// What one device did for a while, in milliseconds since the step began. A product's kernel is
+/// in two of them, since the timer takes it for one of the other ops.
+struct StateSpan {
+  DeviceState state;
+  double begin_ms;
+  double end_ms;
 };
 
 struct StepTimes {
@@ -47,14 +55,15 @@ struct StepTimes {
 
   std::optional<CollectiveTimes> collectives;  ///< From the host's clock only, like the next.
   std::optional<double> ms_per_tick;           ///< Of the clock that products read.
-  bool times_launches = false;  ///< Set by Instruments: the work may have run at another time.
-  ProductTimes products;        ///< Set by `time_products`, and not by the timer.
+  bool times_launches = false;   ///< Set by Instruments: the work may have run at another time.
+  ProductTimes products;         ///< Set by `time_products`, and not by the timer.
+  std::vector<StateSpan> spans;  ///< The time that they leave is the host's.
+  TimeTable states;              ///< The spans, once they have been added up over all devices.
+  PartTimes by_part;             ///< How much of the timeline each part of the loop has.
 
   // The rest comes from CUPTI only.
   std::vector<DeviceTimes> devices;  ///< Empty if they are not known.
   std::vector<std::pair<ModuleId, double>> module_busy_ms;
-  double exposed_transfer_ms = 0;  ///< Summed over the devices, like the next.
-  double queued_ms = 0;            ///< The idle time in which the next work had been launched.
   std::optional<std::vector<TracedKernel>> kernels;  ///< In the order of their starts.
   int64_t launches = 0;
   std::optional<int64_t> missing_records;

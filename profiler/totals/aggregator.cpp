@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "profiler/steps/product_times.h"
+#include "profiler/steps/device_states.h"
 #include "reports/figures.h"
 #include "reports/text/text_table.h"
 
@@ -57,9 +57,13 @@ Sums Aggregator::sums_of_step(const EndedStep& step) const {
   LoopTimes loop = step.loop;
   if (sums.hides_time.value) loop.forward = loop.backward = loop.recompute = std::nullopt;
   if (is_timed) sums.loop = LoopSplit::of(loop);
-  DeviceSplit split = device_split_of(times);
-  if (sums.hides_recompute.value) split.extra_products.reset();
-  if (is_timed) sums.split = DeviceSums::of(split, *times.time_ms);
+  if (is_timed && step.is_detailed) {
+    const SplitStep split = split_of(step, loop, sums.hides_recompute.value);
+    sums.split = DeviceSums::of(split.device_ms, *times.time_ms);
+    sums.cells = {split.table, 1};
+    sums.overhead_in_step_ms =
+        Mean::of(std::max(0.0, step.overhead_ms - loop.profiler.value_or(0)));
+  }
   add_gpu_use(sums, times);
   sums.detailed_steps = {1};
   if (!step.is_detailed) sums.forget_detail();

@@ -146,7 +146,8 @@ std::vector<Change> block_changes(const Report& before, const Report& after) {
 // Otherwise time would seem to move between parts that only one of the runs tells apart.
 bool are_split_alike(const Waterfall& before, const Waterfall& after) {
   return before.has_products == after.has_products && before.has_idle == after.has_idle &&
-         before.has_queued == after.has_queued && before.is_incomplete == after.is_incomplete;
+         before.has_queued == after.has_queued && before.is_incomplete == after.is_incomplete &&
+         before.is_coarse == after.is_coarse;
 }
 
 // The parts have no deviations of their own, so a move must exceed the whole step's noise. But a
@@ -301,7 +302,9 @@ Difference diff_of(const Report& before, const Report& after) {
   const double noise_ms =
       std::min(least_move_ms(step),
                large_change_of_gap(before.summary, after.summary).value_or(INFINITY) / 2);
-  if (const auto was = waterfall_of(before), is = waterfall_of(after); was && is) {
+  const bool is_coarse = !before.summary.cells_ms || !after.summary.cells_ms;
+  if (const auto was = waterfall_of(before, is_coarse), is = waterfall_of(after, is_coarse);
+      was && is) {
     if (!are_split_alike(*was, *is)) {
       note_on_parts = wrapped(
           "Note: the waterfalls are not compared, as the runs differ in what was timed or "

@@ -82,28 +82,26 @@ class LossInspector {
     return ms;
   }
 
-  double time_in_models() const {
-    const LoopTimes& loop = report_.summary.loop_ms;
-    return loop.forward.value_or(0) + loop.backward.value_or(0) + loop.recompute.value_or(0);
+  // A coarse waterfall does not say in which state the time outside the models lies. It may all lie
+  // in the one that is judged.
+  double most_outside_models() const {
+    return std::max(0.0, report_.summary.time_ms.value_or(0) - loop_.forward.value_or(0) -
+                             loop_.backward.value_or(0) - loop_.recompute.value_or(0));
   }
 
   void check_garbage_collection() {
-    if (!steadily_takes(0.1, fall_.gc)) return;
+    const double ms = loop_.gc.value_or(0);
+    if (!steadily_takes(0.1, ms)) return;
     found_.push_back(
-        {fall_.gc,
-         {"garbage_collection", "Python's garbage collector takes " + cost(fall_.gc) + ".",
+        {ms,
+         {"garbage_collection", "Python's garbage collector takes " + cost(ms) + ".",
           "Call gc.freeze() after set-up, and collect less often. Several ranks should collect in "
           "the same step."}});
   }
 
   void check_host_bound() {
-    // The waterfall puts waits into the gap first. Those that may have lain in the step are left
-    // out here, as they would make the GPU idle too.
-    const Summary& summary = report_.summary;
-    const double in_gap = summary.gap_ms.value_or(0) - fall_.between_steps - fall_.eval;
-    const double outside_models = summary.time_ms.value_or(0) - time_in_models() - fall_.optimizer;
     const double ms =
-        fall_.idle - std::max(0.0, std::min(in_gap, outside_models)) - blamed_on("slow_block");
+        fall_.idle - (fall_.is_coarse ? most_outside_models() : 0) - blamed_on("slow_block");
     if (!is_gpu_ || !steadily_takes(0.2, ms)) return;
     found_.push_back({ms,
                       {"host_bound", "The GPU waits for the host for " + cost(fall_.idle) + ".",
@@ -141,13 +139,16 @@ class LossInspector {
 
   void check_optimizer() {
     // Muon's and Shampoo's products are their purpose, so they must be known to be left out.
-    if (report_.summary.optimizer_flops > 0 && !report_.summary.device_ms.extra_products) return;
-    const double ms = fall_.optimizer - fall_.optimizer_products;
+    if (report_.summary.optimizer_flops > 0 &&
+        (fall_.is_coarse || !report_.summary.device_ms.extra_products))
+      return;
+    const double products = fall_.table[LoopPart::optimizer][DeviceState::extra_products];
+    const double ms = fall_.is_coarse ? loop_.optimizer.value_or(0) : fall_.optimizer - products;
     if (!steadily_takes(0.2, ms) || ms - one_off_ms_ <= sound_optimizer_ms()) return;
     found_.push_back({ms,
                       {"slow_optimizer",
                        absl::StrCat("The optimizer takes ", cost(ms),
-                                    fall_.optimizer_products > 0 ? ", beside its products." : "."),
+                                    products > 0 ? ", beside its products." : "."),
                        "Use a fused one (fused=True), keep its state on the device, or accumulate "
                        "gradients so that it steps less often."}});
   }
@@ -173,9 +174,9 @@ class LossInspector {
     if (!fall_.has_products || has_compiler) return;
     const double products = fall_.products + fall_.recomputed_products;
     // What runs outside the models may be anything, such as a loader that was not seen.
-    const double in_models =
-        time_in_models() - products - idle_in_models(report_) - (is_gpu_ ? 0 : fall_.communication);
-    const double measured = std::min(fall_.other_ops, in_models);
+    const double measured =
+        fall_.other_ops - (fall_.is_coarse ? most_outside_models()
+                                           : fall_.table[LoopPart::other][DeviceState::other_ops]);
     const double ms = measured - blamed_on("slow_block");
     const bool are_only_kernels = is_gpu_ && fall_.has_idle;
     const bool is_too_much =
@@ -239,6 +240,7 @@ class LossInspector {
 
   const Report& report_;
   const Waterfall& fall_;
+  const LoopTimes& loop_ = report_.summary.loop_ms;
   const std::span<const PricedFinding> earlier_;
   const bool is_gpu_ = report_.run.device_name || report_.run.device.starts_with("cuda");
   const double one_off_ms_ = one_slow_steps_share(report_);

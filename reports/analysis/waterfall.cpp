@@ -1,87 +1,78 @@
 #include "reports/analysis/waterfall.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 
+#include "reports/fields.h"
 #include "reports/figures.h"
 #include "reports/sums/terms.h"
 
 namespace flopwatch::detail {
 namespace {
 
-// Takes up to `ms` out of `sources`, in their order, and returns how much they had.
-double draw_from(std::initializer_list<double*> sources, double ms) {
-  double drawn = 0;
-  for (double* source : sources) {
-    const double share = std::clamp(ms - drawn, 0.0, std::max(*source, 0.0));
-    *source -= share;
-    drawn += share;
-  }
-  return drawn;
+// The model's products always show as such, and so does an optimizer's wait for other ranks.
+bool lies_in_activitys_row(LoopPart part, DeviceState state) {
+  return is_activity(part) && state != DeviceState::products &&
+         (part != LoopPart::optimizer || state != DeviceState::communication);
 }
 
-double idle_in(const ModuleRecord& module) {
-  return module.busy_ms ? std::max(0.0, time_of(module).value_or(0) - *module.busy_ms) : 0;
+// The rows share `whole_ms`, which leaves out what the activities have `taken` of each state.
+void set_device_rows(const DeviceSplit& device, const StateTimes& taken, double whole_ms,
+                     Waterfall& fall) {
+  const auto row_of = [&](std::optional<double> margin, DeviceState state) {
+    const double ms = std::max(0.0, margin.value_or(0) - taken[state]);
+    whole_ms -= ms;
+    return ms;
+  };
+  fall.products = row_of(device.products, DeviceState::products);
+  fall.recomputed_products = row_of(device.extra_products, DeviceState::extra_products);
+  fall.communication = row_of(device.communication, DeviceState::communication);
+  fall.transfers = row_of(device.transfers, DeviceState::transfers);
+  fall.idle = row_of(device.idle, DeviceState::idle);
+  fall.queued = row_of(device.queued, DeviceState::queued);
+  fall.other_ops = std::max(0.0, whole_ms);
 }
 
-double optimizers_products_ms(const Report& report) {
+void set_measured_rows(const Report& report, Waterfall& fall) {
   const Summary& summary = report.summary;
-  if (summary.optimizer_flops == 0) return 0;
-  const double extra = summary.device_ms.extra_products.value_or(0);
-  if (summary.recompute_flops == 0) return extra;
-  double ms = 0;
-  for (const ProductRecord& product : report.products) {
-    if (product.phase == "optimizer") ms += product.ms.value_or(0);
+  fall.table = table_of(summary.cells_ms.value());
+  StateTimes taken;
+  PartTimes in_device_rows;
+  for (const LoopPart part : kLoopParts) {
+    for (const DeviceState state : kStatesInStep)
+      (lies_in_activitys_row(part, state) ? taken[state] : in_device_rows[part]) +=
+          fall.table[part][state];
   }
-  return std::min(ms, extra);
+  set_device_rows(summary.device_ms, taken, in_device_rows.sum(), fall);
+
+  // A job's cells are means over its ranks, as its MFU is, while its `loop_ms` is of one rank.
+  const LoopTimes& loop = report.job ? report.job->mean_loop_ms : summary.loop_ms;
+  const auto row_of = [&](std::optional<double> margin, LoopPart part) {
+    return std::max(0.0, margin.value_or(0) - in_device_rows[part]);
+  };
+  fall.optimizer = row_of(loop.optimizer, LoopPart::optimizer);
+  fall.data = row_of(loop.data, LoopPart::data);
+  fall.eval = row_of(loop.eval, LoopPart::eval);
+  fall.save = row_of(loop.save, LoopPart::save);
+  fall.gc = row_of(loop.gc, LoopPart::gc);
+  fall.between_steps =
+      (report.job ? report.job->mean_gap_other_ms : summary.gap_other_ms).value_or(0);
+
+  // flopwatch's work inside a step lies in the host's time. A detailed step has more of it than
+  // the mean step, so its own share is taken out.
+  fall.profiler = std::max(summary.overhead_ms, loop.profiler).value_or(0);
+  double& on_host = fall.has_idle ? fall.idle : fall.other_ops;
+  on_host = std::max(0.0, on_host - summary.overhead_in_step_ms.value_or(0));
 }
 
-// The optimizer's row tells this. Without one, it gets the idle time that lies in no model.
-double idle_in_optimizer(const Report& report, double idle_left) {
-  for (const ModuleRecord& row : report.modules) {
-    if (row.path == "optimizer" && is_region(row) && row.busy_ms) return idle_in(row);
-  }
-  return std::max(0.0, idle_left - idle_in_models(report));
-}
-
-// A job has its straggler's activities, which the other ranks sit out in a collective. The device's
-// parts are means over all ranks, so the straggler's own share of that time is no communication.
-double share_that_waits_for_straggler(const Report& report) {
-  if (!report.job || !report.job->straggler) return 0;
-  const auto has_steps = [](const RankRecord& rank) { return rank.steps > 0; };
-  const auto ranks = static_cast<double>(std::ranges::count_if(report.job->ranks, has_steps));
-  return ranks > 0 ? (ranks - 1) / ranks : 0;
-}
-
-// `between_steps` holds the activities' part of the gap, which goes first. In a step the device is
-// idle during one, which on a CPU is part of the other ops. `late` is the ranks' longer gaps.
-void take_out_waits(const Report& report, Waterfall& fall, double& late) {
-  const LoopTimes& loop = report.summary.loop_ms;
-  const double waiting_share = share_that_waits_for_straggler(report);
-  for (const auto& [part, ms] :
-       {std::pair(&fall.eval, loop.eval), std::pair(&fall.data, loop.data),
-        std::pair(&fall.save, loop.save), std::pair(&fall.profiler, loop.profiler),
-        std::pair(&fall.gc, loop.gc)}) {
-    *part = draw_from({&fall.between_steps}, ms.value_or(0));
-    *part += draw_from({&fall.communication}, waiting_share * (ms.value_or(0) - *part));
-    *part += draw_from(
-        {&late, &fall.idle, &fall.queued, &fall.other_ops, &fall.transfers, &fall.communication},
-        ms.value_or(0) - *part);
-  }
-}
-
-void take_out_optimizer(const Report& report, Waterfall& fall) {
-  const double ms = report.summary.loop_ms.optimizer.value_or(0);
-  fall.optimizer_products = draw_from({&fall.recomputed_products}, optimizers_products_ms(report));
-  fall.optimizer = fall.optimizer_products;
-  if (report.summary.gap_other_ms)
-    fall.optimizer += draw_from({&fall.between_steps}, ms - fall.optimizer);
-  fall.optimizer +=
-      draw_from({&fall.idle, &fall.queued},
-                std::min(ms - fall.optimizer, idle_in_optimizer(report, fall.idle + fall.queued)));
-  fall.optimizer += draw_from({&fall.other_ops, &fall.idle, &fall.queued, &fall.transfers,
-                               &fall.communication, &fall.between_steps},
-                              ms - fall.optimizer);
+void set_coarse_rows(const Report& report, Waterfall& fall) {
+  const double late_ms = time_outside_own_steps(report);
+  double whole_ms = -late_ms;
+  visit_fields(report.summary.device_ms,
+               [&](const char* /*name*/, std::optional<double> ms) { whole_ms += ms.value_or(0); });
+  set_device_rows(report.summary.device_ms, {}, whole_ms, fall);
+  fall.between_steps = report.summary.gap_ms.value_or(0) + late_ms;
 }
 
 void set_time_at_peak(const Summary& summary, Waterfall& fall) {
@@ -110,16 +101,10 @@ double time_outside_own_steps(const Report& report) {
                     report.summary.device_ms.other_ops.value_or(0));
 }
 
-double idle_in_models(const Report& report) {
-  double ms = 0;
-  for (const ModuleRecord* model : models_of(report)) ms += idle_in(*model);
-  return ms;
-}
-
 std::vector<Portion> Waterfall::portions() const {
   return {{"products", products},
           {name_of_other_ops(*this), other_ops},
-          {"recomputed products", recomputed_products},
+          {is_coarse ? "extra products" : "recomputed products", recomputed_products},
           {"exposed communication", communication},
           {"copies to and from the host", transfers},
           {"idle, waiting for the host", idle},
@@ -130,7 +115,8 @@ std::vector<Portion> Waterfall::portions() const {
           {"saving", save},
           {"garbage collection", gc},
           {"flopwatch itself", profiler},
-          {"between steps", between_steps}};
+          {"between steps", between_steps},
+          {"unexplained", unexplained}};
 }
 
 std::vector<Portion> Waterfall::losses(double least_share) const {
@@ -140,39 +126,36 @@ std::vector<Portion> Waterfall::losses(double least_share) const {
     holder.name += " below the peak";
     holder.ms -= *at_peak;
   }
-  std::ranges::stable_sort(all, std::greater(), &Portion::ms);
+  std::ranges::stable_sort(all.begin(), all.end() - 1, std::greater(), &Portion::ms);
   double rest = 0;
-  for (; !all.empty() && all.back().ms < least_share * period_ms; all.pop_back())
-    rest += all.back().ms;
+  const auto is_small = [&](const Portion& each) {
+    return std::abs(each.ms) < least_share * period_ms;
+  };
+  for (const Portion& each : all) rest += is_small(each) ? each.ms : 0;
+  const bool shows_unexplained = !is_small(all.back());
+  std::erase_if(all, is_small);
   constexpr double kRoundsToNothing = 0.0005;
-  if (rest >= kRoundsToNothing * period_ms) all.push_back({"everything smaller", rest});
+  if (std::abs(rest) >= kRoundsToNothing * period_ms)
+    all.insert(all.end() - (shows_unexplained ? 1 : 0), {"everything smaller", rest});
   return all;
 }
 
-std::optional<Waterfall> waterfall_of(const Report& report) {
+std::optional<Waterfall> waterfall_of(const Report& report, bool is_coarse) {
   const Summary& summary = report.summary;
   const DeviceSplit& device = summary.device_ms;
-  double rest = summary.time_ms.value_or(0);
-  if (rest <= 0 || !device.other_ops) return std::nullopt;
+  if (summary.time_ms.value_or(0) <= 0 || !device.other_ops) return std::nullopt;
   Waterfall fall;
-  fall.between_steps = summary.gap_ms.value_or(0);
-  fall.period_ms = rest + fall.between_steps;
-  fall.products = draw_from({&rest}, device.products.value_or(0));
-  fall.recomputed_products = draw_from({&rest}, device.extra_products.value_or(0));
-  fall.communication = draw_from({&rest}, device.communication.value_or(0));
-  fall.transfers = draw_from({&rest}, device.transfers.value_or(0));
-  fall.idle = draw_from({&rest}, device.idle.value_or(0));
-  fall.queued = draw_from({&rest}, device.queued.value_or(0));
-  fall.other_ops = rest;
+  fall.period_ms = summary.time_ms.value_or(0) + summary.gap_ms.value_or(0);
   fall.has_products = device.products.has_value();
   fall.has_idle = device.idle.has_value();
   fall.has_queued = device.queued.has_value();
   fall.is_incomplete = is_incomplete(summary);
-  const double unexplained = draw_from({&fall.between_steps}, summary.gap_other_ms.value_or(0));
-  double late = draw_from({&fall.other_ops}, time_outside_own_steps(report));
-  take_out_waits(report, fall, late);
-  take_out_optimizer(report, fall);
-  fall.between_steps += unexplained + late;
+  // A timer that has lost the segments knows no activity.
+  fall.is_coarse = is_coarse || !summary.cells_ms || !summary.loop_ms.data;
+  (fall.is_coarse ? set_coarse_rows : set_measured_rows)(report, fall);
+  double unexplained = fall.period_ms;
+  for (const Portion& portion : fall.portions()) unexplained -= portion.ms;
+  fall.unexplained = unexplained;
   set_time_at_peak(summary, fall);
   return fall;
 }

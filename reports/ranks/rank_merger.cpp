@@ -234,9 +234,17 @@ Run RankMerger::finish(const std::vector<Warning>& warnings, const std::vector<i
     const auto pace_of = [&](int rank) -> const Pace& { return ranks_.at(rank).pace; };
     const std::optional<Straggler> straggler = straggler_among(ranks, pace_of);
     if (straggler) of_steps.push_back(straggler->finding(summary));
-    report.job = {per_device(summary.tflops_3x), per_device(summary.tflops_model),
+    Sums of_all_ranks;
+    for (const auto& [number, rank] : ranks_) of_all_ranks.add(rank.own.summarised());
+    Summary mean;
+    set_figures(mean, of_all_ranks);
+    report.job = {per_device(summary.tflops_3x),
+                  per_device(summary.tflops_model),
                   straggler ? std::optional(straggler->record.rank) : std::nullopt,
-                  std::move(ranks), ranks_in_products};
+                  std::move(ranks),
+                  ranks_in_products,
+                  mean.loop_ms,
+                  mean.gap_other_ms};
   }
   report.findings = findings_of(report, std::move(of_steps));
   return {std::move(report), std::move(series_)};

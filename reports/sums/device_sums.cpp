@@ -57,12 +57,37 @@ DeviceSplit DeviceSums::get() const {
     if (10 * means[i].count < 9 * time_ms.count) continue;
     known_ms += (split.*kMeasuredParts[i] = means[i].get()).value_or(0);
   }
-  for (const auto part : kMeasuredParts) {
-    std::optional<double>& ms = split.*part;
-    if (ms && known_ms > *whole) *ms *= *whole / known_ms;
-  }
   split.other_ops = std::max(0.0, *whole - known_ms);
   return split;
+}
+
+void CellSums::add(const CellSums& step) {
+  if (step.steps == 0) return;
+  table.add(step.table);
+  steps += step.steps;
+}
+
+void CellSums::join(const CellSums& rank) {
+  if (steps == 0) {
+    *this = rank;
+  } else if (rank.steps > 0) {
+    const double share = static_cast<double>(rank.ranks) / static_cast<double>(ranks + rank.ranks);
+    table.scale(1 - share);
+    table.add(rank.table, share);
+    ranks += rank.ranks;
+  }
+}
+
+void CellSums::weigh(double each) {
+  table.scale(each);
+  steps *= each;
+}
+
+std::optional<TimeCells> CellSums::get() const {
+  if (steps == 0) return std::nullopt;
+  TimeTable mean = table;
+  mean.scale(1 / steps);
+  return cells_of(mean);
 }
 
 }  // namespace flopwatch::detail

@@ -37,6 +37,7 @@ void forget_time(Sums& sums) {
   sums.time_ms = {};
   sums.loop = {};
   sums.split = {};
+  sums.cells = {};
   sums.device_ms = sums.model_ms_at_peak = sums.hardware_ms_at_peak = {};
 }
 
@@ -188,6 +189,7 @@ void set_step_figures(StepFigures& record, const Sums& sums) {
   if (record.time_ms)
     record.loop_ms = sums.loop.within(*record.time_ms + record.gap_ms.value_or(0));
   record.device_ms = sums.split.get();
+  record.cells_ms = sums.cells.get();
   const auto per_second = [&](const Known<Count>& count) {
     return count.is_known ? ratio(1000 * static_cast<double>(count.timed), sums.time_ms.value)
                           : std::nullopt;
@@ -214,15 +216,11 @@ void LoopSplit::add(const LoopSplit& step) {
   for (size_t i = 0; i < ms.size(); ++i) ms[i].add(step.ms[i]);
 }
 
-// They exceed the period if the backward of several GPUs ran side by side.
 LoopTimes LoopSplit::within(double period_ms) const {
-  double known_ms = 0;
-  for (const Mean& mean : ms) known_ms += mean.get().value_or(0);
-  const double scale = known_ms > period_ms ? period_ms / known_ms : 1;
   LoopTimes loop;
-  for (size_t i = 0; i < ms.size(); ++i) {
-    if (const auto mean = ms[i].get()) loop.*kLoopKeys[i].ms = *mean * scale;
-  }
+  double known_ms = 0;
+  for (size_t i = 0; i < ms.size(); ++i)
+    known_ms += (loop.*kLoopKeys[i].ms = ms[i].get()).value_or(0);
   loop.other = std::clamp(period_ms - known_ms, 0.0, kLargestFigure);
   return loop;
 }
@@ -237,6 +235,7 @@ Sums Sums::of(const StepRecord& step) {
   sums.loop = LoopSplit::of(step.loop_ms);
   if (is_timed && step.device_ms.other_ops)
     sums.split = DeviceSums::of(step.device_ms, *step.time_ms);
+  if (is_timed && step.cells_ms) sums.cells = {table_of(*step.cells_ms), 1};
   if (!step.is_detailed) sums.forget_detail();
   return sums;
 }

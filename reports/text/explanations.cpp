@@ -100,10 +100,11 @@ std::vector<WaterfallLine> waterfall_lines(const Waterfall& fall, double least_s
   const std::string bound = fall.is_incomplete ? kAtLeast : "";
   for (const auto& [name, ms] : fall.losses(least_share)) {
     const double share = ms / fall.period_ms;
-    left = std::max(0.0, left - share);
+    left -= share;
     lines.push_back({name, decimal(ms),
-                     has_peak ? absl::StrFormat("-%.1f", 100 * share) : percent(share),
-                     has_peak ? bound + percent(left) : "", left, share});
+                     has_peak ? absl::StrFormat("%+.1f", -100 * share) : percent(share),
+                     has_peak ? bound + percent(std::max(0.0, left)) : "",
+                     std::max(0.0, std::min(left, left + share)), std::abs(share)});
   }
   if (fall.at_peak) {
     const double share = *fall.at_peak / fall.period_ms;

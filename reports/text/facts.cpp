@@ -34,7 +34,8 @@ void add_loop_facts(const Report& report, std::vector<Fact>& facts) {
   visit_fields(summary.loop_ms, [&](const char* name, std::optional<double> ms) {
     if (ms > 0.001 * period) shares.push_back(absl::StrCat(name, " ", decimal(ms)));
   });
-  if (!shares.empty() && !waterfall_of(report)) {  // The waterfall says the same, and more.
+  const std::optional<Waterfall> fall = waterfall_of(report);
+  if (!shares.empty() && (!fall || fall->is_coarse)) {  // Any other says the same, and more.
     facts.emplace_back(
         "Loop",
         absl::StrCat(decimal(period), " ms a step with its gap: ", absl::StrJoin(shares, ", ")));

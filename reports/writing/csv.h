@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <iosfwd>
 
+#include "common/notice.h"
 #include "reports/reading/find_run.h"
 
 namespace flopwatch::detail {

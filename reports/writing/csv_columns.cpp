@@ -16,7 +16,7 @@ Format format_of(std::string_view name, bool are_rows_modules) {
   if (name.starts_with("logged.")) return Format::first;
   const std::string_view key = name.substr(name.rfind('.') + 1);
   if (name == "device_ms.queued" || name == "times_launches" || name == "is_detailed" ||
-      name == "overhead_ms")
+      name.starts_with("overhead_"))
     return Format::fifth;
   if (name.starts_with("device_ms.") || key == "product_ms" || key == "started_at" ||
       key == "gap_other_ms")
@@ -46,7 +46,7 @@ void CsvColumns::visit_members(simdjson::dom::object object, bool adds, CellVisi
   const size_t prefix = name_.size();
   const bool is_module = name_.starts_with("roots.") || name_.starts_with("parts.");
   for (const auto member : object) {
-    if (prefix == 0 && member.key == "blocks") continue;
+    if (prefix == 0 && (member.key == "blocks" || member.key == "cells_ms")) continue;
     if (is_module && member.key == "index" && member.value.is_number()) continue;
     name_ += member.key;
     if (member.value.is_object()) {

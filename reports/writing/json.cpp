@@ -33,6 +33,8 @@ Json json_of(const T& value) {
     return name_of(value);
   } else if constexpr (requires { value.has_value(); }) {
     return value ? json_of(*value) : Json(nullptr);
+  } else if constexpr (std::same_as<T, TimeCells>) {
+    return Json::object_t(value.begin(), value.end());
   } else if constexpr (requires { value.begin(); }) {
     Json json = Json::array();
     for (const auto& item : value) json.push_back(json_of(item));

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "flopwatch/report.h"
+#include "reports/fields.h"
 
 namespace flopwatch::test {
 
@@ -43,6 +43,18 @@ inline Report healthy_on_gpu() {
       std::tuple(1'600'000'000'000, 3'200'000'000'000, 4'800'000'000'000);
   summary.loop_ms = {30, 60, 0, 5, 3, 0, 0, 0, 0, 2};
   summary.device_ms = {60, 0, 30, 0, 0, 6};
+  summary.cells_ms = {{"forward.products", 20},
+                      {"forward.other_ops", 9},
+                      {"forward.idle", 1},
+                      {"backward.products", 40},
+                      {"backward.other_ops", 17},
+                      {"backward.idle", 3},
+                      {"optimizer.other_ops", 3},
+                      {"optimizer.idle", 2},
+                      {"data.gap", 3},
+                      {"other.other_ops", 1},
+                      {"other.gap", 1}};
+  summary.gap_other_ms = 1;
   ModuleRecord& model = report.modules.emplace_back();
   std::tie(model.path, model.type, model.parameters, model.execution) =
       std::tuple("dit", "Dit", 1'000'000, Execution::eager);
@@ -59,6 +71,10 @@ inline Report healthy_on_cpu() {
   std::tie(report.run.device, report.run.device_name, report.run.timer) =
       std::tuple("cpu", std::nullopt, "host");
   report.summary.device_ms = {60, 0, 36, std::nullopt, std::nullopt, std::nullopt};
+  report.summary.cells_ms = {{"forward.products", 20},   {"forward.other_ops", 10},
+                             {"backward.products", 40},  {"backward.other_ops", 20},
+                             {"optimizer.other_ops", 5}, {"data.gap", 3},
+                             {"other.other_ops", 1},     {"other.gap", 1}};
   report.modules[0].busy_ms.reset();
   for (ProductRecord& product : report.products) product.dtype = "float32";
   return report;
@@ -66,6 +82,21 @@ inline Report healthy_on_cpu() {
 
 using LoopPart = std::optional<double> LoopTimes::*;
 using DevicePart = std::optional<double> DeviceSplit::*;
+
+inline double& cell_of(Summary& summary, const std::string& name) {
+  TimeCells& cells = summary.cells_ms.value();
+  const auto found = std::ranges::find(cells, name, &TimeCells::value_type::first);
+  return found != cells.end() ? found->second : cells.emplace_back(name, 0).second;
+}
+
+template <typename Record>
+std::string key_of(std::optional<double> Record::* member) {
+  std::string name;
+  detail::for_each_key<Record>([&](const detail::Key& key, auto each) {
+    if (each == member) name = key.name;
+  });
+  return name;
+}
 
 /// Makes every step `ms` longer, in these two parts.
 inline void lengthen(Report& report, LoopPart loop, DevicePart device, double ms) {
@@ -75,10 +106,8 @@ inline void lengthen(Report& report, LoopPart loop, DevicePart device, double ms
   summary.mfu = summary.mfu.value() * before / (before + ms);
   summary.loop_ms.*loop = (summary.loop_ms.*loop).value_or(0) + ms;
   summary.device_ms.*device = (summary.device_ms.*device).value_or(0) + ms;
-  if (loop != &LoopTimes::forward) return;
-  ModuleRecord& model = report.modules[0];
-  model.forward_ms = model.forward_ms.value() + ms;
-  if (model.busy_ms && device != &DeviceSplit::idle) *model.busy_ms += ms;
+  cell_of(summary, key_of(loop) + "." + key_of(device)) += ms;
+  if (loop == &LoopTimes::forward) report.modules[0].forward_ms.value() += ms;
 }
 
 /// Adds it to every step's forward, and its FLOPs to `kind`.

@@ -82,10 +82,10 @@ TEST(Reports, PutAModulesSourceAfterTheOlderColumns) {
   EXPECT_TRUE(
       has_text(steps.str(),
                "vae.is_part,roots.dit.flops_source,roots.vae.flops_source,device_ms.products,"));
-  EXPECT_TRUE(
-      has_text(steps.str(),
-               ",device_ms.idle,started_at,gap_other_ms,roots.dit.product_ms,roots.vae."
-               "product_ms,device_ms.queued,times_launches,is_detailed,overhead_ms,logged.loss\n"));
+  EXPECT_TRUE(has_text(steps.str(),
+                       ",device_ms.idle,started_at,gap_other_ms,roots.dit.product_ms,roots.vae."
+                       "product_ms,device_ms.queued,times_launches,is_detailed,overhead_ms,"
+                       "overhead_in_step_ms,logged.loss\n"));
   EXPECT_TRUE(has_text(modules.str(), ",std_ms,optimizer_flops,is_part,flops_source,product_ms\n"));
 }
 

@@ -5,9 +5,8 @@
 #include <absl/strings/str_split.h>
 #include <gtest/gtest.h>
 
-#include <random>
-
 #include "reports/analysis/diff.h"
+#include "reports/analysis/findings.h"
 #include "reports/html/page.h"
 #include "tests/cpp/explained_report.h"
 #include "tests/cpp/stored_runs.h"
@@ -30,7 +29,6 @@ std::string page_text(const Report& report) {
   return page.str();
 }
 
-// Of the idle 6 ms, 4 lie in the model. So the optimizer's 5 are 2 idle and 3 of the other ops.
 TEST(Waterfall, LeadsFromThePeakToTheWallClock) {
   EXPECT_PRED_FORMAT2(IsSubstring,
                       "\na step and the gap before it 100 100.0%\n"
@@ -46,68 +44,99 @@ TEST(Waterfall, LeadsFromThePeakToTheWallClock) {
                       page_text(healthy_on_gpu()));
 }
 
-TEST(Waterfall, TakesAWaitInTheStepOutOfTheDevicesParts) {
-  Report gpu = healthy_on_gpu();
-  lengthen(gpu, &LoopTimes::data, &DeviceSplit::idle, 50);
-  const detail::Waterfall fall = detail::waterfall_of(gpu).value();
-  EXPECT_EQ(std::tuple(fall.data, fall.idle), std::tuple(53, 4));
-  Report cpu = healthy_on_cpu();
-  lengthen(cpu, &LoopTimes::gc, &DeviceSplit::other_ops, 50);
-  // The optimizer takes 5, and the collection is put into the 1 ms that is left of the gap.
-  EXPECT_EQ(detail::waterfall_of(cpu).value().other_ops, 36 - 5 + 1);
+TEST(Waterfall, GivesAnActivityAllItsCellsButProductsAndAnOptimizersCollectives) {
+  Report report = healthy_on_gpu();
+  lengthen(report, &LoopTimes::data, &DeviceSplit::idle, 50);
+  lengthen(report, &LoopTimes::data, &DeviceSplit::transfers, 10);
+  lengthen(report, &LoopTimes::data, &DeviceSplit::products, 7);
+  lengthen(report, &LoopTimes::save, &DeviceSplit::communication, 30);
+  lengthen(report, &LoopTimes::optimizer, &DeviceSplit::communication, 20);
+  const detail::Waterfall fall = detail::waterfall_of(report).value();
+  EXPECT_EQ(std::tuple(fall.data, fall.save, fall.optimizer), std::tuple(63, 30, 5));
+  EXPECT_EQ(
+      std::tuple(fall.products, fall.other_ops, fall.idle, fall.transfers, fall.communication),
+      std::tuple(67, 27, 4, 0, 20));
+  EXPECT_EQ(fall.unexplained, 0);
 }
 
-TEST(Waterfall, KeepsTheGapThatNoActivityExplains) {
+TEST(Waterfall, ShowsAWrongCellAsUnexplained) {
+  Report report = healthy_on_gpu();
+  cell_of(report.summary, "backward.other_ops") -= 10;
+  EXPECT_PRED_FORMAT2(IsSubstring, "\nunexplained 10.0 -10.0 48.0%\n", table_text(report));
+  cell_of(report.summary, "backward.other_ops") += 80;
+  EXPECT_PRED_FORMAT2(IsSubstring, "\nother ops 97.0 -97.0 3.0%\n", table_text(report));
+  EXPECT_PRED_FORMAT2(IsSubstring, "\nunexplained -70.0 +70.0 48.0%\n", table_text(report));
+  EXPECT_PRED_FORMAT2(IsSubstring, "<td>unexplained</td><td>-70.0</td>", page_text(report));
+}
+
+// A plain step takes 100 ms, of which flopwatch adds 1. Detail adds 10 more, and the one save of
+// 2 s falls on a plain step.
+TEST(Waterfall, TakesActivitiesAndItsOwnCostFromAllStepsAndStatesFromTheDetailedOnes) {
   const ScratchFolder folder;
-  std::vector<StepRecord> steps = {scripted_step(1, 100, 60), scripted_step(2, 100, 60)};
-  for (StepRecord& step : steps) {
-    // The loader runs in the step, and the optimizer in the gap, beside 50 ms of logging.
-    step.loop_ms = {20, 40, 0, 10, 40, 0, 0, 0, 0, 50};
-    step.device_ms = {.products = 45, .other_ops = 55};
-    step.gap_other_ms = 50;
+  std::vector<StepRecord> steps;
+  for (int number = 1; number <= 100; ++number) {
+    const bool is_detailed = number % 10 == 0;
+    const double save_ms = number == 55 ? 2000 : 0;
+    StepRecord& step =
+        steps.emplace_back(scripted_step(number, is_detailed ? 110 : 100, 2 + save_ms));
+    step.loop_ms = {step.time_ms, 0, 0, 0, 0, 0, save_ms, 0, 2, 0};
+    std::tie(step.is_detailed, step.overhead_ms, step.gap_other_ms) =
+        std::tuple(is_detailed, is_detailed ? 13 : 3, 0);
+    if (!is_detailed) continue;
+    step.device_ms = {.products = 60, .other_ops = 50};
+    step.cells_ms = {{"forward.products", 60},
+                     {"forward.other_ops", 50},
+                     {"profiler.gap", 2},
+                     {"a.later_cell", 9}};
+    step.overhead_in_step_ms = 11;
   }
   store_rank(folder.path, rank_of(0, 1), steps, /*has_closed=*/false);
-  const Report report = read(folder.path).report;
-  const detail::Waterfall fall = detail::waterfall_of(report).value();
-  EXPECT_EQ(std::tuple(fall.data, fall.optimizer, fall.between_steps, fall.other_ops),
-            std::tuple(40, 10, 50, 15));
-  EXPECT_EQ(report.summary.unexplained_gap_ms, 50);
+  const detail::Waterfall fall = detail::waterfall_of(read(folder.path).report).value();
+  for (const auto& [ms, expected] : {std::pair(fall.products, 60),
+                                     {fall.other_ops, 39},
+                                     {fall.save, 20},
+                                     {fall.profiler, 4},
+                                     {fall.unexplained, 0}})
+    EXPECT_NEAR(ms, expected, 1e-9);
 }
 
-TEST(Waterfall, TakesAStragglersWaitOutOfTheOthersCommunication) {
-  Report report = healthy_on_cpu();
-  lengthen(report, &LoopTimes::backward, &DeviceSplit::communication, 20);
-  // One of four ranks waits 48 ms for data, and the other three wait for it.
-  lengthen(report, &LoopTimes::data, &DeviceSplit::communication, 36);
-  lengthen(report, &LoopTimes::data, &DeviceSplit::other_ops, 12);
-  report.summary.loop_ms.data = 48 + 4;  // With all of the gap.
-  RankRecord rank;
-  rank.steps = 20;
-  report.job = Job{std::nullopt, std::nullopt, 1, {rank, rank, rank, rank}};
-  const detail::Waterfall fall = detail::waterfall_of(report).value();
-  EXPECT_EQ(std::tuple(fall.data, fall.communication, fall.other_ops), std::tuple(52, 20, 31));
-}
-
-// Rank 1 spends 80 ms more between its steps, which rank 0 sits out in a collective.
-TEST(Waterfall, DoesNotTakeALateRanksGapForOtherOps) {
-  for (Report report : {healthy_on_cpu(), healthy_on_gpu()}) {
-    const detail::Waterfall alone = detail::waterfall_of(report).value();
-    std::array<RankRecord, 2> ranks;
-    ranks[0].steps = ranks[1].steps = 20;
-    ranks[1].time_ms = report.summary.time_ms;
-    lengthen(report, &LoopTimes::other, &DeviceSplit::communication, 40);
-    lengthen(report, &LoopTimes::other, &DeviceSplit::other_ops, 40);
-    ranks[0].time_ms = report.summary.time_ms;
-    report.job = Job{std::nullopt, std::nullopt, 1, {ranks[0], ranks[1]}};
-    const detail::Waterfall sleeping = detail::waterfall_of(report).value();
-    EXPECT_EQ(std::tuple(sleeping.other_ops, sleeping.between_steps, sleeping.communication),
-              std::tuple(alone.other_ops, alone.between_steps + 40, alone.communication + 40));
-
-    report.summary.loop_ms.data = 80 + report.summary.gap_ms.value();
-    const detail::Waterfall loading = detail::waterfall_of(report).value();
-    EXPECT_EQ(std::tuple(loading.other_ops, loading.idle, loading.data),
-              std::tuple(alone.other_ops, alone.idle, report.summary.loop_ms.data));
+// Rank 1 waits 80 ms for data between its steps, which rank 0 sits out in a collective.
+TEST(Waterfall, OfAJobIsThatOfItsMeanRank) {
+  for (const bool has_cells : {true, false}) {
+    const ScratchFolder folder;
+    StepRecord waiting = scripted_step(1, 90, 0, 80);
+    waiting.loop_ms = {0, 90, 0, 0, 0, 0, 0, 0, 0, 0};
+    waiting.device_ms = {.products = 6, .other_ops = 4, .communication = 80};
+    waiting.cells_ms = {
+        {"backward.products", 6}, {"backward.other_ops", 4}, {"backward.communication", 80}};
+    StepRecord late = scripted_step(1, 10, 80);
+    late.loop_ms = {0, 10, 0, 0, 80, 0, 0, 0, 0, 0};
+    late.device_ms = {.products = 6, .other_ops = 4, .communication = 0};
+    late.cells_ms = {{"backward.products", 6}, {"backward.other_ops", 4}, {"data.gap", 80}};
+    if (!has_cells) waiting.cells_ms = late.cells_ms = std::nullopt;
+    store_rank(folder.path, rank_of(0, 2), {waiting});
+    store_rank(folder.path, rank_of(1, 2), {late});
+    write_file(folder.path / "job.json", read(folder.path).report.to_json());
+    const detail::Waterfall fall =
+        detail::waterfall_of(read(folder.path / "job.json").report).value();
+    EXPECT_EQ(std::tuple(fall.products, fall.other_ops, fall.communication, fall.unexplained),
+              std::tuple(6, 4, 40, 0));
+    EXPECT_EQ(std::tuple(fall.data, fall.between_steps),
+              has_cells ? std::tuple(40, 0) : std::tuple(0, 40));
   }
+}
+
+TEST(Waterfall, OfAnOlderFileHasTheDevicesRowsAndTheGap) {
+  Report old = healthy_on_gpu();
+  lengthen(old, &LoopTimes::data, &DeviceSplit::idle, 100);
+  old.summary.cells_ms.reset();
+  const detail::Waterfall fall = detail::waterfall_of(old).value();
+  EXPECT_EQ(std::tuple(fall.products, fall.other_ops, fall.idle, fall.between_steps, fall.data),
+            std::tuple(60, 30, 106, 4, 0));
+  EXPECT_PRED_FORMAT2(IsSubstring, "data 103", table_text(old));
+  ASSERT_EQ(detail::findings_of(old).size(), 1);  // The GPU is idle, but not for a late launch.
+  EXPECT_PRED_FORMAT2(IsSubstring, "idle, waiting for the host ms 106 6.00",
+                      single_spaced(detail::diff_of(old, healthy_on_gpu()).text));
 }
 
 TEST(Waterfall, SaysWhenItIsOfOneRankAlone) {
@@ -122,33 +151,11 @@ TEST(Waterfall, CountsTheOptimizersProductsOnce) {
   lengthen(report, &LoopTimes::optimizer, &DeviceSplit::extra_products, 20);
   lengthen(report, &LoopTimes::recompute, &DeviceSplit::extra_products, 7);
   std::tie(report.summary.optimizer_flops, report.summary.recompute_flops) = std::pair(1, 1);
-  report.products.push_back(scripted_product("optimizer", "optimizer", {8, 8, 8}, 20));
   const detail::Waterfall fall = detail::waterfall_of(report).value();
   EXPECT_EQ(std::tuple(fall.optimizer, fall.recomputed_products, fall.other_ops),
             std::tuple(25, 7, 31));
   EXPECT_PRED_FORMAT2(IsSubstring, ", recompute 1, optimizer 1\nBy kind", table_text(report));
   EXPECT_PRED_FORMAT2(IsSubstring, "0 (with recompute and the optimizer)\n", table_text(report));
-}
-
-TEST(Waterfall, AddsUpWhateverTheFiguresAre) {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
-  const auto any = [&] {
-    return random() % 4 == 0 ? std::nullopt : std::optional(static_cast<double>(random() % 40));
-  };
-  for (int i = 0; i < 1000; ++i) {
-    Report report = healthy_on_gpu();
-    Summary& summary = report.summary;
-    summary.loop_ms = {any(), any(), any(), any(), any(), any(), any(), any(), any(), any()};
-    summary.device_ms = {any(), any(), 0, any(), any(), any()};
-    std::tie(summary.mfu, summary.optimizer_flops) = std::pair(0.1, i % 2);
-    const detail::Waterfall fall = detail::waterfall_of(report).value();
-    double ms = fall.at_peak.value_or(0);
-    for (const detail::Portion& loss : fall.losses(0.01)) {
-      ASSERT_GT(loss.ms, 0);
-      ms += loss.ms;
-    }
-    ASSERT_NEAR(ms, 100, 1e-9);
-  }
 }
 
 TEST(Waterfall, IsInMillisecondsWithoutAPeakOrWithAWrongOne) {
@@ -264,6 +271,7 @@ TEST(Waterfall, TellsOfALongerGapThoughTheStepsAreNoisy) {
   Report after = healthy_on_gpu();
   after.summary.time_stats_ms.value().std = 80;
   std::tie(after.summary.gap_ms, after.summary.loop_ms.data) = std::pair(44, 43);
+  cell_of(after.summary, "data.gap") = 43;
   const std::string text = single_spaced(detail::diff_of(healthy_on_gpu(), after).text);
   EXPECT_PRED_FORMAT2(IsSubstring, "waiting for data ms 3.00 43.0", text);
   EXPECT_PRED_FORMAT2(IsSubstring, "a step went from 100 to 140 ms (+40.0%)", text);

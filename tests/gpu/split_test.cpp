@@ -1,6 +1,7 @@
 // What the device was doing: `device_ms`, and the times of products and other kernels.
 #include "flopwatch/counted_graph.h"
 #include "profiler/cupti/kernel_names.h"
+#include "reports/analysis/waterfall.h"
 #include "tests/gpu/support.h"
 
 namespace flopwatch::test {
@@ -48,6 +49,50 @@ TEST(Split, GivesEachMillisecondToOnePart) {
   EXPECT_EQ(report.kernels[0].name, "norm");
   EXPECT_EQ(report.kernels[0].calls, 2);
   EXPECT_MS(report.kernels[0].ms, 2.5);
+}
+
+TEST(Split, KnowsInWhichPartOfTheLoopEachStateLies) {
+  reset({.product_ms = 2});
+  Scripted run({.timer = "cupti"});
+  const Tensor x = torch::ones({8, 8}, torch::kCUDA);
+  run.step([&] {
+    {
+      const auto loading = run.profiler.activity("data");
+      sim::host(7);
+      sim::launch({.ms = 3, .kind = Kind::copy, .is_from_host = true});
+    }
+    {
+      const ModuleScope whole(run.model);
+      sim::host(3 + 5);
+      run.model.forward(x);
+      sim::launch({.ms = 1.5});
+    }
+    sim::launch({.ms = 0.25});
+    const ModuleScope optimizer("optimizer");
+    x.mm(x);
+    sim::launch({.ms = 4});
+    sim::launch({.ms = 6, .name = kAllReduce});
+  });
+  const Report report = run.finish();
+  std::map<std::string, double> expected = {{"data.idle", 7},
+                                            {"data.transfers", 3},
+                                            {"forward.idle", 5},
+                                            {"forward.products", 4 * 2},
+                                            {"forward.other_ops", 1.5},
+                                            {"other.other_ops", 0.25},
+                                            {"optimizer.extra_products", 2},
+                                            {"optimizer.other_ops", 4},
+                                            {"optimizer.communication", 6}};
+  for (const auto& [name, ms] : report.summary.cells_ms.value()) {
+    EXPECT_MS(ms, expected[name]) << name;
+    expected.erase(name);
+  }
+  EXPECT_TRUE(expected.empty());
+  const detail::Waterfall fall = detail::waterfall_of(report).value();
+  EXPECT_MS(fall.data, 7 + 3);
+  EXPECT_MS(fall.optimizer, 2 + 4);
+  EXPECT_MS(fall.communication, 6);
+  EXPECT_MS(fall.other_ops, 1.5 + 0.25);
 }
 
 TEST(Split, TimesProductsByTheirKernelsOnBothThreads) {

@@ -66,7 +66,6 @@ def test_time_goes_to_its_part_and_its_module(slow_product):
     run = Run({"m": model}, step, steps=1, warmup_steps=0)
     split = run.summary["device_ms"]
     assert split == run.steps[0]["device_ms"]
-    assert sum(ms or 0 for ms in split.values()) == pytest.approx(run.summary["time_ms"])
     assert min(split["products"], split["extra_products"], split["other_ops"] / 2) > 0.99 * PAUSE_MS
     assert split["communication"] is split["transfers"] is split["idle"] is None
     assert run.modules["m"]["product_ms"] == pytest.approx(split["products"])
@@ -173,9 +172,8 @@ def test_ranks_merge_and_names_stay_text(tmp_path, capfd):
     mean_ms = sum(report["products"][0]["ms"] for report in own) / 2
     assert (row["calls"], row["flops"]) == (1, 2 * UP)
     assert (row["ms"], job["modules"][0]["product_ms"]) == pytest.approx((mean_ms, mean_ms))
-    summary = job["summary"]
-    assert summary["device_ms"]["products"] > 0
-    assert sum(ms or 0 for ms in summary["device_ms"].values()) == pytest.approx(summary["time_ms"])
+    assert job["summary"]["device_ms"]["products"] == pytest.approx(mean_ms)
+    assert job["summary"]["cells_ms"]["other.other_ops"] >= PAUSE_MS / 2
 
 
 @pytest.mark.parametrize("cause", ["dropout", "sdpa_kernel"])

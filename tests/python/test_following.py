@@ -2,6 +2,7 @@
 
 import gc
 import random
+import time
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
@@ -58,11 +59,24 @@ def test_a_step_keeps_the_calls_that_its_neighbours_have(follow, calls, teacher_
         0 if i % 4 else 2 * calls * TOWER for i in range(9)
     ]
     for step in run.steps:
-        assert sum(step["loop_ms"].values()) == pytest.approx(
-            step["time_ms"] + (step["gap_ms"] or 0), rel=1e-4
-        )
         assert (step["loop_ms"]["eval"] > 0) == (step["eval_flops"] > 0)
     assert "never_ran" not in run.codes
+
+
+def test_evaluation_has_its_time_by_the_clock(follow):
+    with follow() as run:
+        model, judge = Tower(), Net(lambda self, x: time.sleep(0.05) or self.top(x), top=layer())
+        optimizer = sgd(model)
+        for i in range(7):
+            if i == 3:
+                start = time.perf_counter()
+                infer(judge)
+            train_once(model, optimizer)
+            if i == 3:
+                clock_ms = (time.perf_counter() - start) * 1000
+    loop = run.steps[3]["loop_ms"]
+    assert loop["eval"] >= 50
+    assert sum(loop[key] for key in ("eval", "forward", "backward")) <= clock_ms
 
 
 def test_a_rollout_of_changing_length_is_part_of_its_step(follow):

@@ -76,6 +76,9 @@ def test_a_rank_that_is_slowed_is_the_straggler(job, merged, run):
     assert report["job"]["straggler"] == 1
     (finding,) = (each for each in report["findings"] if each["code"] == "straggler")
     assert ("waits for data" in finding["remedy"]) == run.endswith("data")
+    # One of the two ranks waits 150 ms in a collective, and never in its optimizer.
+    waits = {k: ms for k, ms in report["summary"]["cells_ms"].items() if "communication" in k}
+    assert sum(waits.values()) > 150 / 4 > waits.get("optimizer.communication", 0)
 
 
 def test_a_killed_rank_loses_no_step_and_jobs_are_never_mixed(job, merged, tmp_path):

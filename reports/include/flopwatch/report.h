@@ -85,7 +85,7 @@ struct DeviceTimes {
   double exposed_communication_ms = 0;
 };
 
-/// What the loop was doing. These add up to `time_ms + gap_ms`.
+/// What the loop was doing. These add up to `time_ms + gap_ms`, or to more if they overlap.
 struct LoopTimes {
   std::optional<double> forward;
   std::optional<double> backward;
@@ -110,6 +110,10 @@ struct DeviceSplit {
   std::optional<double> queued = std::nullopt;  ///< It had, and the device was idle all the same.
 };
 
+/// The table whose margins are `LoopTimes` and `DeviceSplit`. A cell is named by a key of each, as
+/// "forward.products", or as "data.gap" between steps. Those that are 0 are left out.
+using TimeCells = std::vector<std::pair<std::string, double>>;
+
 enum class Status : uint8_t { ok, warmup, compile, failed };
 
 /// What a step and a summary have in common. Some of it is measured only in detailed steps.
@@ -123,6 +127,8 @@ struct StepFigures : Figures, Throughput, GpuUse {
   DeviceSplit device_ms;
   std::optional<double> gap_other_ms;  ///< The part of `loop_ms.other` that lies in the gap.
   std::optional<double> overhead_ms;   ///< What flopwatch has added to the step and its gap.
+  std::optional<TimeCells> cells_ms;
+  std::optional<double> overhead_in_step_ms;  ///< What `loop_ms.profiler` leaves of `overhead_ms`.
 };
 
 struct StepRecord : StepFigures {
@@ -289,6 +295,8 @@ struct Job {
   std::optional<int> straggler;
   std::vector<RankRecord> ranks;
   int ranks_in_products = 0;  ///< Those that `products` sums. One that was killed may have no rows.
+  LoopTimes mean_loop_ms = {};  ///< Over the ranks, like the next.
+  std::optional<double> mean_gap_other_ms = std::nullopt;
 };
 
 struct Report {
