@@ -30,7 +30,7 @@ void write_csv(const RunFiles& files, const Run& run, std::ostream& out) {
     if (warning && !has_warning(run.report, warning->code))
       std::cerr << wrapped("Note: " + warning->text());
   } else {
-    write_list_csv(run.report.to_json(), "modules", out);
+    write_list_csv(run.report.modules, out);
   }
 }
 

@@ -34,17 +34,22 @@ Modules models_of(const Report& report) {
 }
 
 Modules models_of(const StepRecord& step) {
+  // It runs in every step. Only parts need a map, and an empty one costs nothing.
   absl::flat_hash_map<std::string_view, Modules> parts_by_root;
-  for (const ModuleRecord& root : step.roots) parts_by_root[root.path];
+  if (!step.parts.empty()) {
+    for (const ModuleRecord& root : step.roots) parts_by_root[root.path];
+  }
   for (const ModuleRecord& part : step.parts) {
     if (const auto root = find_holder(part.path, parts_by_root); root != parts_by_root.end())
       root->second.push_back(&part);
   }
   Modules models;
   for (const ModuleRecord& root : step.roots) {
-    const Modules& parts = parts_by_root[root.path];
-    models.insert(models.end(), parts.begin(), parts.end());
-    if (parts.empty() && is_model(root)) models.push_back(&root);
+    if (!step.parts.empty() && !parts_by_root[root.path].empty()) {
+      std::ranges::copy(parts_by_root[root.path], std::back_inserter(models));
+    } else if (is_model(root)) {
+      models.push_back(&root);
+    }
   }
   return models;
 }

@@ -20,7 +20,8 @@ namespace flopwatch::detail {
 enum class InTree : uint8_t { by_hand, adds_up, whole };
 
 struct Key {
-  constexpr Key(const char* key_name, const char* text = "") : name(key_name), help(text) {}
+  [[gnu::always_inline]] constexpr Key(const char* key_name, const char* text = "")
+      : name(key_name), help(text) {}
 
   /// The release that has added it, from 1. Older files lack it, and its CSV column comes later.
   constexpr Key since(int number) const { return with(&Key::release, number); }
@@ -52,6 +53,13 @@ struct Key {
     return key;
   }
 };
+
+template <typename T>
+concept IsOptional = requires(T value) { value.has_value(); };
+template <typename T>
+concept IsList = requires(T list) { list.emplace_back(); };
+template <typename T>
+concept HasKeys = std::is_class_v<T> && std::is_aggregate_v<T>;
 
 template <typename Record>
 struct Of {};

@@ -17,13 +17,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-template <typename T>
-concept IsList = requires(T list) { list.emplace_back(); };
-template <typename T>
-concept IsOptional = requires(T value) { value.has_value(); };
-template <typename T>
-concept HasKeys = std::is_class_v<T> && !std::same_as<T, std::string>;
-
 Json reference(const std::string& name) { return {{"$ref", "#/$defs/" + name}}; }
 
 template <typename Record>

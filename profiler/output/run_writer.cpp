@@ -52,8 +52,17 @@ class RunWriter::Worker {
   void order(absl::FunctionRef<void(Orders&)> change) {
     const Lock lock(mutex_);
     change(orders_);
-    has_orders_ = true;
-    if (std::exchange(is_idle_, false) || orders_.stage) wake_.notify_one();
+    announce_orders();
+  }
+
+  /// Moves the step into the queue, unless that is full.
+  bool try_to_add(StepRecord& step) {
+    const Lock lock(mutex_);
+    if (orders_.bytes > RunStore::kMaxWaitingBytes) return false;
+    orders_.bytes += bytes_of(step);
+    orders_.steps.push_back(std::move(step));
+    announce_orders();
+    return true;
   }
 
   // A fault that lasts is reported again and again, and nobody may be taking the warnings.
@@ -105,6 +114,12 @@ class RunWriter::Worker {
   }
 
  private:
+  // While steps come faster than `kWritePeriod` the thread is never idle, and no step wakes it.
+  void announce_orders() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    has_orders_ = true;
+    if (std::exchange(is_idle_, false) || orders_.stage) wake_.notify_one();
+  }
+
   // They are empty if none have come by `wake_at`.
   Orders take_orders(Clock::time_point not_before, std::optional<Clock::time_point> wake_at) {
     const Lock lock(mutex_);
@@ -238,15 +253,9 @@ bool RunWriter::wait_for_room() {
 void RunWriter::add_step(StepRecord step) {
   if (worker_->stage() == Stage::ended) return;
   worker_->count_step();
-  if (worker_->is_full() && !wait_for_room()) {
-    worker_->order([](Worker::Orders& orders) { orders.has_overflowed = true; });
-    worker_->warn({Code::write_failed, RunStore::kCannotKeepUp});
-    return;
-  }
-  worker_->order([&](Worker::Orders& orders) {
-    orders.bytes += bytes_of(step);
-    orders.steps.push_back(std::move(step));
-  });
+  if (worker_->try_to_add(step) || (wait_for_room() && worker_->try_to_add(step))) return;
+  worker_->order([](Worker::Orders& orders) { orders.has_overflowed = true; });
+  worker_->warn({Code::write_failed, RunStore::kCannotKeepUp});
 }
 
 // However early a run is killed, its report covers about half of its steps.

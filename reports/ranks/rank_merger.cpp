@@ -109,7 +109,7 @@ void RankMerger::flush() {
   for (const auto& [number, step] : steps) {
     if (step.is_only_detail) continue;
     job_.add(step.status, step.sums, step.models);
-    series_.add(step);
+    series_.add(record_of(step));
     compare_with_peers(step);
     if (on_step_) on_step_(step);
   }

@@ -102,12 +102,12 @@ void DocumentReader::append_rest_of_object() {
   }
 }
 
-std::optional<simdjson::dom::object> DocumentReader::next() {
+bool DocumentReader::read_object() {
   if (!file_.is_open()) open();
   do {
     text_.clear();
     first_line_ = lines_ + 1;
-    if (!append_line()) return std::nullopt;
+    if (!append_line()) return false;
     if (lines_ == 1 && text_.starts_with("\xEF\xBB\xBF")) text_.erase(0, 3);
   } while (text_.find_first_not_of(" \t\r\n") == std::string::npos);
 
@@ -116,6 +116,20 @@ std::optional<simdjson::dom::object> DocumentReader::next() {
     fail("this is UTF-16; save it as UTF-8");
   }
   if (is_first || is_indented_) append_rest_of_object();
+  return true;
+}
+
+std::optional<simdjson::dom::object> DocumentReader::next() {
+  const bool is_first = is_first_;
+  return read_object() ? parse(is_first) : std::nullopt;
+}
+
+std::optional<std::string_view> DocumentReader::next_text() {
+  if (!read_object() || (!has_line_break_ && !parse(/*is_first=*/false))) return std::nullopt;
+  return text_;
+}
+
+std::optional<simdjson::dom::object> DocumentReader::parse(bool is_first) {
   text_.reserve(text_.size() + simdjson::SIMDJSON_PADDING);
   simdjson::dom::object object;
   const simdjson::error_code error = parser_.parse(text_).get(object);

@@ -24,6 +24,8 @@ class DocumentReader {
 
   /// Valid until the next call. Nothing at the end of the file.
   std::optional<simdjson::dom::object> next();
+  /// The same for any but the first, as text. It checks only whether a last line is torn.
+  std::optional<std::string_view> next_text();
   /// Closes the file and frees its buffers, until the next object is asked for.
   void rest();
   /// Set if the file has ended in the middle of its last line, which was skipped.
@@ -37,6 +39,8 @@ class DocumentReader {
 
  private:
   void open();
+  bool read_object();
+  std::optional<simdjson::dom::object> parse(bool is_first);
   bool append_line();
   void append_rest_of_object();
   [[noreturn]] void explain(simdjson::error_code error) const;

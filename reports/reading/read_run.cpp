@@ -68,7 +68,7 @@ void take_modules_from_steps(RunFile& steps, Report& report) {
         if constexpr (std::same_as<How, NoTerm>) {
           if (how == NoTerm::label) return;
         }
-        if constexpr (requires { (of_lines.*member).has_value(); }) {
+        if constexpr (IsOptional<std::remove_cvref_t<decltype(of_lines.*member)>>) {
           if (key.is_detail && !(of_lines.*member)) return;
         }
         module.*member = of_lines.*member;

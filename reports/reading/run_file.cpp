@@ -91,13 +91,13 @@ void read_field(dom::element element, std::string_view key, T& value) {
     if (name == names.end())
       throw WrongField(key, absl::StrCat("a name such as \"", names[0], "\""), element);
     value = static_cast<T>(name - names.begin());
-  } else if constexpr (requires { value.has_value(); }) {
+  } else if constexpr (IsOptional<T>) {
     value.reset();
     if (!element.is_null()) read_field(element, key, value.emplace());
   } else if constexpr (std::same_as<T, TimeCells>) {
     for (const auto [name, ms] : as<dom::object>(element, key, "an object"))
       value.emplace_back(name, number_from(ms, name));
-  } else if constexpr (requires { value.begin(); }) {
+  } else if constexpr (IsList<T>) {
     for (const dom::element item : as<dom::array>(element, key, "a list"))
       read_field(item, key, value.emplace_back());
   } else {

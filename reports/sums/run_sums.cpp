@@ -36,6 +36,14 @@ void SummedStep::join(const SummedStep& rank) {
   sums.join(rank.sums);
 }
 
+StepRecord record_of(const SummedStep& step) {
+  StepRecord record;
+  std::tie(record.step, record.status) = std::pair(step.number, step.status);
+  record.started_at = step.started_at;
+  set_figures(record, step.sums);
+  return record;
+}
+
 void RunSums::add(Status status, const Sums& step, const ModelNames& models) {
   compile_steps_ += status == Status::compile ? 1 : 0;
   failed_steps_ += status == Status::failed ? 1 : 0;

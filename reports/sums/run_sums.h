@@ -47,6 +47,9 @@ struct SummedStep {
   double gap_and_forward_ms = 0;  ///< Of one rank: what every step knows of `own_ms`.
 };
 
+/// With its figures, and no modules.
+StepRecord record_of(const SummedStep& step);
+
 /// Takes memory that does not grow with the steps.
 class RunSums {
  public:

@@ -1,5 +1,7 @@
 #include "reports/sums/step_series.h"
 
+#include "reports/figures.h"
+
 namespace flopwatch::detail {
 
 void StepSeries::Range::add(const Range& later) {
@@ -40,11 +42,9 @@ void StepSeries::add(int64_t step, Status status, std::optional<double> value,
   buckets_.back().add(alone);
 }
 
-void RunSeries::add(const SummedStep& step) {
-  const Sums& sums = step.sums;
-  tflops.add(step.number, step.status, figures_of(sums).tflops_model,
-             sums.source.value == FlopsSource::incomplete);
-  time_ms.add(step.number, step.status, Mean{sums.time_ms.value, sums.timed_steps.value}.get());
+void RunSeries::add(const StepRecord& step) {
+  tflops.add(step.step, step.status, step.tflops_model, is_incomplete(step));
+  time_ms.add(step.step, step.status, step.time_ms);
 }
 
 }  // namespace flopwatch::detail

@@ -47,7 +47,7 @@ class StepSeries {
 
 /// What the page shows over the run.
 struct RunSeries {
-  void add(const SummedStep& step);
+  void add(const StepRecord& step);
 
   StepSeries tflops;
   StepSeries time_ms;

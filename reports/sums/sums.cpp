@@ -61,12 +61,9 @@ concept IsKnown = requires(Term term) { term.is_known; };
 template <typename Term>
 concept IsEach = requires(Term term) { term.terms; };
 
-auto or_zero(const auto& value) {
-  if constexpr (requires { value.has_value(); }) {
-    return value.value_or(0);
-  } else {
-    return value;
-  }
+template <typename T>
+auto or_zero(const T& value) {
+  return std::optional(value).value_or(0);
 }
 
 // `value` is a record's, which stands for so many `steps`.

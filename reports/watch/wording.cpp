@@ -215,13 +215,6 @@ std::vector<Remark> note_remarks(const RunView& view) {
   return remarks;
 }
 
-StepRecord record_of(const SummedStep& step) {
-  StepRecord record;
-  std::tie(record.step, record.status) = std::pair(step.number, step.status);
-  set_figures(record, step.sums);
-  return record;
-}
-
 std::string number_and_status(const StepRecord& step) {
   if (step.status == Status::ok) return absl::StrCat(step.step);
   return absl::StrCat(step.step, " (", name_of(step.status), ")");

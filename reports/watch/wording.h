@@ -24,8 +24,6 @@ std::vector<std::string> recent_figures(const RunView& view);
 std::vector<Remark> finding_remarks(const RunView& view);
 std::vector<Remark> note_remarks(const RunView& view);
 
-/// With the figures of all its ranks together.
-StepRecord record_of(const SummedStep& step);
 /// As in "12" and "1 (warmup)".
 std::string number_and_status(const StepRecord& step);
 

@@ -3,75 +3,85 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <span>
+#include <climits>
+#include <map>
+
+#include "reports/writing/json.h"
 
 namespace flopwatch::detail {
 namespace {
 
-// Programs may read columns by position: the figures from the front, and logged values from the
-// end. So those that the format has gained lie between the two, in the order of their releases.
-enum class Format : uint8_t { first, second, third, fourth, fifth };
+// As a reader of the line will find it.
+std::string as_stored(std::string_view name) {
+  std::string json;
+  append_json_string(name, json);
+  return unquoted(json);
+}
 
-Format format_of(std::string_view name, bool are_rows_modules) {
-  if (name.starts_with("logged.")) return Format::first;
-  const std::string_view key = name.substr(name.rfind('.') + 1);
-  if (name == "device_ms.queued" || name == "times_launches" || name == "is_detailed" ||
-      name.starts_with("overhead_"))
-    return Format::fifth;
-  if (name.starts_with("device_ms.") || key == "product_ms" || key == "started_at" ||
-      key == "gap_other_ms")
-    return Format::fourth;
-  // A step and a variant have had their source from the start, and a module has not.
-  const bool is_of_module = are_rows_modules || key != name;
-  if (key == "flops_source" && is_of_module) return Format::third;
-  if (name.starts_with("parts.") || name.starts_with("loop_ms.")) return Format::second;
-  const bool is_later = key == "optimizer_flops" || key == "eval_flops" || key == "is_part";
-  return is_later ? Format::second : Format::first;
+std::vector<std::string> columns_of(const StepRecord& step) {
+  std::vector<std::string> names;
+  const auto add = [&](const std::string& prefix, const Key& key, const auto& /*value*/) {
+    names.push_back(prefix + key.name.data());
+  };
+  visit_cells(step, "", add);
+  for (const DeviceTimes& times : step.devices)
+    visit_cells(times, "devices." + times.device + '.', add);
+  for (const ModuleRecord& root : step.roots)
+    visit_cells(root, "roots." + as_stored(root.path) + '.', add);
+  for (const ModuleRecord& part : step.parts)
+    visit_cells(part, "parts." + as_stored(part.path) + '.', add);
+  for (const auto& [name, value] : step.logged) names.push_back("logged." + as_stored(name));
+  return names;
+}
+
+// The release that has added a column.
+int release_of(std::string_view name) {
+  const bool is_part = name.starts_with("parts.");
+  int release = is_part ? 2 : 1;
+  const auto look_in = [&](const auto& record, const std::string& prefix) {
+    visit_cells(record, prefix,
+                [&](const std::string& start, const Key& key, const auto& /*value*/) {
+                  const std::string column = start + key.name.data();
+                  if (prefix.empty() ? name == column : name.ends_with(column))
+                    release = std::max(release, key.release);
+                });
+  };
+  is_part || name.starts_with("roots.") ? look_in(ModuleRecord{}, ".") : look_in(StepRecord{}, "");
+  return release;
 }
 
 }  // namespace
 
-std::optional<size_t> CsvColumns::find(bool adds) {
-  if (expected_ >= columns_.size() || columns_[expected_].name != name_) {
-    if (adds && by_name_.try_emplace(name_, columns_.size()).second)
-      columns_.push_back({name_, forgotten_rows_});
-    const auto found = by_name_.find(name_);
-    if (found == by_name_.end()) return std::nullopt;
-    expected_ = found->second;
+void CsvColumns::note(const StepRecord& step) {
+  constexpr size_t kMostWaiting = 8;
+  std::string own_names;
+  const auto add = [&](char sort, const std::string& name) {
+    ((own_names += sort) += name) += '\0';
+  };
+  for (const DeviceTimes& times : step.devices) add('d', times.device);
+  for (const ModuleRecord& root : step.roots) add('r', root.path);
+  for (const ModuleRecord& part : step.parts) add('p', part.path);
+  for (const auto& [name, value] : step.logged) add('l', name);
+  auto alike = std::ranges::find(waiting_, own_names, &Alike::own_names);
+  if (alike == waiting_.end()) {
+    if (waiting_.size() == kMostWaiting) note_waiting_steps();
+    alike = waiting_.insert(waiting_.end(), {own_names, columns_of(step)});
   }
-  return expected_++;
+  ++alike->rows;
 }
 
-void CsvColumns::visit_members(simdjson::dom::object object, bool adds, CellVisitor visit) {
-  const size_t prefix = name_.size();
-  const bool is_module = name_.starts_with("roots.") || name_.starts_with("parts.");
-  for (const auto member : object) {
-    if (prefix == 0 && (member.key == "blocks" || member.key == "cells_ms")) continue;
-    if (is_module && member.key == "index" && member.value.is_number()) continue;
-    name_ += member.key;
-    if (member.value.is_object()) {
-      name_ += '.';
-      visit_members(member.value.get_object().value(), adds, visit);
-    } else if (const auto column = find(adds)) {
-      visit(*column, member.value);
-    }
-    name_.resize(prefix);
+void CsvColumns::note_waiting_steps() {
+  for (const Alike& alike : std::exchange(waiting_, {})) note(alike.columns, alike.rows);
+}
+
+void CsvColumns::note(const std::vector<std::string>& names, int64_t rows) {
+  rows_ += rows;
+  for (const std::string& name : names) {
+    if (name.empty()) continue;
+    const auto [known, is_new] = by_name_.try_emplace(name, columns_.size());
+    if (is_new) columns_.push_back({name, forgotten_rows_});
+    columns_[known->second].rows += rows;
   }
-}
-
-void CsvColumns::visit_cells(simdjson::dom::object row, CellVisitor visit) {
-  expected_ = 0;
-  visit_members(row, /*adds=*/false, [&](size_t column, simdjson::dom::element value) {
-    visit(columns_[column].place, value);
-  });
-}
-
-void CsvColumns::note(simdjson::dom::object row) {
-  ++rows_;
-  expected_ = 0;
-  visit_members(row, /*adds=*/true, [this](size_t column, simdjson::dom::element /*value*/) {
-    ++columns_[column].rows;
-  });
   // Keys in a thousandth of the rows are forgotten early, so that they cannot fill the memory.
   if (columns_.size() < next_drop_at_) return;
   forgotten_rows_ = rows_ / 1000;
@@ -96,26 +106,21 @@ void CsvColumns::drop_rare(int64_t below_rows) {
   columns_ = std::move(kept);
 }
 
+// Programs may read columns by position: the figures from the front, and logged values from the
+// end. So those that later releases have added lie between the two.
 std::vector<std::string> CsvColumns::choose() {
+  note_waiting_steps();
   drop_rare((rows_ + 99) / 100);
+  std::multimap<int, std::string> in_order;
+  bool follows_logged = false;
+  for (const Column& column : columns_) {
+    follows_logged |= column.name.starts_with("logged.");
+    const int release = release_of(column.name);
+    in_order.emplace(release == 1 && follows_logged ? INT_MAX : release, column.name);
+  }
   std::vector<std::string> names;
-  names.reserve(columns_.size());
-  const bool are_rows_modules = by_name_.contains("path");
-  const auto add = [&](std::span<Column> columns, Format format) {
-    for (Column& column : columns) {
-      if (format_of(column.name, are_rows_modules) != format) continue;
-      column.place = names.size();
-      names.push_back(column.name);
-    }
-  };
-  const auto logged = std::ranges::find_if(
-      columns_, [](const Column& column) { return column.name.starts_with("logged."); });
-  add({columns_.begin(), logged}, Format::first);
-  add(columns_, Format::second);
-  add(columns_, Format::third);
-  add(columns_, Format::fourth);
-  add(columns_, Format::fifth);
-  add({logged, columns_.end()}, Format::first);
+  names.reserve(in_order.size());
+  for (auto& [rank, name] : in_order) names.push_back(std::move(name));
   return names;
 }
 

@@ -1,116 +1,137 @@
 #include "reports/writing/json.h"
 
-#include <cmath>
 #include <nlohmann/json.hpp>
-
-#include "reports/figure_table.h"
 
 namespace flopwatch {
 namespace detail {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-// Names come from users, and need not be valid UTF-8.
-std::string dump(const Json& json, int indent = -1) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
-
-// Whole numbers are written as integers, which readers can count and index with.
-Json number(double value) {
-  constexpr double kExactIntegers = 9e15;
-  if (std::isnan(value)) return "nan";
-  if (std::isinf(value)) return value > 0 ? "inf" : "-inf";
-  const bool is_whole = value == std::trunc(value) && std::abs(value) < kExactIntegers;
-  return is_whole ? Json(static_cast<int64_t>(value)) : Json(value);
-}
-
-template <typename T>
-Json json_of(const T& value) {
-  if constexpr (std::is_arithmetic_v<T> || std::same_as<T, std::string>) {
-    return value;
-  } else if constexpr (std::is_enum_v<T>) {
-    return name_of(value);
-  } else if constexpr (requires { value.has_value(); }) {
-    return value ? json_of(*value) : Json(nullptr);
-  } else if constexpr (std::same_as<T, TimeCells>) {
-    return Json::object_t(value.begin(), value.end());
-  } else if constexpr (requires { value.begin(); }) {
-    Json json = Json::array();
-    for (const auto& item : value) json.push_back(json_of(item));
-    return json;
-  } else {
-    Json json = Json::object();
-    auto& members = json.get_ref<Json::object_t&>();
-    members.reserve(40);  // Growing would copy them, as their keys are const.
-    visit_fields(value, [&](const char* key, const auto& field) {
-      members.emplace_back(key, json_of(field));
-    });
-    if constexpr (std::same_as<T, ModuleRecord>) {
-      if (value.calls) json["calls"] = number(*value.calls);
-    }
-    return json;
-  }
-}
-
 // Tools that sort the keys of an object would otherwise lose the order of the rows.
-Json by_path(const std::vector<ModuleRecord>& modules) {
-  Json json = Json::object();
-  auto& members = json.get_ref<Json::object_t&>();
-  members.reserve(modules.size());
-  for (const ModuleRecord& module : modules) {
-    members.emplace_back(module.path, json_of(module));
-    members.back().second["index"] = members.size() - 1;
+void write_by_path(const std::vector<ModuleRecord>& modules, JsonWriter& json) {
+  json.open('{');
+  for (size_t index = 0; index < modules.size(); ++index) {
+    json.users_key(modules[index].path).open('{');
+    json.write_members(modules[index]);
+    json.key("index").write(index);
+    json.close('}');
   }
-  return json;
+  json.close('}');
 }
 
-Json versioned() { return {{"schema_version", kSchemaVersion}}; }
+void write_logged(const StepRecord& step, JsonWriter& json) {
+  json.open('{');
+  for (const auto& [name, value] : step.logged) {
+    json.users_key(name);
+    if (std::isfinite(value)) {
+      json.write(value);
+    } else {
+      json.write(std::string(std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf"));
+    }
+  }
+  json.close('}');
+}
+
+std::string versioned(bool indents, auto write_rest) {
+  std::string text;
+  JsonWriter json(text, indents);
+  json.open('{');
+  json.key("schema_version").write(kSchemaVersion);
+  write_rest(json);
+  json.close('}');
+  if (indents) text += '\n';
+  return text;
+}
 
 }  // namespace
 
+void append_json_string(std::string_view text, std::string& out) {
+  const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+  if (std::ranges::all_of(text, is_plain)) {
+    ((out += '"') += text) += '"';
+  } else {
+    out += nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  }
+}
+
+std::string unquoted(std::string_view json) {
+  if (json.find('\\') == std::string_view::npos)
+    return std::string(json.substr(1, json.size() - 2));
+  return nlohmann::json::parse(json).get<std::string>();
+}
+
+void JsonWriter::open(char bracket) {
+  out_ += bracket;
+  ++depth_;
+  is_empty_ = true;
+}
+
+void JsonWriter::close(char bracket) {
+  --depth_;
+  if (!std::exchange(is_empty_, false) && indents_) (out_ += '\n').append(2 * depth_, ' ');
+  out_ += bracket;
+}
+
+JsonWriter& JsonWriter::next_item() {
+  if (!std::exchange(is_empty_, false)) out_ += ',';
+  if (indents_) (out_ += '\n').append(2 * depth_, ' ');
+  return *this;
+}
+
+JsonWriter& JsonWriter::key(std::string_view name) {
+  constexpr size_t kLongestKey = 60;
+  if (indents_ || name.size() > kLongestKey) return users_key(name);
+  // One append in place of five, since the keys are most of a line.
+  std::array<char, kLongestKey + 4> text;
+  char* end = text.data();
+  if (!std::exchange(is_empty_, false)) *end++ = ',';
+  *end++ = '"';
+  end += name.copy(end, kLongestKey);
+  *end++ = '"';
+  *end++ = ':';
+  out_.append(text.data(), end - text.data());
+  return *this;
+}
+
+JsonWriter& JsonWriter::users_key(std::string_view name) {
+  next_item();
+  append_json_string(name, out_);
+  out_ += indents_ ? ": " : ":";
+  return *this;
+}
+
 std::string header_line(const RunInfo& run) {
-  Json json = versioned();
-  json["run"] = json_of(run);
-  return dump(json);
+  return versioned(/*indents=*/false, [&](JsonWriter& json) { json.key("run").write(run); });
 }
 
 std::string step_line(const StepRecord& step) {
-  Json json = json_of(step);
-  for (const DeviceTimes& times : step.devices) json["devices"][times.device] = json_of(times);
-  json["roots"] = by_path(step.roots);
-  if (!step.parts.empty()) json["parts"] = by_path(step.parts);
-  // Looking each name up would take time in the square of their number.
-  auto& logged = (json["logged"] = Json::object()).get_ref<Json::object_t&>();
-  logged.reserve(step.logged.size());
-  for (const auto& [name, value] : step.logged)
-    logged.emplace_back(name, std::isfinite(value) ? Json(value) : number(value));
-  if (!step.blocks.empty()) json["blocks"] = by_path(step.blocks);
-  return dump(json);
-}
-
-std::string merged_step_line(const StepRecord& step, int ranks) {
-  Json json;
-  for_each_key<StepRecord>([&](const Key& key, auto member) {
-    if (key.is_in_job) json[key.name.data()] = json_of(step.*member);
-  });
-  json["ranks"] = ranks;
-  return dump(json);
+  std::string line;
+  line.reserve(4096);
+  JsonWriter json(line);
+  json.open('{');
+  json.write_members(step);
+  if (!step.devices.empty()) {
+    json.key("devices").open('{');
+    for (const DeviceTimes& times : step.devices) json.users_key(times.device).write(times);
+    json.close('}');
+  }
+  write_by_path(step.roots, json.key("roots"));
+  if (!step.parts.empty()) write_by_path(step.parts, json.key("parts"));
+  write_logged(step, json.key("logged"));
+  if (!step.blocks.empty()) write_by_path(step.blocks, json.key("blocks"));
+  json.close('}');
+  return line;
 }
 
 }  // namespace detail
 
 std::string Comparison::to_json() const {
-  detail::Json json = detail::versioned();
-  json["variants"] = detail::json_of(variants);
-  return detail::dump(json, 2) + "\n";
+  return detail::versioned(/*indents=*/true,
+                           [&](detail::JsonWriter& json) { json.key("variants").write(variants); });
 }
 
 std::string Report::to_json() const {
-  detail::Json json = detail::versioned();
-  detail::Json fields = detail::json_of(*this);
-  for (auto& [key, value] : fields.get_ref<detail::Json::object_t&>()) json[key] = std::move(value);
-  return detail::dump(json, 2) + "\n";
+  return detail::versioned(/*indents=*/true,
+                           [&](detail::JsonWriter& json) { json.write_members(*this); });
 }
 
 }  // namespace flopwatch

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 
+#include "reports/sums/step_series.h"
+#include "reports/writing/csv_columns.h"
 #include "reports/writing/steps_file.h"
 #include "reports/writing/trace.h"
 
@@ -12,10 +13,9 @@ namespace flopwatch::detail {
 class RunFolder {
  public:
   /// By the first write, the folder must exist and hold no earlier run.
-  explicit RunFolder(std::filesystem::path path);
+  explicit RunFolder(std::filesystem::path path) : files_(std::move(path)) {}
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
-  ~RunFolder();
 
   /// The first call adds the header's line to the `steps`, and later ones do nothing.
   void begin_steps(const RunInfo& run);
@@ -36,11 +36,12 @@ class RunFolder {
   StepsFile& steps() { return steps_; }
 
  private:
-  struct Seen;
-
   OwnFiles files_;
   StepsFile steps_{files_};
-  const std::unique_ptr<Seen> seen_;
+  // Noting these on the way spares closing two of its three readings of steps.jsonl.
+  CsvColumns columns_;
+  RunSeries series_;
+  std::vector<std::string> column_names_;  ///< Once the steps have ended.
   bool has_header_ = false;
 };
 

@@ -82,7 +82,9 @@ void StepsFile::write_waiting_lines() {
   std::string_view rest = waiting_;
   const absl::Cleanup note_written = [&] {
     const std::string_view written(waiting_.data(), waiting_.size() - rest.size());
-    const int64_t lines = std::ranges::count(written, '\n');
+    int64_t lines = 0;
+    for (size_t at = written.find('\n'); at < written.size(); at = written.find('\n', at + 1))
+      ++lines;
     if (lines > 0) bytes_of_whole_lines_ = bytes_ + written.rfind('\n') + 1;
     bytes_ += written.size();
     lines_ += lines;

@@ -110,7 +110,7 @@ TEST(Page, StaysSmallForAMillionStepsAndKeepsASpike) {
   for (int64_t i = 1; i <= 1'000'000; ++i) {
     StepRecord step = scripted_step(i, i == 654'321 ? 777 : 100);
     if (i % 100 == 0) step.status = i == 500 ? Status::failed : Status::compile;
-    run.series.add(detail::SummedStep::of(step));
+    run.series.add(detail::record_of(detail::SummedStep::of(step)));
   }
   std::ostringstream page;
   detail::write_html(run, page);

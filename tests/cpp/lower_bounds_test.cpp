@@ -102,10 +102,10 @@ TEST(LowerBounds, AreMarkedInTheLiveLine) {
 TEST(LowerBounds, AreMarkedOnThePageAndInItsChart) {
   detail::Run run{incomplete(), {}};
   StepRecord step = scripted_step(1, 100);
-  run.series.add(detail::SummedStep::of(step));
+  run.series.add(detail::record_of(detail::SummedStep::of(step)));
   EXPECT_FALSE(has_text(page_of(run), "TFLOPS model (≥"));
   std::tie(step.step, step.flops_source) = std::pair(2, "incomplete");
-  run.series.add(detail::SummedStep::of(step));
+  run.series.add(detail::record_of(detail::SummedStep::of(step)));
   const std::string page = page_of(run);
   for (const char* part :
        {"<b>≥11.0</b>", "<b>≥12.0</b>", "<b>≥44.0</b>", "<b>≥13.0%</b>", "<b>15.0</b>",

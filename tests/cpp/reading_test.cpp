@@ -231,7 +231,7 @@ TEST(Reading, EitherReadsADamagedRunOrRefusesIt) {
       if (run.report.summary.time_ms) out << detail::diff_of(run.report, run.report).text;
       ASSERT_EQ(out.str().find('\033'), std::string::npos) << i;
       ASSERT_TRUE(nlohmann::json::accept(run.report.to_json())) << i;
-      detail::write_list_csv(run.report.to_json(), "modules", out);
+      detail::write_list_csv(run.report.modules, out);
       if (i % 2 == 0 && files.damaged.empty()) detail::write_steps_csv(file, out);
     } catch (const detail::BadFile& error) {
       ASSERT_TRUE(has_text(error.what(), ", line "));

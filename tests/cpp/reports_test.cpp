@@ -68,7 +68,7 @@ TEST(Reports, WriteAllFourFiles) {
       << modules[2];
 }
 
-TEST(Reports, PutAModulesSourceAfterTheOlderColumns) {
+TEST(Reports, PutLaterColumnsBetweenTheFirstReleasesAndTheLoggedValues) {
   const ScratchFolder folder;
   StepRecord step = scripted_step(1, 10);
   step.roots.resize(2);
@@ -77,16 +77,34 @@ TEST(Reports, PutAModulesSourceAfterTheOlderColumns) {
   store_rank(folder.path, rank_of(0, 1), {step});
   std::ostringstream steps, modules;
   detail::write_steps_csv(folder.path / "steps.jsonl", steps);
-  detail::write_list_csv(folder.read("report.json"), "modules", modules);
+  detail::write_list_csv(step.roots, modules);
   EXPECT_TRUE(has_text(steps.str(), ",gap_ms,flops_source,forward_flops,"));
-  EXPECT_TRUE(
-      has_text(steps.str(),
-               "vae.is_part,roots.dit.flops_source,roots.vae.flops_source,device_ms.products,"));
-  EXPECT_TRUE(has_text(steps.str(),
-                       ",device_ms.idle,started_at,gap_other_ms,roots.dit.product_ms,roots.vae."
-                       "product_ms,device_ms.queued,times_launches,is_detailed,overhead_ms,"
-                       "overhead_in_step_ms,logged.loss\n"));
+  EXPECT_TRUE(has_text(steps.str(), ",compile_ms,timer,roots.dit.path,"));
+  EXPECT_TRUE(has_text(steps.str(), ",roots.dit.std_ms,roots.vae.path,"));
+  EXPECT_TRUE(has_text(steps.str(), ",roots.vae.std_ms,optimizer_flops,eval_flops,"));
+  EXPECT_TRUE(has_text(steps.str(), ",roots.vae.flops_source,roots.vae.product_ms,logged.loss\n"));
+  EXPECT_FALSE(has_text(steps.str(), "cells_ms"));
   EXPECT_TRUE(has_text(modules.str(), ",std_ms,optimizer_flops,is_part,flops_source,product_ms\n"));
+}
+
+TEST(Reports, FindTheCellsOfLinesOfAnyShape) {
+  const ScratchFolder folder;
+  write_file(folder.path / "steps.jsonl", detail::header_line({}) + R"(
+{"step":1,"a":null,"logged":{"x\",}":1e+05}}
+{"step":2,"a":{"b":-2.0},"logged":{"x\",}":"nan"}}
+{"step":3,"a":[1,{"c":"]"}],"logged":{},"blocks":{"b":{"path":"}"}}}
+{ "logged": {"x\",}": 0.5}, "step": 4 }
+{"step":5,"a":"q\\","logged":{"x\",}":20.05}}
+{"step":6,"a":nu)");
+  std::ostringstream csv;
+  detail::write_steps_csv(folder.path / "steps.jsonl", csv);
+  EXPECT_EQ(csv.str(), R"(step,a,"logged.x"",}",a.b
+1,,1e+05,
+2,,nan,-2
+3,"[1,{""c"":""]""}]",,
+4,,0.5,
+5,q\,20.05,
+)");
 }
 
 TEST(Reports, KeepNamesAsText) {
