@@ -6,6 +6,7 @@
 #include <memory>
 #include <thread>
 
+#include "common/notice.h"
 #include "flopwatch/report.h"
 #include "reports/writing/trace.h"
 

@@ -70,7 +70,8 @@ size_t LineSplitter::learn(std::string_view line, size_t at, const std::string& 
     const size_t end_of_key = closing_quote(line, at) + 1;
     const std::string key = unquoted(line.substr(at, end_of_key - at));
     at = line.find_first_not_of(": \t\r\n", end_of_key);
-    const bool is_left_out = (depth == 0 && (key == "blocks" || key == "cells_ms")) || (is_module && key == "index");
+    const bool is_left_out =
+        (depth == 0 && (key == "blocks" || key == "cells_ms")) || (is_module && key == "index");
     if (line.at(at) == '{' && !is_left_out && depth < DocumentReader::kMaxDepth) {
       at = learn(line, at, prefix + key + '.', depth + 1);
       continue;

@@ -92,7 +92,7 @@ TEST(Detail, NeedsEveryRankAndBlamesNoneForLackingIt) {
   const ScratchFolder folder;
   for (int rank = 0; rank < 3; ++rank) {
     const auto make = [&](int64_t i) { return gpu_step(i, i <= 4 || rank == 1); };
-    store_rank(folder.path, rank_of(rank, 3), steps_of(100, make));
+    store_rank(folder.path, rank_of(rank, 3), steps_of(100, make), false);
   }
   const Report report = read(folder.path).report;
   EXPECT_EQ(report.summary.detailed_steps, 4);
