@@ -56,7 +56,11 @@ bool WrittenOut::begin_multiply(const c10::TensorImpl& a, const c10::TensorImpl&
 void WrittenOut::end_multiply(Values outputs) {
   const c10::TensorImpl* result = outputs.empty() ? nullptr : strided_tensor_in(outputs[0]);
   if (!result || c10::isIntegralType(result->dtype().toScalarType(), /*includeBool=*/true)) return;
-  std::erase_if(terms_, [](const Terms& each) { return each.storage.expired(); });
+  // Under a dispatch mode, a second call of the op gives the same result.
+  std::erase_if(terms_, [&](const Terms& each) {
+    return each.storage.expired() ||
+           each.storage._unsafe_get_target() == address_of(*result).storage;
+  });
   Terms& terms = terms_.emplace_back(Terms{result->unsafe_storage().getWeakStorageImpl(), {}});
   const c10::IntArrayRef strides = result->strides_default();
   for (const size_t from_last : shared_axes_) {

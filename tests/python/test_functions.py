@@ -175,7 +175,7 @@ def test_a_function_that_changes_its_ways_is_found_by_a_survey(direction):
 
     fuse = function(lambda _, x: unseen_if("Fused", x), lambda _, g: unseen_if("FusedBackward", g))
     sources = []
-    with flopwatch.Profiler({}, warmup_steps=3) as profiler:
+    with flopwatch.Profiler({}) as profiler:
         profiler.on_step(lambda line: sources.append(line["flops_source"]))
         for step in range(5):  # noqa: B007
             with profiler.step():

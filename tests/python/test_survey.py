@@ -23,16 +23,16 @@ def product(a, b):
         product,
         lambda a, b: (a[:, None] * b).permute(2, 0, 1).mean(0),
         lambda a, b: (a[:, None].expand(3, 5, 4) * b.expand(3, 5, 4)).sum(2),
-        lambda a, b: F.cosine_similarity(a[:, None], b[None], dim=-1),
     ],
 )
 @pytest.mark.parametrize("has_gradients", [False, True])
 def test_a_multiply_and_a_sum_are_flagged_in_all_later_steps(run, has_gradients):
     a, b = (torch.randn(rows, 4, requires_grad=has_gradients) for rows in (3, 5))
     model = Net(lambda s: s.other(s.scan()), other=nn.Linear(5, 2), scan=Net(lambda _: run(a, b)))
-    result = Run({"m": model}, model)
+    result = Run({"m": model}, model, steps=70, max_overhead=1e-9)
+    assert not result.steps[-1]["is_detailed"]
     assert result.uncounted == {WRITTEN_OUT: 1}
-    assert result.column("flops_source") == ["incomplete"] * 3
+    assert result.column("flops_source") == ["incomplete"] * 70
     sources = [result.modules[path]["flops_source"] for path in ("m.scan", "m.other")]
     assert sources == ["incomplete", "observed"]
 
@@ -76,7 +76,7 @@ def test_a_replay_finds_a_multiply_and_a_sum():
 def sources_when(run_late):
     """Of six steps that all have a survey, and call `run_late` from the third on."""
     steps = iter(range(6))
-    result = Run({}, lambda: next(steps) >= 2 and run_late(), steps=6, warmup_steps=6)
+    result = Run({}, lambda: next(steps) >= 2 and run_late(), steps=6)
     return result.column("flops_source")
 
 

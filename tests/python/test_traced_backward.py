@@ -68,13 +68,13 @@ def test_the_gradients_of_a_scan_are_backward():
     assert result["m.body"] == (4 * SQUARE, 8 * SQUARE, 0)
 
 
-def run_compiled_autograd(model, forward):
+def run_compiled_autograd(model, forward, **options):
     def step():
         loss = forward(tokens()).sum()
         with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
             loss.backward()
 
-    return Run({"m": model}, step)
+    return Run({"m": model}, step, **options)
 
 
 @pytest.mark.parametrize("compiled", [0, 1, 2], ids=["eager", "mixed", "compiled"])
@@ -82,7 +82,8 @@ def test_compiled_autograd_is_backward_and_has_owners(compiled):
     model = Stack(2)
     for block in model.blocks[:compiled]:
         block.compile(backend="aot_eager")
-    result = run_compiled_autograd(model, model)
+    result = run_compiled_autograd(model, model, steps=70, max_overhead=1e-9)
+    assert not result.steps[-1]["is_detailed"]
     for block in ("m.blocks.0", "m.blocks.1"):
         assert result[block][:2] == (block_flops(), 2 * block_flops())
         assert result[f"{block}.up"][:2] == (2 * SQUARE, 4 * SQUARE)

@@ -1,7 +1,7 @@
 """The recurrent kernels of flash-linear-attention.
 
-They multiply a token at a time, with no `tl.dot`, and are flagged however they spell that. The library's
-chunked kernels have a `tl.dot`, and need no entry.
+They multiply a token at a time, with no `tl.dot`, and are flagged however they spell that.
+The library's chunked kernels have a `tl.dot`, and need no entry.
 """
 
 from .._entries import Entry

@@ -94,8 +94,9 @@ class _SwappedCode(_Detour):
         copy = FunctionType(
             code, function.__globals__, None, function.__defaults__, function.__closure__
         )
-        functools.update_wrapper(copy, function)
-        del vars(copy)["__wrapped__"]
+        if not is_brief:
+            functools.update_wrapper(copy, function)
+            del vars(copy)["__wrapped__"]
         super().__init__(copy)
         self.function = weakref.ref(function)
         self.code = _code_like(
