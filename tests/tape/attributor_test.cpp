@@ -267,7 +267,8 @@ TEST(Attributor, AnyPiecesOfARandomTapeGiveTheSumsOfItsProducts) {
 TEST(Tape, IsReadInOrderWhileItIsWritten) {
   Tape tape;
   std::thread writer([&] {
-    for (int64_t i = 0; !tape.is_full(); ++i) tape.append({}, tape::Elementwise{i});
+    for (int64_t i = 0; std::cmp_less(i, Tape::kCapacity); ++i)
+      tape.append({}, tape::Elementwise{i});
   });
   size_t seen = 0;
   while (seen < Tape::kCapacity) {
