@@ -19,7 +19,16 @@ namespace flopwatch::detail {
 /// Whether a module's figure is the sum of its own and its children's, or is measured as a whole.
 enum class InTree : uint8_t { by_hand, adds_up, whole };
 
-struct Key {
+class Key {
+  // Clang must have seen this before its uses.
+  template <typename T>
+  constexpr Key with(T Key::* trait, T value) const {
+    Key key = *this;
+    key.*trait = value;
+    return key;
+  }
+
+ public:
   [[gnu::always_inline]] constexpr Key(const char* key_name, const char* text = "")
       : name(key_name), help(text) {}
 
@@ -36,6 +45,8 @@ struct Key {
   /// It is measured for each module, into ModuleValues.
   constexpr Key in_tree(InTree rule) const { return with(&Key::tree, rule); }
 
+  constexpr const char* c_name() const { return &name.front(); }
+
   std::string_view name;  ///< It ends in a null.
   const char* help;       ///< Markdown, for docs/files.md.
   const char* values = nullptr;
@@ -44,14 +55,6 @@ struct Key {
   bool is_in_job = true;
   bool is_often_whole = false;
   InTree tree = InTree::by_hand;
-
- private:
-  template <typename T>
-  constexpr Key with(T Key::* trait, T value) const {
-    Key key = *this;
-    key.*trait = value;
-    return key;
-  }
 };
 
 template <typename T>
@@ -103,7 +106,7 @@ void for_each_key(auto&& visit) {
 template <typename Record>
 void visit_fields(Record& record, auto&& visit) {
   for_each_key<std::remove_const_t<Record>>(
-      [&](const Key& key, auto member) { visit(key.name.data(), record.*member); });
+      [&](const Key& key, auto member) { visit(key.c_name(), record.*member); });
 }
 
 }  // namespace flopwatch::detail

@@ -56,7 +56,7 @@ Json object_schema() {
   Json schema = {{"type", "object"}, {"required", Json::array()}};
   for_each_key<Record>([&]<typename T, typename Owner>(const Key& key, T Owner::* /*member*/) {
     if (key.release == 1) schema["required"].push_back(key.name);
-    schema["properties"][key.name.data()] = schema_of<T>(key);
+    schema["properties"][key.c_name()] = schema_of<T>(key);
   });
   return schema;
 }

@@ -35,6 +35,20 @@ void update_slow_steps(std::vector<SlowStep>& reported, std::vector<SlowStep> of
   reported = std::move(of_lines);
 }
 
+void take_figures(const ModuleRecord& of_lines, ModuleRecord& module) {
+  // The few lines that list a block may all lack the detail that its times need.
+  if (module.forward_ms && !of_lines.forward_ms) return;
+  list_figures_of<ModuleRecord>([&]<typename How>(const Key& key, auto member, How how) {
+    if constexpr (std::same_as<How, NoTerm>) {
+      if (how == NoTerm::label) return;
+    }
+    if constexpr (IsOptional<std::remove_cvref_t<decltype(of_lines.*member)>>) {
+      if (key.is_detail && !(of_lines.*member)) return;
+    }
+    module.*member = of_lines.*member;
+  });
+}
+
 // An unfinished report is older than the steps' lines, so the modules that those list get their
 // figures from them. Without a report of its steady steps, a rank has only those.
 void take_modules_from_steps(RunFile& steps, Report& report) {
@@ -60,19 +74,7 @@ void take_modules_from_steps(RunFile& steps, Report& report) {
     for (const ModuleRecord& module : listed) by_path[module.path] = &module;
     for (ModuleRecord& module : report.modules) {
       const auto found = by_path.find(module.path);
-      if (found == by_path.end()) continue;
-      const ModuleRecord& of_lines = *found->second;
-      // The few lines that list a block may all lack the detail that its times need.
-      if (module.forward_ms && !of_lines.forward_ms) continue;
-      list_figures_of<ModuleRecord>([&]<typename How>(const Key& key, auto member, How how) {
-        if constexpr (std::same_as<How, NoTerm>) {
-          if (how == NoTerm::label) return;
-        }
-        if constexpr (IsOptional<std::remove_cvref_t<decltype(of_lines.*member)>>) {
-          if (key.is_detail && !(of_lines.*member)) return;
-        }
-        module.*member = of_lines.*member;
-      });
+      if (found != by_path.end()) take_figures(*found->second, module);
     }
     return;
   }

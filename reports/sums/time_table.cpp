@@ -16,10 +16,10 @@ struct CellNames {
   CellNames() {
     for_each_key<LoopTimes>([&](const Key& part, auto /*member*/) {
       const auto add = [&](const char* state) {
-        in_order.push_back(absl::StrCat(part.name.data(), ".", state));
+        in_order.push_back(absl::StrCat(part.c_name(), ".", state));
         places.emplace(in_order.back(), in_order.size() - 1);
       };
-      for_each_key<DeviceSplit>([&](const Key& state, auto /*member*/) { add(state.name.data()); });
+      for_each_key<DeviceSplit>([&](const Key& state, auto /*member*/) { add(state.c_name()); });
       add("gap");
     });
   }

@@ -21,7 +21,7 @@ std::string as_stored(std::string_view name) {
 std::vector<std::string> columns_of(const StepRecord& step) {
   std::vector<std::string> names;
   const auto add = [&](const std::string& prefix, const Key& key, const auto& /*value*/) {
-    names.push_back(prefix + key.name.data());
+    names.push_back(prefix + key.c_name());
   };
   visit_cells(step, "", add);
   for (const DeviceTimes& times : step.devices)
@@ -41,7 +41,7 @@ int release_of(std::string_view name) {
   const auto look_in = [&](const auto& record, const std::string& prefix) {
     visit_cells(record, prefix,
                 [&](const std::string& start, const Key& key, const auto& /*value*/) {
-                  const std::string column = start + key.name.data();
+                  const std::string column = start + key.c_name();
                   if (prefix.empty() ? name == column : name.ends_with(column))
                     release = std::max(release, key.release);
                 });

@@ -16,7 +16,7 @@ void visit_cells(const Record& record, const std::string& prefix, auto&& visit,
     key.release = std::max(key.release, outer.release);
     key.is_in_job &= outer.is_in_job;
     if constexpr (HasKeys<T>) {
-      visit_cells(record.*member, prefix + key.name.data() + '.', visit, key);
+      visit_cells(record.*member, prefix + key.c_name() + '.', visit, key);
     } else if constexpr (!std::same_as<T, std::optional<TimeCells>>) {
       visit(prefix, key, record.*member);
     }
