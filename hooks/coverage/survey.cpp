@@ -15,12 +15,15 @@
 namespace flopwatch::detail {
 namespace {
 
+constexpr std::string_view kMultiplyAndSum = "aten::mul + aten::sum";
+
 struct Survey {
   WrittenOut written_out;
   // A place in the program is known by the eight ops that lead to it, with a byte for each.
   uint64_t place = 0;
   absl::flat_hash_set<uint64_t> examined;
   absl::flat_hash_set<uint64_t> unexamined;
+  absl::flat_hash_set<uint64_t> with_products;
   int open_scripts = 0;
   bool has_script_ended = false;
 };
@@ -62,11 +65,15 @@ bool begin_aten_op(Survey& own, std::string_view op, const at::RecordFunction& f
   const bool is_telling = part == WrittenOut::Part::sum || part == WrittenOut::Part::softmax;
   if (function.inputs().empty()) {
     if (is_telling && !own.examined.contains(own.place)) own.unexamined.insert(own.place);
+    if (own.with_products.contains(own.place)) flag_surveyed(kMultiplyAndSum);
     return false;
   }
   if (is_telling && own.examined.insert(own.place).second) own.unexamined.erase(own.place);
   const bool is_found = own.written_out.begin(part, function.inputs());
-  if (is_found && part == WrittenOut::Part::sum) flag_surveyed("aten::mul + aten::sum");
+  if (is_found && part == WrittenOut::Part::sum) {
+    own.with_products.insert(own.place);
+    flag_surveyed(kMultiplyAndSum);
+  }
   if (is_found && part == WrittenOut::Part::product && open_settings().masking != Masking::dense) {
     recorder::warn(
         {Code::causal_ignored,

@@ -2,7 +2,7 @@
 // the fused nodes of a script, and what is written out in plain ops (written_out.h).
 //
 // That takes a callback on every op, which costs too much to stay on for a whole run. What a survey
-// flags therefore stays flagged in all later steps. It counts nothing, so no count depends on it.
+// flags therefore stays flagged until the next. It counts nothing, so no count depends on it.
 #pragma once
 
 namespace flopwatch::detail {

@@ -86,6 +86,7 @@ class PreHook final : public torch::autograd::FunctionPreHook {
   // Compiled autograd runs no such hook, but asks each for its arguments as a pass begins. A probe
   // is of no use then, since it only tells the time.
   void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& /*args*/) const override {
+    has_compiled_autograd.store(true, std::memory_order_relaxed);
     if (std::is_pointer_v<Callback>) return;
     if (needed_) last_graph_node = {torch::autograd::get_current_graph_task_id(), node_};
     stand_in_node = node_;
@@ -112,7 +113,6 @@ class PreHook final : public torch::autograd::FunctionPreHook {
       position.node = node->sequence_nr();
       position.is_aten_node = is_generated(*node);
     } else {
-      has_compiled_autograd.store(true, std::memory_order_relaxed);
       const auto [number, thread] = stand_in_node;
       position.node_thread = thread != 0 ? thread : at::RecordFunction::currentThreadId();
       position.node = number;

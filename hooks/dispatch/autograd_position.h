@@ -20,7 +20,7 @@ struct NodeName {
   uint64_t thread = 0;
 };
 
-/// Set for good once a pass has run without nodes, as those of compiled autograd do.
+/// Set for good once compiled autograd has met one of our hooks. Its passes run without nodes.
 inline constinit std::atomic<bool> has_compiled_autograd = false;
 /// In such a pass, `current_position` gives this node until the next call.
 void stand_in_for_running_node(NodeName node);

@@ -32,7 +32,10 @@ bool Budget::is_detailed(int64_t step) {
 
 // Half of the budget is for the draw, and half for the steps after an unusual one.
 bool Budget::choose(int64_t step) {
-  if (step <= kFirstSteps || max_overhead_ >= 1 || most_cost_ <= max_overhead_) return true;
+  if (step <= kFirstSteps || max_overhead_ >= 1) return true;
+  // CUPTI may hold its first records back for many steps.
+  if (!most_cost_) return draw_for(step) < max_overhead_;
+  if (*most_cost_ <= max_overhead_) return true;
   // Some steps stay plain, or a cost that grows would never show.
   if (cost_ <= max_overhead_ / 2) return is_curious_ || draw_for(step) < 15.0 / 16;
   credit_ = std::min(credit_ + (max_overhead_ / 2), 2 * cost_);
@@ -89,9 +92,10 @@ void Budget::learn(const EndedStep& step, const std::optional<SlowSteps::Peers>&
   // The clock misses the dispatcher's part in each event, which is about as long as our own.
   const double most_ms =
       (2 * step.own.own_ms) + between_ms + (kMostMsPerLaunch * static_cast<double>(times.launches));
-  follow(most_cost_, most_ms / ms);
+  most_cost_ = most_cost_.value_or(most_ms / ms);
+  follow(*most_cost_, most_ms / ms);
   if (!times.devices.empty()) follow(exposed_, times.devices.front().idle_ms / ms);
-  cost_ = cost_of_detail(most_cost_);
+  cost_ = cost_of_detail(*most_cost_);
 }
 
 }  // namespace flopwatch::detail

@@ -45,10 +45,10 @@ class Budget {
   double credit_ = 0;        ///< For such steps, as a share of a step.
 
   // These are moving means, and shares of a step.
-  double most_cost_ = 0;   ///< Of detail, by the clock and the number of launches.
-  double plain_cost_ = 0;  ///< Inside a step that is not detailed.
-  double exposed_ = 1;     ///< No more of the host's time than this can lengthen a step.
-  double cost_ = 0;        ///< Of detail, by the best estimate.
+  std::optional<double> most_cost_;  ///< Of detail, by the clock and the number of launches.
+  double plain_cost_ = 0;            ///< Inside a step that is not detailed.
+  double exposed_ = 1;               ///< No more of the host's time than this can lengthen a step.
+  double cost_ = 0;                  ///< Of detail, by the best estimate.
 
   std::set<int64_t> detailed_groups_;
   std::optional<Sample> unfinished_;

@@ -49,8 +49,12 @@ void StretchRecorder::count_graphs(Measured& measured, bool may_replay) {
   measured.counts = graph_ledger_.close();
 }
 
-// Once such an op can no longer be seen, it is taken to run whenever its module does.
+// Such an op is taken to go on, until a survey sees its module run without it.
 void StretchRecorder::flag_surveyed_ops(StepCounts& counts) {
+  if (settings_.is_detailed && !with_surveyed_ops_.empty()) {
+    with_surveyed_ops_.erase(kOutside);
+    for (const auto& [id, tally] : counts.tallies) with_surveyed_ops_.erase(id);
+  }
   with_surveyed_ops_.merge(counts.with_surveyed_ops);
   if (with_surveyed_ops_.empty()) return;
   counts.is_incomplete = true;

@@ -109,7 +109,8 @@ StepRecord Aggregator::add(const EndedStep& step) {
   Sums sums = sums_of_step(step);
   // What a benchmark runs during a pause is not counted, and is no part of its step.
   const bool has_kernels = step.paused_ms == 0 && uncounted_kernels_.add(times.audit, counts);
-  // Only CUPTI sees such work, so it is taken to go on in the steps that are not detailed.
+  // Only CUPTI sees such work, so it is taken to go on until the next step that it traces.
+  if (!times.devices.empty()) has_seen_hidden_work_ = false;
   has_seen_hidden_work_ |= has_kernels || step.own.has_unseen_cuda_graph();
   if (step.is_detailed ? has_kernels : has_seen_hidden_work_)
     sums.source = {FlopsSource::incomplete};
@@ -137,7 +138,8 @@ StepRecord Aggregator::add(const EndedStep& step) {
   run_.add(step.status, sums, models);
   Group* summed = groups_.add(step.status);
   Group& group = summed ? *summed : failed_;
-  const int64_t weight = group.modules.add(step, totals_, models);
+  const int64_t weight = group.modules.add(
+      step, totals_, models, sums.time_ms.value - sums.overhead_in_step_ms.get().value_or(0));
   if (summed && counts.has_block_times) group.caveats.add(step);
   if (summed) group.products.add(counts, times.products, weight);
   compare_with_peers(record, models, step);

@@ -73,9 +73,8 @@ void ModuleRow::add(const ModuleTotal& total, Timing timing, int64_t weight) {
 void ModuleRow::add_detail(const ModuleTotal& total, int64_t steps) {
   Sums step = sums_of_module(total);
   if (total.has_time) total.values.put_into(step);
-  step.steps = {steps};
   step.detailed_steps = {1};
-  step.weigh_detail();
+  step = step.as_stand_in_for(steps);
   has_missed_time_ ? times_.at(0).add(step) : times_.at(0).add_detail(step);
 }
 

@@ -34,18 +34,19 @@ std::vector<ModuleId> in_order_of_rows(const ModuleTree& tree) {
 
 }  // namespace
 
-int64_t RunModules::add(const EndedStep& step, const StepTotals& totals, const ModelNames& models) {
+int64_t RunModules::add(const EndedStep& step, const StepTotals& totals, const ModelNames& models,
+                        double ms_without_overhead) {
   LikeSteps& like = groups_.of(models, totals.modules.find(kOutside)->flops[kForward]);
-  ++like.undetailed;
-  const int64_t weight = step.is_detailed ? std::exchange(like.undetailed, 0) : 0;
-  if (step.is_detailed) {
+  const int64_t weight = like.stand_ins.take(step.is_detailed, ms_without_overhead);
+  const bool stands_in = step.is_detailed && !like.stand_ins.is_stall();
+  if (stands_in) {
     like.timed.clear();
     like.has_busy_times = !step.own.times.devices.empty();
   }
   for (const auto& [id, total] : totals.modules.items()) {
     const ModuleRow::Timing timing = timing_of(id, total, step);
     rows_[id].add(id == kOutside ? totals.other : total, timing, weight);
-    if (step.is_detailed && timing == ModuleRow::Timing::timed) like.timed.emplace_back(id, total);
+    if (stands_in && timing == ModuleRow::Timing::timed) like.timed.emplace_back(id, total);
   }
   count_step(steps_, step.own.times, weight);
   return weight;
@@ -58,10 +59,10 @@ std::vector<ModuleRecord> RunModules::records(
   ModuleRow::Steps steps = steps_;
   steps.have_elementwise = have_elementwise;
   groups_.for_each([&](const ModelNames& /*models*/, const LikeSteps& like) {
-    if (like.undetailed == 0 || like.timed.empty()) return;
-    for (const auto& [id, total] : like.timed) rows[id].add_detail(total, like.undetailed);
-    steps.with_detailed_times += like.undetailed;
-    steps.with_busy_times += like.has_busy_times ? like.undetailed : 0;
+    if (like.stand_ins.waiting() == 0 || like.timed.empty()) return;
+    for (const auto& [id, total] : like.timed) rows[id].add_detail(total, like.stand_ins.waiting());
+    steps.with_detailed_times += like.stand_ins.waiting();
+    steps.with_busy_times += like.has_busy_times ? like.stand_ins.waiting() : 0;
   });
   std::vector<ModuleRecord> records;
   records.reserve(tree.size());

@@ -7,13 +7,11 @@
 namespace flopwatch::detail {
 
 /// The rows of all modules over some steps. The row at kOutside is "(other)".
-///
-/// A detailed step also stands for the like steps since the last such, and the newest for those
-/// after it. So each group of like steps has its true share in what only they measure.
 class RunModules {
  public:
   /// Returns the number of steps that this one stands for, which is 0 unless it is detailed.
-  int64_t add(const EndedStep& step, const StepTotals& totals, const ModelNames& models);
+  int64_t add(const EndedStep& step, const StepTotals& totals, const ModelNames& models,
+              double ms_without_overhead);
   /// Null if the module has done nothing.
   const ModuleRow* find(ModuleId id) const { return rows_.find(id); }
   int64_t steps_with_times() const { return steps_.with_module_times; }
@@ -24,13 +22,13 @@ class RunModules {
  private:
   struct LikeSteps {
     void add(const LikeSteps& other) {
-      undetailed += other.undetailed;
+      stand_ins.add(other.stand_ins);
       if (timed.empty())
         std::tie(timed, has_busy_times) = std::tie(other.timed, other.has_busy_times);
     }
 
-    int64_t undetailed = 0;  ///< Since the last detailed step, which the rest is of.
-    ByModule<ModuleTotal>::Items timed;
+    StandIns stand_ins;
+    ByModule<ModuleTotal>::Items timed;  ///< In the last detailed step that was no stall.
     bool has_busy_times = false;
   };
 

@@ -56,7 +56,10 @@ std::vector<PricedFinding> UnevenWork::findings(const Summary& job) const {
             "pack sequences by their FLOPs, or even out a pipeline's stages."}}};
 }
 
-void Pace::add(double flops, double own_ms) {
+void Pace::add(double flops, double own_ms, double ms) {
+  const int64_t weight = stand_ins_.take(/*is_detailed=*/true, ms);
+  weighted_flops_.add(Mean::of(flops, weight));
+  weighted_ms_.add(Mean::of(own_ms, weight));
   const double from_earlier = flops - flops_.mean.get().value_or(flops);
   flops_.add(Spread::of(flops));
   own_ms_.add(Spread::of(own_ms));

@@ -50,10 +50,14 @@ class UnevenWork {
 /// One rank's own time against its work, over its steady steps.
 class Pace {
  public:
-  void add(double flops, double own_ms);
+  /// `ms` is the whole step's.
+  void add(double flops, double own_ms, double ms = 0);
+  /// For a step that is not detailed, and so has no own time. The next that has one stands for it.
+  void pass_over(double ms) { stand_ins_.take(/*is_detailed=*/false, ms); }
 
+  std::optional<double> mean_ms() const { return weighted_ms_.get(); }
   const Spread& own_ms() const { return own_ms_; }
-  double flops() const { return flops_.mean.get().value_or(0); }
+  double flops() const { return weighted_flops_.get().value_or(0); }
   /// The standard error of its mean time, without the part that follows from the steps' sizes.
   double error_ms() const;
 
@@ -61,6 +65,8 @@ class Pace {
   Spread flops_;
   Spread own_ms_;
   double joint_deviations_ = 0;
+  StandIns stand_ins_;
+  Mean weighted_flops_, weighted_ms_;
 };
 
 /// A rank that is slow for the work that it has.

@@ -41,8 +41,11 @@ RankMerger::OpenStep& RankMerger::join(int rank, const SummedStep& step) {
   const auto flops = static_cast<double>(step.sums.forward.all + step.sums.backward.all);
   ranks_[rank].gap_and_forward_ms.add(Mean::of(step.gap_and_forward_ms));
   open.rough_shares.add({rank, flops, step.gap_and_forward_ms});
-  if (!step.own_ms) return open;
-  ranks_[rank].pace.add(flops, *step.own_ms);
+  if (!step.own_ms) {
+    ranks_[rank].pace.pass_over(step.sums.time_ms.value);
+    return open;
+  }
+  ranks_[rank].pace.add(flops, *step.own_ms, step.sums.time_ms.value);
   open.shares.add({rank, flops, *step.own_ms});
   return open;
 }
@@ -171,7 +174,7 @@ std::vector<RankRecord> RankMerger::rank_records(int world_size) const {
     const RankState closed = is_early ? RankState::stopped_early : RankState::ok;
     Summary own;
     set_figures(own, rank.own.summarised());
-    const std::optional<double> own_ms = rank.pace.own_ms().mean.get();
+    const std::optional<double> own_ms = rank.pace.mean_ms();
     records.at(number) = {
         number,
         *rank.has_closed ? closed : RankState::unfinished,

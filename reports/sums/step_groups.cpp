@@ -43,23 +43,34 @@ int64_t bin_of(int64_t flops, int coarseness) {
 void StepGroups::Group::add(const Group& later) {
   sums.add(later.sums);
   time_ms.add(later.time_ms);
+  stand_ins.add(later.stand_ins);
+  if (last_detailed.steps.value == 0) last_detailed = later.last_detailed;
 }
 
 void StepGroups::add(const ModelNames& models, const Sums& step) {
   Group& group = groups_.of(models, capped(step.forward.all));
   group.sums.add(step);
   group.time_ms.add(Spread::of(Mean{step.time_ms.value, step.timed_steps.value}.get()));
+  const int64_t weight =
+      group.stand_ins.take(step.detailed_steps.value > 0,
+                           step.time_ms.value - step.overhead_in_step_ms.get().value_or(0));
+  if (weight > 1) group.sums.add_detail(step.as_stand_in_for(weight - 1));
+  if (weight > 0 && !group.stand_ins.is_stall()) group.last_detailed = step;
 }
 
 void StepGroups::add_detail(const ModelNames& models, const Sums& step) {
-  groups_.of(models, capped(step.forward.all)).sums.add_detail(step);
+  Group& group = groups_.of(models, capped(step.forward.all));
+  group.sums.add_detail(step);
+  group.last_detailed = step;
 }
 
 Sums StepGroups::total() const {
   Sums total;
-  groups_.for_each([&](const ModelNames& /*models*/, Group group) {
-    group.sums.weigh_detail();
-    if (group.sums.steps.value > 0) total.add(group.sums);
+  groups_.for_each([&](const ModelNames& /*models*/, const Group& group) {
+    if (group.sums.steps.value == 0) return;
+    total.add(group.sums);
+    if (const int64_t waiting = group.stand_ins.waiting(); waiting > 0)
+      total.add_detail(group.last_detailed.as_stand_in_for(waiting));
   });
   return total;
 }

@@ -4,6 +4,7 @@
 #include <compare>
 #include <map>
 
+#include "reports/sums/stand_ins.h"
 #include "reports/sums/sums.h"
 
 namespace flopwatch::detail {
@@ -98,6 +99,8 @@ class StepGroups {
 
     Sums sums = {};
     Spread time_ms = {};
+    StandIns stand_ins = {};
+    Sums last_detailed = {};
   };
 
   ByGroup<Group> groups_;

@@ -300,6 +300,15 @@ void Sums::weigh_detail() {
     weigh_time(*this, each);
 }
 
+Sums Sums::as_stand_in_for(int64_t others) const {
+  Sums sums = *this;
+  sums.steps = {others};
+  sums.weigh_detail();
+  sums.detailed_steps = {};
+  sums.missing_records = sums.late_records = {};
+  return sums;
+}
+
 Figures figures_of(const Sums& sums) {
   Figures figures;
   set_common_figures(figures, sums);

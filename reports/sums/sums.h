@@ -26,6 +26,8 @@ struct Sums : Terms {
   void add_detail(const Sums& step);
   /// Lets the detailed steps stand for all. They must be alike, as those of a group are.
   void weigh_detail();
+  /// This one detailed step, weighed as so many others. What is no mean is left out.
+  Sums as_stand_in_for(int64_t others) const;
 };
 
 /// Counts and times are means per step. A rate is total work over total time.

@@ -65,6 +65,30 @@ TEST(Detail, GivesEachGroupItsTrueShare) {
   }
 }
 
+// After 64 detailed steps, every 50th is. From then on a rank waits for 30 ms.
+TEST(Detail, DoesNotLetTheFirstStepsOutweighTheLater) {
+  const ScratchFolder folder;
+  for (int rank = 0; rank < 2; ++rank) {
+    const auto make = [&](int64_t i) {
+      StepRecord step = gpu_step(i, i <= 64 || i % 50 == 0, 1, i > 64 && rank == 0 ? 30 : 0);
+      if (i > 64) step.time_ms = 50;
+      return step;
+    };
+    store_rank(folder.path, rank_of(rank, 2), steps_of(640, make), false);
+  }
+  const Report report = read(folder.path).report;
+  EXPECT_NEAR(report.summary.exposed_communication_ms.value(), 0.9 * 30 / 2, 1e-9);
+  EXPECT_NEAR(report.job.value().ranks[1].own_ms.value(), ((64 * 20) + (536 * 50)) / 600.0, 1e-9);
+  EXPECT_EQ(report.job.value().straggler, 1);
+}
+
+TEST(Detail, LetsAStallStandForItselfAlone) {
+  const ScratchFolder folder;
+  const auto make = [](int64_t i) { return gpu_step(i, i % 100 == 0, 1, i == 500 ? 400 : 0); };
+  store_rank(folder.path, rank_of(0, 1), steps_of(1000, make), false);
+  EXPECT_NEAR(read(folder.path).report.summary.exposed_communication_ms.value(), 0.4, 1e-9);
+}
+
 TEST(Detail, GivesModulesTheirTimesFromTheLinesAlone) {
   const ScratchFolder folder;
   store_rank(folder.path, rank_of(0, 1), steps_of(100, mixed_step));

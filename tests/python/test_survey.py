@@ -85,6 +85,12 @@ def test_a_late_multiply_and_sum_is_found_by_the_next_survey():
     assert sources_when(lambda: product(a, b)) == ["observed"] * 3 + ["incomplete"] * 3
 
 
+def test_a_multiply_and_sum_in_the_warm_up_alone_leaves_the_later_steps_whole():
+    a, b, steps = torch.ones(3, 4), torch.ones(5, 4), iter(range(70))
+    result = Run({}, lambda: next(steps) == 0 and product(a, b), steps=70, max_overhead=1e-9)
+    assert result.column("flops_source") == ["incomplete"] + ["observed"] * 69
+
+
 def test_a_late_composite_op_is_found_at_once():
     with torch.library._scoped_library("test_survey", "DEF") as library:
         library.define("opaque(Tensor x) -> Tensor")
