@@ -202,7 +202,7 @@ Verdict long_run(int64_t kernels) {
   constexpr int64_t kPerStep = 2000;
   constexpr int64_t kParts = 10;
   const torch::Tensor x = torch::zeros({1}, torch::kCUDA);
-  Profiler profiler({.timer = "cupti"});
+  Profiler profiler({.timer = "cupti", .max_overhead = 1});
   const int64_t steps = std::max<int64_t>(kernels / kPerStep / kParts, 1);
   std::vector<double> us_per_kernel;
   for (int64_t part = 0; part < kParts; ++part) {

@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .. import _core
+from .. import _core, _monitoring
 from .._torch import dynamo
 from .._torch.dynamo import Compiled
 from .._torch.module_hooks import module_hooks
@@ -104,7 +104,10 @@ def time_compilation(callbacks: Any, /, *args: Any, **kwargs: Any) -> AbstractCo
 
 
 def _watch_call(key: object) -> Callable[[], None]:
-    endings = [module_hooks.hide(), *(watcher(key) for watcher in dynamo.call_watchers)]
+    endings = [] if _monitoring.is_on() else [module_hooks.hide()]
+    endings += [watcher(key) for watcher in dynamo.call_watchers]
+    if len(endings) == 1:
+        return endings[0]
 
     def end_call() -> None:
         for ending in endings:
