@@ -8,6 +8,7 @@
 #include "profiler/cupti/joiner.h"
 #include "profiler/cupti/record_reader.h"
 #include "profiler/cupti/timeline.h"
+#include "profiler/steps/device_states.h"
 #include "profiler/steps/product_times.h"
 #include "tests/simulator/record_sizes.h"
 
@@ -115,7 +116,9 @@ Json figures_of(const Json& step, StepTimes times) {
     counts.products.add(use);
   }
   time_products(counts, times);
-  const DeviceSplit split = device_split_of(times);
+  EndedStep ended;
+  ended.own.times = times;
+  const DeviceSplit split = split_of(ended, {}, /*hides_recompute=*/false).device_ms;
   const DeviceTimes& device = times.devices.at(0);
   Json product_ms = Json::array();
   for (const ProductUse& use : counts.products.uses()) product_ms.push_back(use.ms);
