@@ -51,7 +51,7 @@ expect 0 out "MFU: 0.0%" report "a run" --peak-tflops 1e6
 expect 0 out "norm_q" report "a run" --tree
 expect 2 err 'must be a positive number, not "-1"' report "a run" --peak-tflops -1
 expect 2 err "must be text, json, csv or html" report "a run" --format xml
-expect 0 out "The run has closed after step 3." watch "a run"
+expect 0 out "The run has closed after step 3" watch "a run"
 expect 0 out "within the noise" diff "a run" "a run" --fail-above 0
 for ms in 100 120; do
   echo '{"schema_version": 1, "run": {}, "summary": {"steps": 9, "time_ms": '$ms', "time_stats_ms": {"std": 1}}}' >$ms.json

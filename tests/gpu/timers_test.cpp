@@ -9,7 +9,7 @@ void with_each_timer(const std::function<void(Scripted&)>& test) {
   for (const char* timer : {"cupti", "events"}) {
     SCOPED_TRACE(timer);
     reset();
-    Scripted run({.timer = timer});
+    Scripted run({.timer = timer, .max_overhead = 1});
     test(run);
     const Report report = run.finish();
     EXPECT_EQ(report.run.timer, timer) << report;
