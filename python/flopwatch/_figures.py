@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-_KEYS = ("tflops_3x", "tflops_model", "tflops_hardware", "mfu", "time_ms", "gap_ms", "overhead_ms")
+_KEYS = ("tflops_3x", "tflops_model", "tflops_hardware", "mfu", "time_ms", "gap_ms")
 
 
 def figures_of(step: Mapping[str, Any]) -> dict[str, float]:
@@ -11,7 +11,6 @@ def figures_of(step: Mapping[str, Any]) -> dict[str, float]:
     if step["status"] != "ok":
         return {}
     figures = {f"flopwatch/{key}": step[key] for key in _KEYS if step[key] is not None}
-    figures["flopwatch/is_detailed"] = float(step["is_detailed"])
     # Loggers take only numbers, so these two say what is wrong with the rates beside them.
     if step["times_launches"]:
         figures["flopwatch/times_launches"] = 1.0

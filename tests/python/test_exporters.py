@@ -46,12 +46,9 @@ def train(profiler, steps, after_step=lambda index: None):
 
 
 def figures(line, incomplete=0):
-    keys = "tflops_3x", "tflops_model", "tflops_hardware", "mfu", "time_ms", "gap_ms", "overhead_ms"
+    keys = "tflops_3x", "tflops_model", "tflops_hardware", "mfu", "time_ms", "gap_ms"
     known = {f"flopwatch/{key}": line[key] for key in keys if line[key] is not None}
-    return known | {
-        "flopwatch/incomplete": incomplete,
-        "flopwatch/is_detailed": line["is_detailed"],
-    }
+    return known | {"flopwatch/incomplete": incomplete}
 
 
 def numbered(line, incomplete=0):
