@@ -113,6 +113,11 @@ inline bool is_replayed(const Position& at, const ThreadState& thread) {
          thread.track()->marker.scopes().phase_at(at) == kBackward;
 }
 
+/// The same where the thread stands now. A step must be open.
+inline bool is_replayed(const ThreadState& thread) {
+  return thread.track()->replayed.pass != kNoPass && is_replayed(current_position(), thread);
+}
+
 /// One product, from before its op runs until it has returned. If the op throws, nothing is
 /// written.
 class RunningProduct {

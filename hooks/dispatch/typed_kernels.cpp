@@ -41,8 +41,7 @@ namespace {
 // In a step that is not detailed, a replay stands for all that a compiled graph does.
 [[gnu::hot]] bool needs_no_entry(const ThreadState& thread) {
   if (thread.is_hidden_by_graph()) return !is_followed(*thread.track());
-  return thread.track()->replayed.pass != kNoPass &&
-         recorder::is_replayed(current_position(), thread);
+  return recorder::is_replayed(thread);
 }
 
 // Nothing if a tensor has no sizes of its own.

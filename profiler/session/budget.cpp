@@ -79,12 +79,13 @@ void Budget::learn(const EndedStep& step, const std::optional<SlowSteps::Peers>&
     pair_up({last->group, last->is_detailed, last->ms + between_ms});
   const double ms = times.time_ms.value_or(0);
   if (!peers || ms <= 0) return;
-  unfinished_ = {peers->group, step.is_detailed, ms};
+  // The step after a slow one is often detailed, and would look cheap beside it.
+  const bool is_slow = SlowSteps::is_far_above(ms + times.gap_ms.value_or(0), peers->usual_ms);
+  if (!is_slow) unfinished_ = {peers->group, step.is_detailed, ms};
   // A kind stays new for as long as none of its steps has been detailed.
   if (detailed_groups_.size() == kMostGroups) detailed_groups_.erase(detailed_groups_.begin());
   if (step.is_detailed) detailed_groups_.insert(peers->group);
-  is_curious_ |= !detailed_groups_.contains(peers->group) ||
-                 SlowSteps::is_far_above(ms + times.gap_ms.value_or(0), peers->usual_ms);
+  is_curious_ |= !detailed_groups_.contains(peers->group) || is_slow;
   if (!step.is_detailed) {
     follow(plain_cost_, std::min(step.own.own_ms / ms, exposed_));
     return;

@@ -66,8 +66,10 @@ void bind_autograd_functions(py::module_& module) {
   module.def("is_judging", detail::Provenance::is_watching);
   module.def("is_harmless",
              [](const py::str& name) { return detail::is_harmless(text_from(name)); });
-  module.def("is_in_real_step",
-             [] { return detail::is_countable() && !detail::open_settings().is_replay; });
+  module.def("is_in_real_step", [] {
+    return detail::is_countable() && !detail::open_settings().is_replay &&
+           !detail::recorder::is_replayed(detail::this_thread());
+  });
   module.def("kind_of_arguments", [](const py::tuple& args, bool with_numbers) {
     return kind_of(args, 2, with_numbers);
   });
