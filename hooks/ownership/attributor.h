@@ -8,7 +8,8 @@ namespace flopwatch::detail {
 /// Turns tapes into tallies. It knows nothing of LibTorch, and is for one thread at a time.
 ///
 /// Tapes may be read in any order and in any number of pieces, with one exception: before a
-/// thread's `PassBegan` or `PassEnded`, the others must have been read as far as they were written by then.
+/// thread's `PassBegan` or `PassEnded`, the others must have been read as far as they were written
+/// by then.
 class Attributor {
  public:
   /// `costs` must last until the step ends.

@@ -87,7 +87,8 @@ std::vector<SharedProduct*> NodeClaims::forward_of_node(const Position& at) {
 void NodeClaims::end_step() {
   ++steps_;
   // Nodes made between steps have no owner.
-  if (std::exchange(has_new_runs_, false)) owners_.begin({std::max(unclaimed_node_, owners_.last_begin()), kOutside});
+  if (std::exchange(has_new_runs_, false))
+    owners_.begin({std::max(unclaimed_node_, owners_.last_begin()), kOutside});
   shared_run_ = settled_run_ = std::nullopt;
 }
 

@@ -107,7 +107,8 @@ void SegmentNamer::settle_tail(ModuleId next, Turn turn) {
     doubt = {unmarked(previous_, limit), unmarked(next, limit)};
   }
   const ModuleId owner = goes_on ? previous_ : shared;
-  const bool leaves_model = !goes_on && tree().timed(owner, false) != tree().timed(previous_, false);
+  const bool leaves_model =
+      !goes_on && tree().timed(owner, false) != tree().timed(previous_, false);
   learn(tail.of, {true, !goes_on || doubt != Doubt{}, leaves_model});
   if (!goes_on) nodes_.hand_over(tail.first_node, owner);
   const std::span<Span> named = named_spans();

@@ -76,7 +76,7 @@ class SegmentNamer {
   NodeOwners& nodes_;
   std::vector<Span> spans_;  ///< The newest, whose names may still change.
   bool awaits_name_ = false;
-  bool has_product_ = false;  ///< The open segment has had one.
+  bool has_product_ = false;                     ///< The open segment has had one.
   std::vector<std::pair<int, Segment>> passes_;  ///< With the segment that goes on after each.
 
   ModuleId scope_ = kOutside;

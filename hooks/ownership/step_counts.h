@@ -10,8 +10,8 @@
 
 #include "hooks/modules/by_module.h"
 #include "hooks/ownership/product_log.h"
-#include "hooks/tape/segments.h"
 #include "hooks/tape/entries.h"
+#include "hooks/tape/segments.h"
 
 namespace flopwatch::detail {
 

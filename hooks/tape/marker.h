@@ -97,8 +97,8 @@ class Marker {
   bool times_blocks_ = true;
 
   Segment guess_;
-  bool is_mark_due_ = true;  ///< At the next event, even if the guess stays.
-  bool is_in_tail_ = false;  ///< The open segment is one, so the next weight or scope ends it.
+  bool is_mark_due_ = true;       ///< At the next event, even if the guess stays.
+  bool is_in_tail_ = false;       ///< The open segment is one, so the next weight or scope ends it.
   bool has_read_weight_ = false;  ///< In the product that is running.
   Phase phase_ = kForward;
   int pass_ = kNoPass;

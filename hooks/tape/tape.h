@@ -1,8 +1,8 @@
 #pragma once
 
 #include <atomic>
-#include <stdexcept>
 #include <memory>
+#include <stdexcept>
 
 #include "hooks/tape/entries.h"
 
