@@ -38,7 +38,7 @@ class _Tables:
             (torch_module._global_forward_hooks_always_called, True),
             (torch_module._global_forward_hooks, _after_call),
         ]
-        self.all = (
+        self.all: tuple[Any, ...] = (
             *(table for table, _ in self.entries),
             torch_module._global_backward_hooks,
             torch_module._global_backward_pre_hooks,
