@@ -67,6 +67,14 @@ void describe_device(const at::Tensor& first, const ThreadState& thread, tape::P
                      thread.track()->settings.doubts_meta;
 }
 
+void describe_operands(const Address& packed, Tensors operands,
+                       absl::InlinedVector<Address, 3>& addresses, tape::Product& product) {
+  if (packed.storage) addresses.push_back(packed);
+  for (const at::Tensor* operand : operands) addresses.push_back(address_of(*operand));
+  for (size_t i = 0; i < std::min(addresses.size(), product.operands.size()); ++i)
+    product.operands[i] = identity_of(addresses[i]);
+}
+
 void describe_factors(Tensors operands, tape::Product& product) {
   for (size_t i = 0; i < std::min<size_t>(operands.size(), 2); ++i) {
     if (!address_of(*operands[i]).storage) continue;
@@ -211,10 +219,7 @@ void abandon_rule(const ScopeToken& token) noexcept {
             at_.grad_mode && std::ranges::any_of(inputs, &at::Tensor::requires_grad);
         // One of ATen's own nodes stands for one product, whose owner is known already.
         if (pen.track.marker.scopes().phase_at(at_) != kBackward || !at_.is_aten_node) {
-          if (packed.storage) addresses_.push_back(packed);
-          for (const at::Tensor* operand : operands) addresses_.push_back(address_of(*operand));
-          for (size_t i = 0; i < std::min(addresses_.size(), product_.operands.size()); ++i)
-            product_.operands[i] = identity_of(addresses_[i]);
+          describe_operands(packed, operands, addresses_, product_);
           product_.weight = pen.track.weights.find(addresses_);
           if (!at_.grad_mode) describe_factors(operands, product_);
         }

@@ -28,7 +28,10 @@ struct Survey {
   bool has_script_ended = false;
 };
 
-thread_local Survey this_survey;
+Survey& this_survey() {
+  thread_local Survey own;
+  return own;
+}
 
 struct SurveyedCall final : at::ObserverContext {
   uint64_t accounted_before = ThreadState::as_it_is().accounted();
@@ -49,7 +52,7 @@ void flag_surveyed(std::string_view op) {
 
 // An executor names the graph that it has run only once the script's record has ended.
 void examine_last_script() {
-  this_survey.has_script_ended = false;
+  this_survey().has_script_ended = false;
   NodeKinds hidden;
   if (const auto graph = torch::jit::lastExecutedOptimizedGraph())
     find_hidden_products(*graph, hidden);
@@ -85,7 +88,7 @@ bool begin_aten_op(Survey& own, std::string_view op, const at::RecordFunction& f
 
 std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& function) {
   const OwnTime own_time;
-  Survey& own = this_survey;
+  Survey& own = this_survey();
   if (own.has_script_ended) examine_last_script();
   std::string_view name = function.name();
   bool is_followed = false;
@@ -106,9 +109,9 @@ void on_end(const at::RecordFunction& function, at::ObserverContext* context) {
   if (!call) return;
   const std::string_view name = function.name();
   if (function.scope() == at::RecordScope::TORCHSCRIPT_FUNCTION) {
-    this_survey.has_script_ended = --this_survey.open_scripts == 0;
+    this_survey().has_script_ended = --this_survey().open_scripts == 0;
   } else if (name.starts_with("aten::")) {
-    this_survey.written_out.end_multiply(function.outputs());
+    this_survey().written_out.end_multiply(function.outputs());
   } else if (call->accounted_before == ThreadState::as_it_is().accounted() && !is_harmless(name)) {
     flag_surveyed(name);
   }
@@ -116,9 +119,9 @@ void on_end(const at::RecordFunction& function, at::ObserverContext* context) {
 
 // Handing an op's tensors to a callback costs several times as much as the callback alone.
 void begin_survey(bool needs_tensors) {
-  this_survey.written_out = {};
-  this_survey.place = 0;
-  this_survey.open_scripts = 0;
+  this_survey().written_out = {};
+  this_survey().place = 0;
+  this_survey().open_scripts = 0;
   add_thread_callback(
       at::RecordFunctionCallback(on_start, on_end)
           .needsInputs(needs_tensors)
@@ -128,10 +131,10 @@ void begin_survey(bool needs_tensors) {
 
 }  // namespace
 
-void survey() { begin_survey(/*needs_tensors=*/!this_survey.unexamined.empty()); }
+void survey() { begin_survey(/*needs_tensors=*/!this_survey().unexamined.empty()); }
 
 void survey_afresh() {
-  this_survey = {};
+  this_survey() = {};
   begin_survey(/*needs_tensors=*/true);
 }
 
@@ -141,7 +144,7 @@ bool is_surveying() {
 }
 
 void finish_survey() {
-  if (this_survey.has_script_ended) examine_last_script();
+  if (this_survey().has_script_ended) examine_last_script();
 }
 
 }  // namespace flopwatch::detail

@@ -64,7 +64,8 @@ void WrittenOut::end_multiply(Values outputs) {
   Terms& terms = terms_.emplace_back(Terms{result->unsafe_storage().getWeakStorageImpl(), {}});
   const c10::IntArrayRef strides = result->strides_default();
   for (const size_t from_last : shared_axes_) {
-    if (from_last < strides.size()) terms.strides.push_back(strides.rbegin()[from_last]);
+    if (from_last < strides.size())
+      terms.strides.push_back(strides[strides.size() - 1 - from_last]);
   }
 }
 

@@ -205,16 +205,17 @@ class Kernels<Op, Result(Arguments...)> {
   [[gnu::cold, gnu::noinline]] static Result run_boxed(c10::DispatchKeySet keys,
                                                        Arguments... arguments) {
     const General& general = *general_;
-    return general.kernel.template call<Result, Arguments...>(general.op, keys, arguments...);
+    return general.kernel.template call<Result, Arguments...>(
+        general.op, keys, std::forward<Arguments>(arguments)...);
   }
 
   static Result run_hidden(ThreadState& thread, c10::DispatchKeySet keys, Arguments... arguments) {
     const HideProducts inside(thread);
-    return Op::redispatch(keys & kBelow, arguments...);
+    return Op::redispatch(keys & kBelow, std::forward<Arguments>(arguments)...);
   }
 
   // Null if the count depends on values, or the rule fails.
-  static const Product* known_product(uint64_t key, Arguments... arguments) noexcept {
+  static const Product* known_product(uint64_t key, const Arguments&... arguments) noexcept {
     thread_local std::array<std::pair<uint64_t, Product>, 8> known;
     thread_local size_t added = 0;
     for (const auto& [known_key, product] : known) {

@@ -1,6 +1,7 @@
 #include "hooks/ownership/fused_phases.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace flopwatch::detail {
 namespace {
@@ -99,12 +100,12 @@ std::optional<ModuleId> Reruns::match_forward(const tape::Product& product, Forw
 }
 
 std::optional<ModuleId> Reruns::match_gradient(const tape::Product& gradient) {
-  for (auto rerun = seen_.rbegin(); rerun != seen_.rend(); ++rerun) {
-    if (rerun->first.work.flops != gradient.work.flops) continue;
-    for (uint64_t& operand : std::span(rerun->first.operands).first(2)) {
+  for (auto& [rerun, owner] : std::views::reverse(seen_)) {
+    if (rerun.work.flops != gradient.work.flops) continue;
+    for (uint64_t& operand : std::span(rerun.operands).first(2)) {
       if (operand == 0 || std::ranges::count(gradient.operands, operand) == 0) continue;
       operand = 0;
-      return rerun->second;
+      return owner;
     }
   }
   return std::nullopt;

@@ -95,7 +95,8 @@ void SegmentNamer::arrive(ModuleId next, ModuleId piece, const Weight* weight) {
 
 void SegmentNamer::settle_tail(ModuleId next, Turn turn) {
   if (!tail_) return;
-  const Tail tail = *std::exchange(tail_, std::nullopt);
+  const Tail tail = *tail_;
+  tail_.reset();
   const ModuleId shared = turn == Turn::new_call
                               ? scope_
                               : tree().within(scope_, tree().common_ancestor(previous_, next));

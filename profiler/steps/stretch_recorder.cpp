@@ -36,9 +36,10 @@ void StretchRecorder::begin(const Plan& plan) {
 void StretchRecorder::stop() {
   finish_survey();
   close_step(*recording_);
-  open_.value().stretch.measured.memory = instruments_.end_step();
+  Measured& measured = open_.value().stretch.measured;
+  measured.memory = instruments_.end_step();
   at_last_end_ = activity_totals();
-  open_->stretch.measured.own_ms = static_cast<double>(own_nanoseconds - own_ns_at_begin_) / 1e6;
+  measured.own_ms = static_cast<double>(own_nanoseconds - own_ns_at_begin_) / 1e6;
 }
 
 void StretchRecorder::count_graphs(Measured& measured, bool may_replay) {

@@ -127,13 +127,13 @@ void SlowSteps::add(const StepRecord& record) {
 }
 
 std::optional<std::string> SlowSteps::cause_of(const Kept& slow, const Group& group) const {
+  std::vector<SharedKept> peers = group.sample;
+  peers.insert(peers.end(), group.last_detailed.begin(), group.last_detailed.end());
   // `ms_in` gives some part of a step, or NaN.
   const auto excess_in = [&](auto ms_in) {
     std::vector<double> usual;
-    for (const auto* peers : {&group.sample, &group.last_detailed}) {
-      for (const SharedKept& peer : *peers) {
-        if (peer.get() != &slow && !std::isnan(ms_in(*peer))) usual.push_back(ms_in(*peer));
-      }
+    for (const SharedKept& peer : peers) {
+      if (peer.get() != &slow && !std::isnan(ms_in(*peer))) usual.push_back(ms_in(*peer));
     }
     return usual.size() >= 2 && !std::isnan(ms_in(slow)) ? ms_in(slow) - quartile(usual, 2) : 0;
   };
