@@ -56,6 +56,7 @@ class Result(NamedTuple):
 
 
 def training_step(workload: Workload, device: str) -> tuple[torch.nn.Module, Step]:
+    torch.set_num_threads(1)  # After a fork, autograd's threads would race to make the pool anew.
     model = build_wan(workload.heads, workload.blocks).to(device)
     blocks = list(model.get_submodule("blocks").children())
     for part in {"nothing": [], "blocks": blocks, "model": [model]}[workload.compiles]:
