@@ -202,6 +202,11 @@ Run RankMerger::finish(const std::vector<Warning>& warnings, const std::vector<i
     // A live job shares only its last steps, which may have left the compiling behind.
     summary.compile_ms = std::max(summary.compile_ms, compile_ms_);
     report.modules = modules_.get(summary.steps);
+    if (products_.may_lack_calls()) {
+      warnings_.push_back({name_of(Code::products_partial),
+                           "the ranks list different shapes, and have too many to list all, so "
+                           "rows of products may be too low"});
+    }
     report.products = std::move(products_).get(summary.steps, /*peak_gbs=*/std::nullopt);
     report.kernels = std::move(kernels_).get();
     report.uncounted.clear();

@@ -50,6 +50,7 @@ void ProductSums::add(const ProductSums& more) {
   ms_at_peak += more.ms_at_peak;
   timed_flops += more.timed_flops;
   ms += more.ms;
+  ranks_with_rest += more.ranks_with_rest;
 }
 
 void ProductRows::add(const ProductRecord& product, const ProductSums& sums) {
@@ -67,6 +68,8 @@ void ProductRows::add(const ProductRecord& product, const ProductSums& sums) {
 
 void ProductRows::join(std::span<const ProductRecord> products, int64_t steps) {
   if (!products.empty()) ++ranks_;
+  const int has_rest = !products.empty() && products.back().op == kOtherProducts ? 1 : 0;
+  ranks_with_rest_ += has_rest;
   const auto total = [&](auto mean) {
     return static_cast<double>(mean) * static_cast<double>(steps);
   };
@@ -76,8 +79,14 @@ void ProductRows::join(std::span<const ProductRecord> products, int64_t steps) {
                   .bytes = total(product.bytes),
                   .ms_at_peak = total(product.floor_ms.value_or(NAN)),
                   .timed_flops = total(product.flops),
-                  .ms = total(product.ms.value_or(NAN))});
+                  .ms = total(product.ms.value_or(NAN)),
+                  .ranks_with_rest = has_rest});
   }
+}
+
+bool ProductRows::may_lack_calls() const {
+  return std::ranges::any_of(
+      rows_, [this](const auto& row) { return row.second.ranks_with_rest < ranks_with_rest_; });
 }
 
 std::vector<ProductRecord> ProductRows::get(int64_t steps, std::optional<double> peak_gbs) && {

@@ -29,7 +29,8 @@ struct ProductSums {
   double ms_at_peak = 0;  ///< NaN if some product has no known peak.
   // These two are of the steps whose products have times.
   double timed_flops = 0;
-  double ms = 0;  ///< NaN if some product had none even there.
+  double ms = 0;            ///< NaN if some product had none even there.
+  int ranks_with_rest = 0;  ///< Those that list the row, and also have one for the rest.
 };
 
 /// Takes all but the `kept` costliest entries out of a map, and passes them to `on_drop`.
@@ -59,6 +60,8 @@ class ProductRows {
   void join(std::span<const ProductRecord> products, int64_t steps);
   /// Those that have joined with any rows.
   int ranks() const { return ranks_; }
+  /// Whether a rank may have put its share of some row into its row for the rest.
+  bool may_lack_calls() const;
 
   /// As for modules, work is summed over the ranks, and times and calls are their means.
   std::vector<ProductRecord> get(int64_t steps, std::optional<double> peak_gbs) &&;
@@ -69,6 +72,7 @@ class ProductRows {
 
   std::map<Key, ProductSums> rows_;
   std::map<std::string, ProductSums> rest_;  ///< By phase.
+  int ranks_with_rest_ = 0;
   int ranks_ = 0;
 };
 

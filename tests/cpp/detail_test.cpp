@@ -82,6 +82,21 @@ TEST(Detail, DoesNotLetTheFirstStepsOutweighTheLater) {
   EXPECT_EQ(report.job.value().straggler, 1);
 }
 
+TEST(Detail, FlagsAProductThatOnlySomeRanksList) {
+  const auto rows_of = [](int64_t size) {
+    std::vector<ProductRecord> rows(2);
+    std::tie(rows[0].op, rows[0].shape, rows[0].flops) = std::tuple("mm", std::vector{size}, 1);
+    rows[1].op = detail::kOtherProducts;
+    return rows;
+  };
+  detail::ProductRows job;
+  job.join(rows_of(8), 1);
+  job.join(rows_of(8), 1);
+  EXPECT_FALSE(job.may_lack_calls());
+  job.join(rows_of(16), 1);
+  EXPECT_TRUE(job.may_lack_calls());
+}
+
 TEST(Detail, LetsAStallStandForItselfAlone) {
   const ScratchFolder folder;
   const auto make = [](int64_t i) { return gpu_step(i, i % 100 == 0, 1, i == 500 ? 400 : 0); };
