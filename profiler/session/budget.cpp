@@ -24,14 +24,25 @@ void follow(double& mean, double value) { mean += (value - mean) / 8; }
 
 }  // namespace
 
-bool Budget::is_detailed(int64_t step) {
-  if (choice_.first != step) choice_ = {step, choose(step)};
-  is_curious_ &= !choice_.second;
+Budget::Detail Budget::detail_of(int64_t step) {
+  if (choice_.first == step) return choice_.second;
+  choice_ = {step, Detail::none};
+  if (!is_detailed(step)) return Detail::none;
+  choice_.second = surveys(step) ? Detail::survey : Detail::times;
+  is_curious_ = false;
   return choice_.second;
 }
 
+// The chance rises with the steps since the last survey, so they lie about 14 steps apart at least.
+bool Budget::surveys(int64_t step) {
+  const bool is_due = step <= kFirstSteps || max_overhead_ >= 1 || is_curious_ ||
+                      128 * draw_for(-step) < static_cast<double>(step - last_survey_);
+  if (is_due) last_survey_ = step;
+  return is_due;
+}
+
 // Half of the budget is for the draw, and half for the steps after an unusual one.
-bool Budget::choose(int64_t step) {
+bool Budget::is_detailed(int64_t step) {
   if (step <= kFirstSteps || max_overhead_ >= 1) return true;
   // CUPTI may hold its first records back for many steps.
   if (!most_cost_) return draw_for(step) < max_overhead_;

@@ -17,8 +17,13 @@ class Budget {
  public:
   explicit Budget(double max_overhead) : max_overhead_(max_overhead) {}
 
+  enum class Detail : uint8_t {
+    none,
+    times,
+    survey,  ///< It also looks at every op, which costs several times as much as the rest.
+  };
   /// It gives the same answer until it is asked about another step.
-  bool is_detailed(int64_t step);
+  Detail detail_of(int64_t step);
   /// What flopwatch has added to the step and to the gap before it.
   double overhead_ms(const EndedStep& step) const;
   /// `peers` are those of a steady step.
@@ -34,13 +39,15 @@ class Budget {
     double ms;
   };
 
-  bool choose(int64_t step);
+  bool is_detailed(int64_t step);
+  bool surveys(int64_t step);
   /// As a share of a step. `otherwise` stands in for the pairs that are missing.
   double cost_of_detail(double otherwise) const;
   void pair_up(const Sample& sample);
 
   const double max_overhead_;
-  std::pair<int64_t, bool> choice_ = {0, true};
+  std::pair<int64_t, Detail> choice_ = {0, Detail::survey};
+  int64_t last_survey_ = 0;
   bool is_curious_ = false;  ///< A step since the last detailed one was slow, or of a new kind.
   double credit_ = 0;        ///< For such steps, as a share of a step.
 

@@ -142,11 +142,12 @@ void Session::begin_stretch(Role role, ModuleId entry) {
   const bool is_early = steps_ < std::max<int64_t>(options_.warmup_steps, 1);
   Settings of_stretch = settings();
   of_stretch.samples_masks = is_early && of_stretch.masking != Masking::mask;
-  of_stretch.is_detailed = publisher_.budget().is_detailed(steps_ + 1);
+  const Budget::Detail detail = publisher_.budget().detail_of(steps_ + 1);
+  of_stretch.is_detailed = detail != Budget::Detail::none;
   of_stretch.times_blocks = of_stretch.is_detailed || instruments_.always_marks_blocks();
   if (open_) open_->label.is_detailed = of_stretch.is_detailed;
   stretches_.begin({role, entry, open_ ? std::optional(steps_ + 1) : std::nullopt, of_stretch,
-                    /*surveys=*/of_stretch.is_detailed && mode_ != Mode::compare});
+                    /*surveys=*/detail == Budget::Detail::survey && mode_ != Mode::compare});
 }
 
 void Session::end_stretch() {

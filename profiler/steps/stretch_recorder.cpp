@@ -29,6 +29,7 @@ void StretchRecorder::begin(const Plan& plan) {
   open_ = {{plan.role, plan.entry}, gap};
   open_->is_detailed = plan.settings.is_detailed;
   settings_ = plan.settings;
+  has_survey_ = plan.surveys;
   if (settings_.follows_weights) recorder::begin_timing();
   resume_activity();
 }
@@ -52,7 +53,7 @@ void StretchRecorder::count_graphs(Measured& measured, bool may_replay) {
 
 // Such an op is taken to go on, until a survey sees its module run without it.
 void StretchRecorder::flag_surveyed_ops(StepCounts& counts) {
-  if (settings_.is_detailed && !with_surveyed_ops_.empty()) {
+  if (has_survey_ && !with_surveyed_ops_.empty()) {
     with_surveyed_ops_.erase(kOutside);
     for (const auto& [id, tally] : counts.tallies) with_surveyed_ops_.erase(id);
   }

@@ -47,6 +47,7 @@ class StretchRecorder {
   ActivityTotals at_last_end_;
   int64_t own_ns_at_begin_ = 0;
   std::set<ModuleId> with_surveyed_ops_;
+  bool has_survey_ = false;
   bool has_just_replayed_ = false;
 };
 

@@ -69,9 +69,9 @@ void add_time_facts(const Report& report, const TimeStats& stats, std::vector<Fa
   facts.emplace_back(
       "Timer", absl::StrCat(run.timer.value_or("none"), " (", run.timer_reason.value_or(""), ")"));
   if (summary.overhead && summary.detailed_steps < summary.steps) {
-    facts.emplace_back(
-        "Detail", absl::StrCat("in ", counted(summary.detailed_steps, "step"), "; flopwatch took ",
-                               percent(summary.overhead), " of the time"));
+    facts.emplace_back("Detail", absl::StrCat("in ", counted(summary.detailed_steps, "step"),
+                                              "; flopwatch took at least ",
+                                              percent(summary.overhead), " of the time"));
   }
   add_loop_facts(report, facts);
   if (report.job) {

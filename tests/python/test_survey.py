@@ -54,6 +54,13 @@ def test_other_multiplies_and_sums_are_not(run):
     assert not train(Net(lambda _, x, w: run(x, w)), leaf(2, 3, 4), leaf(2, 3)).uncounted
 
 
+def test_a_flag_lasts_through_detailed_steps_that_have_no_survey():
+    model = Net(lambda _: product(torch.randn(3, 4), torch.randn(5, 4)), other=nn.Linear(5, 2))
+    result = Run({"m": model}, model, steps=150, max_overhead=0.999)
+    assert any(step["is_detailed"] for step in result.steps[64:])
+    assert result.column("flops_source") == ["incomplete"] * 150
+
+
 def test_add_flops_stands_for_a_multiply_and_a_sum_in_its_own_module():
     def counted(_, a, b):
         result = product(a, b)
