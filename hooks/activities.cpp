@@ -26,7 +26,13 @@ constinit thread_local Activities activities;
 
 void tell_step(LoopActivity changed, LoopActivity innermost) {
   if (changed != LoopActivity::gc) {
-    recorder::write([&](recorder::Pen& pen) { pen.track.marker.set_activity(innermost, pen.at); });
+    recorder::write([&](recorder::Pen& pen) {
+      if (changed == LoopActivity::optimizer && pen.at.pass != kNoPass) {
+        pen.track.marker.set_updating(innermost == changed, pen.at);
+      } else {
+        pen.track.marker.set_activity(innermost, pen.at);
+      }
+    });
   } else if (ThreadState::as_it_is()
                  .track()) {  // A thread does not join a step only to collect garbage.
     recorder::write(
@@ -61,6 +67,8 @@ void exit_all(LoopActivity activity) noexcept {
   while (exit_innermost(activity)) {
   }
 }
+
+LoopActivity current_activity() noexcept { return activities.innermost(); }
 
 void resume_activity() noexcept {
   const LoopActivity innermost = activities.innermost();

@@ -13,6 +13,7 @@ void exit_activity(LoopActivity activity) noexcept;
 /// For one whose exit may never come, as an optimizer's does not when it throws.
 void exit_all(LoopActivity activity) noexcept;
 
+LoopActivity current_activity() noexcept;
 /// Tells a step that has just opened what this thread is in the midst of.
 void resume_activity() noexcept;
 

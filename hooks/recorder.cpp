@@ -109,7 +109,10 @@ void describe_factors(Tensors operands, tape::Product& product) {
   if (!module) return entered;
   write(
       [&](Pen& pen) {
-        entered = {enter(pen, *module, is_ruled, is_new_call), pen.track.marker.is_timed(*module)};
+        const ModuleNode& node = (*pen.track.tree)[*module];
+        const bool is_model = node.depth == 1 || node.is_part;
+        entered = {enter(pen, *module, is_ruled, is_new_call), pen.track.marker.is_timed(*module),
+                   *module, (is_model || node.is_first_block) && pen.track.is_openers, !is_model};
       },
       thread);
   return entered;
@@ -121,6 +124,7 @@ ScopeToken enter_region(std::string_view name) noexcept {
   write([&](Pen& pen) {
     const Scopes& scopes = pen.track.marker.scopes();
     if (scopes.phase_at(pen.at) == kBackward) return;  // That work belongs to its node.
+    if (pen.track.settings.is_between_steps) return;
     step = pen.track.step;
     region =
         ThreadState::as_it_is().recording().modules().region(scopes.innermost(pen.at.pass), name);
@@ -215,6 +219,7 @@ void abandon_rule(const ScopeToken& token) noexcept {
         if (is_replayed(pen.at, thread)) return;
         is_timed_ = pen.track.settings.is_detailed;
         std::tie(at_, step_, epoch_) = std::tuple(pen.at, pen.track.step, thread.epoch());
+        product_.is_on_other_thread = !pen.track.is_openers && at_.pass == kNoPass;
         product_.needs_gradient =
             at_.grad_mode && std::ranges::any_of(inputs, &at::Tensor::requires_grad);
         // One of ATen's own nodes stands for one product, whose owner is known already.

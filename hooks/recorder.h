@@ -74,6 +74,9 @@ void append(What what) noexcept {
 struct Entered {
   ScopeToken token;
   bool is_timed = false;
+  ModuleId module = kOutside;
+  bool may_have_batch = false;  ///< It is a model or its first block, on the step's thread.
+  bool is_block = false;
 };
 Entered enter_module(const void* key, bool is_ruled = false, bool is_new_call = true) noexcept;
 ScopeToken enter_region(std::string_view name) noexcept;

@@ -41,7 +41,9 @@ std::shared_ptr<Recording> Recording::open_twin(const StepPlan& plan) {
   const Lock lock(mutex_);
   if (!twin_ || twin_->is_open()) twin_ = std::make_shared<Recording>(modules_, serial_);
   twin_->keep_postings();
-  twin_->open(plan);
+  StepPlan of_capture = plan;
+  of_capture.settings.is_between_steps = false;
+  twin_->open(of_capture);
   return twin_;
 }
 
@@ -108,6 +110,7 @@ std::shared_ptr<Track> Recording::join(uint64_t thread) {
     track->settings = settings_;
     track->on_join = on_join_;
     track->thread = thread;
+    track->is_openers = opener_ == std::this_thread::get_id();
     track->recording = serial_;
     track->tree = modules.tree;
     track->keys = modules.keys;
@@ -115,7 +118,7 @@ std::shared_ptr<Track> Recording::join(uint64_t thread) {
     track->marker.set_habits(attributor_.tail_habits());
     track->replayed = {};
     if (std::exchange(track->step, step_) != step_)
-      track->marker.begin_step(thread, step_, settings_.times_blocks);
+      track->marker.begin_step(thread, step_, settings_.times_blocks, settings_.is_between_steps);
   }
   track->weights.use(std::move(modules.weights));
   return track;

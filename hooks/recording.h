@@ -11,14 +11,15 @@ namespace flopwatch::detail {
 struct Settings {
   Masking masking = Masking::dense;
   bool elementwise = false;
-  bool count_fake = false;       ///< Fake tensors are the caller's own and not a compiler's.
-  bool skip_meta = false;        ///< Meta tensors only try out shapes.
-  bool doubts_meta = false;      ///< They do in any step that has real products too.
-  bool follows_weights = false;  ///< Some module has no boundaries, so every read of one matters.
-  bool samples_masks = false;    ///< What `Masking::mask` would leave out is added up too.
-  bool is_replay = false;        ///< Of a compiled graph, on fake tensors.
-  bool is_detailed = true;       ///< Products are timed, and so are the blocks inside graphs.
-  bool times_blocks = true;      ///< Otherwise marks only tell models, regions and phases apart.
+  bool count_fake = false;        ///< Fake tensors are the caller's own and not a compiler's.
+  bool skip_meta = false;         ///< Meta tensors only try out shapes.
+  bool doubts_meta = false;       ///< They do in any step that has real products too.
+  bool follows_weights = false;   ///< Some module has no boundaries, so every read of one matters.
+  bool samples_masks = false;     ///< What `Masking::mask` would leave out is added up too.
+  bool is_replay = false;         ///< Of a compiled graph, on fake tensors.
+  bool is_detailed = true;        ///< Products are timed, and so are the blocks inside graphs.
+  bool times_blocks = true;       ///< Otherwise marks only tell models, regions and phases apart.
+  bool is_between_steps = false;  ///< No mark is taken before a thread's first work.
 
   bool operator==(const Settings&) const = default;
 };
@@ -47,6 +48,7 @@ struct Track {
   SharedTree tree;
   uint64_t step = 0;  ///< No other step in the process has this number.
   uint64_t thread = 0;
+  bool is_openers = true;  ///< It is the thread that has opened the step.
   uint64_t recording = 0;  ///< Its serial number, which its twins share.
   std::shared_ptr<MarkLog> log;
   /// The backward of a compiled graph, whose products need no entries, as a replay stands for them.

@@ -34,6 +34,9 @@ class ThreadState {
   uint64_t vouched() const { return vouched_; }
   void vouch() { ++vouched_; }
 
+  /// It rises with each product and each call of a module.
+  uint32_t events() const { return events_; }
+
   /// Until the next call, ops count only while `is_timed` is null or points to true.
   void count_only_while(const bool* is_timed) { is_timed_ = is_timed; }
 

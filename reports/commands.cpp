@@ -46,8 +46,14 @@ Report timed_report(const std::filesystem::path& path) {
   Report report = read_run(files).report;
   // A job that lacks a rank does less work, and must not pass for faster.
   if (!files.damaged.empty()) throw BadFile(files.damaged.front().cause);
-  if (!report.summary.time_ms)
-    throw BadFile(printable(path.string()) + ": this run has no step with a time");
+  const auto refuse_run = [&](const std::string& cause) {
+    throw BadFile(absl::StrCat(printable(path.string()), ": ", cause));
+  };
+  for (const Warning& warning : report.warnings) {
+    if (warning.code == name_of(Code::missing_ranks)) refuse_run(printable(warning.message));
+  }
+  if (!report.summary.time_ms) refuse_run("this run has no step with a time");
+  if (has_warning(report, Code::warmup_only)) refuse_run("this run has no steady step");
   return report;
 }
 
@@ -108,20 +114,22 @@ int run_diff(const GivenArguments& given) {
   const std::optional<double> fail_above = number_given(given, "--fail-above");
   if (const bool is_valid = fail_above.value_or(0) >= 0; !is_valid)
     refuse(given, "--fail-above", "a percentage of 0 or more");
-  return print_diff(given.at("A"), given.at("B"), fail_above) ? 1 : 0;
+  const std::string format = given.contains("--format") ? given.at("--format") : "text";
+  if (format != "text" && format != "json") refuse(given, "--format", "text or json");
+  return print_diff(given.at("A"), given.at("B"), fail_above, format == "json") ? 1 : 0;
 }
 
 }  // namespace
 
 bool print_diff(const std::filesystem::path& before, const std::filesystem::path& after,
-                std::optional<double> fail_above) {
+                std::optional<double> fail_above, bool as_json) {
   const Report earlier = timed_report(before);
   const Difference difference = diff_of(earlier, timed_report(after));
-  std::cout << difference.text;
+  std::cout << (as_json ? difference.json : difference.text);
   finish_output();
   const bool has_regressed = fail_above && difference.slowdown_percent > *fail_above;
   if (has_regressed) {
-    std::cerr << absl::StrFormat("flopwatch: a step is %.1f%% slower, which is above %g%%\n",
+    std::cerr << absl::StrFormat("flopwatch: the same work is %.1f%% slower, which is above %g%%\n",
                                  difference.slowdown_percent, *fail_above);
   }
   return has_regressed;
@@ -144,7 +152,8 @@ const std::vector<Subcommand>& shared_subcommands() {
        "Show what has changed from one run to another",
        {{"A", "", "The run before the change"},
         {"B", "", "The run after it"},
-        {"--fail-above", "PERCENT", "Exit with 1 if a step is so much slower"}},
+        {"--fail-above", "PERCENT", "Exit with 1 if the same work is so much slower"},
+        {"--format", "FORMAT", "text (the default) or json"}},
        run_diff},
       {"doctor",
        "Show versions, the device, its peak, and which timers work",

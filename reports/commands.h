@@ -30,8 +30,9 @@ struct Subcommand {
 
 const std::vector<Subcommand>& shared_subcommands();
 
-/// Returns whether a step has become slower by more than `fail_above` percent, beyond the noise.
+/// Returns whether the same work has become slower by more than `fail_above` percent, beyond the
+/// noise.
 bool print_diff(const std::filesystem::path& before, const std::filesystem::path& after,
-                std::optional<double> fail_above);
+                std::optional<double> fail_above, bool as_json = false);
 
 }  // namespace flopwatch::detail

@@ -102,6 +102,31 @@ constexpr void list_keys(Of<StepGroup>, auto&& row) {
   row("tflops_model", &StepGroup::tflops_model);
   row("mfu", &StepGroup::mfu);
   row(Key("flops_source").one_of(kFlopsSources), &StepGroup::flops_source);
+  row(Key("wall_ms", "with the gap").since(2), &StepGroup::wall_ms);
+  row(Key("wall_std_ms").since(2), &StepGroup::wall_std_ms);
+}
+
+constexpr void list_keys(Of<Site>, auto&& row) {
+  row("function", &Site::function);
+  row("file", &Site::file);
+  row("line", &Site::line);
+  row("ms", &Site::ms);
+  row("is_in_model", &Site::is_in_model);
+}
+
+constexpr void list_keys(Of<ProcessTimes>, auto&& row) {
+  row("start_up", &ProcessTimes::start_up);
+  row("warmup", &ProcessTimes::warmup);
+  row("compile", &ProcessTimes::compile);
+  row("steady", &ProcessTimes::steady);
+  row("failed", &ProcessTimes::failed);
+  row("shut_down", &ProcessTimes::shut_down);
+}
+
+constexpr void list_keys(Of<Totals>, auto&& row) {
+  row(Key("flops").often_whole(), &Totals::flops);
+  row("wall_ms", &Totals::wall_ms);
+  row("ms", &Totals::ms);
 }
 
 constexpr void list_keys(Of<ProductRecord>, auto&& row) {
@@ -228,6 +253,11 @@ constexpr void list_keys(Of<Report>, auto&& row) {
   row(Key("kernels", "[Those that are no products](time.md#kernels). They need CUPTI.").since(2),
       &Report::kernels);
   row(Key("slow_steps", "[The ten worst](slow-step.md).").since(2), &Report::slow_steps);
+  row(Key("kinds", "For each [kind of step](loop.md#kinds), its `kind` and the summary's figures.")
+          .since(2),
+      &Report::kinds);
+  row(Key("sites", "[The functions that take time](loop.md#sites).").since(2), &Report::sites);
+  row(Key("totals", "[Of the whole process](loop.md#totals).").since(2), &Report::totals);
 }
 
 constexpr void list_keys(Of<VariantResult>, auto&& row) {

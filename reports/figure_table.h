@@ -61,7 +61,7 @@ struct Terms {
   Least gap_ms, gap_other_ms;
   Length<double> compile_ms;
   Mean idle_ms, communication_ms, exposed_communication_ms, overhead_ms;
-  Known<Count> tokens, samples;
+  Amount tokens, samples, padding_tokens;
   Known<Total<absl::int128>> missing_records, late_records;
   Highest<PeakMemory> peak_memory;
   PerStep eval_flops;
@@ -194,6 +194,11 @@ constexpr void list_figures(auto&& row) {
           .detail()
           .not_in_job(),
       &StepFigures::overhead_in_step_ms, &Terms::overhead_in_step_ms);
+  row(Key("padding_tokens", "Those of `tokens` that a mask leaves out.").since(2).not_in_job(),
+      &StepFigures::padding_tokens, &Terms::padding_tokens);
+  row(Key("kind", "See [Kinds](loop.md#kinds).").since(2), &StepRecord::kind, label);
+  row(Key("kind", "That of its steps.").since(2), &StepKind::kind, label);
+  row(Key("wall", "As for the summary.").since(2), &StepRecord::wall, derived);
 }
 
 /// The terms that no key shows.

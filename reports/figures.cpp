@@ -7,12 +7,6 @@
 #include <algorithm>
 
 namespace flopwatch::detail {
-namespace {
-
-bool is_model(const ModuleRecord& root) { return !is_region(root) && root.path != "(other)"; }
-
-}  // namespace
-
 bool has_warning(const Report& report, Code code) {
   return std::ranges::count(report.warnings, name_of(code), &Warning::code) > 0;
 }

@@ -40,6 +40,10 @@ inline constexpr const char* kLaunchTimes =
 
 inline bool is_region(const ModuleRecord& module) { return module.type == "scope"; }
 
+inline bool is_model(const ModuleRecord& root) {
+  return !is_region(root) && root.path != "(other)";
+}
+
 inline bool lies_in(const std::string& path, const ModuleRecord& holder) {
   return path.starts_with(holder.path) && path[holder.path.size()] == '.';
 }

@@ -44,6 +44,11 @@ Json schema_of(const Key& key) {
     return {{"type", "array"}, {"items", schema_of<typename T::value_type>(key)}};
   } else if constexpr (std::same_as<T, ModuleRecord>) {
     return reference("module");
+  } else if constexpr (std::same_as<T, Summary>) {
+    return reference("summary");
+  } else if constexpr (std::same_as<T, StepKind>) {
+    return {{"allOf", Json::array({reference("summary")})},
+            {"properties", {{"kind", schema_of<std::string>(key)}}}};
   } else if constexpr (std::same_as<T, RunInfo>) {
     return reference("run");
   } else {
@@ -92,6 +97,7 @@ Json whole_schema() {
         {"header", header},
         {"module", module},
         {"step", step},
+        {"summary", object_schema<Summary>()},
         {"report", report}}}};
 }
 
@@ -154,6 +160,7 @@ std::string table_of_figures() {
         if (std::derived_from<StepRecord, Owner>)
           holders.push_back(key.is_detail ? "detailed step" : "step");
         if (std::derived_from<Summary, Owner>) holders.push_back("summary");
+        if (std::same_as<StepKind, Owner>) holders.push_back("kind");
         if (std::derived_from<ModuleRecord, Owner>)
           holders.push_back(key.is_detail && holders.empty() ? "module, from detailed steps"
                                                              : "module");

@@ -127,6 +127,12 @@ NodeName node_of_a_graph_in(int pass) {
   return last_graph_node.first == pass ? last_graph_node.second : NodeName{};
 }
 
+// A custom Function turns off both modes of differentiation, and `no_grad` only one.
+bool lacks_gradients() {
+  const c10::AutogradState& state = c10::AutogradState::get_tls_state();
+  return state.get_inference_mode() || (!state.get_grad_mode() && state.get_fw_grad_mode());
+}
+
 [[gnu::hot]] bool is_in_plain_backward() {
   return !c10::GradMode::is_enabled() && torch::autograd::get_current_graph_task_id() != kNoPass;
 }

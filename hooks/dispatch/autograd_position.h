@@ -27,6 +27,9 @@ void stand_in_for_running_node(NodeName node);
 /// The node of some compiled graph whose backward is part of such a pass, if there is one.
 NodeName node_of_a_graph_in(int pass);
 
+/// Under `no_grad` or `inference_mode`. A custom Function, such as a reentrant checkpoint, turns
+/// gradients off too, and still has a backward.
+bool lacks_gradients();
 /// A quick test for a backward pass that is not recomputing a forward with gradients.
 bool is_in_plain_backward();
 /// Whether grad mode has been turned on again in the forward of a Python Function.

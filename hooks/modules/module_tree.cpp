@@ -32,8 +32,10 @@ void ModuleTree::relist(ModuleId first) {
     while (!list->empty() && list->back() >= first) list->pop_back();
   }
   for (ModuleId id = first; id < size(); ++id) {
-    const ModuleNode& node = nodes_[id];
+    ModuleNode& node = nodes_[id];
     if (node.is_retired) continue;
+    node.is_first_block =
+        node.is_block && (blocks_.empty() || model_of(blocks_.back()) != model_of(id));
     if (node.parent == kOutside) roots_.push_back(id);
     if (node.is_part) parts_.push_back(id);
     if (node.is_block) blocks_.push_back(id);

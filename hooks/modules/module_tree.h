@@ -42,9 +42,11 @@ struct ModuleNode {
   bool is_container = false;
   bool is_block = false;
   bool is_part = false;
-  bool is_optimizer = false;        ///< A region of that name, or one inside it.
-  bool has_frozen_weights = false;  ///< Among its own parameters.
-  bool is_retired = false;          ///< It has died, and so has all that was in it.
+  bool is_optimizer = false;         ///< A region of that name, or one inside it.
+  bool has_frozen_weights = false;   ///< Among its own parameters.
+  bool has_trained_weights = false;  ///< Among its own and its children's.
+  bool is_first_block = false;       ///< Of its model.
+  bool is_retired = false;           ///< It has died, and so has all that was in it.
   // These two go by the first weights in it, or else by those of the nearest module above.
   Dtype dtype = kNoDtype;
   int8_t gpu = -1;
@@ -103,6 +105,12 @@ class ModuleTree {
     for (id = nodes_[id].timed; id != kOutside && !nodes_[id].is_part;)
       id = nodes_[nodes_[id].parent].timed;
     return id;
+  }
+
+  /// Its part, or else its root.
+  ModuleId model_of(ModuleId id) const {
+    const ModuleId part = part_of(id);
+    return part == kOutside ? root_of(id) : part;
   }
 
   ModuleId common_ancestor(ModuleId a, ModuleId b) const {

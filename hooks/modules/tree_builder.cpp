@@ -1,5 +1,6 @@
 #include "hooks/modules/tree_builder.h"
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
@@ -133,6 +134,21 @@ std::optional<ModuleId> TreeBuilder::region(ModuleId parent, std::string_view na
                   false);
 }
 
+// Beside parts, every other child with weights is one too. The weights are not known before now.
+void TreeBuilder::add_parts_without_blocks(ModuleId first) {
+  absl::flat_hash_set<ModuleId> wrappers;
+  for (const ModuleId part : tree_.parts()) wrappers.insert(tree_[part].parent);
+  bool has_added = false;
+  for (ModuleId id = first; id < tree_.size() && !wrappers.empty(); ++id) {
+    ModuleNode& node = tree_.edit(id);
+    if (node.is_part || node.is_block || !node.is_callable || node.parameters == 0 ||
+        !wrappers.contains(node.parent))
+      continue;
+    node.is_part = has_added = true;
+  }
+  if (has_added) tree_.retime(time_all_, first);
+}
+
 void TreeBuilder::apply(const WeightSurvey& survey) {
   for (ModuleId id = survey.first; id < tree_.size(); ++id) {
     ModuleNode& node = tree_.edit(id);
@@ -142,10 +158,12 @@ void TreeBuilder::apply(const WeightSurvey& survey) {
     node.dtype = is_placed ? found->dtype : above.dtype;
     node.gpu = is_placed ? found->gpu : above.gpu;
     node.has_frozen_weights = found && found->has_frozen_weights;
+    node.has_trained_weights = found && found->has_trained_weights;
     node.is_retired = node.is_region ? above.is_retired : !found;
     if (found && !found->has_died) node.parameters = found->parameters;  // Else it keeps the last.
   }
   tree_.relist(survey.first);
+  if (patterns_.parts.empty()) add_parts_without_blocks(survey.first);
   if (survey.first == 1) keys_.forget_dead();
   shared_tree_.reset();
   shared_keys_.reset();

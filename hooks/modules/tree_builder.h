@@ -61,6 +61,7 @@ class TreeBuilder {
 
  private:
   std::optional<ModuleId> find(const ModuleSpec& spec) const;
+  void add_parts_without_blocks(ModuleId first);
   ModuleId add_node(ModuleId parent, ModuleNode node, bool may_replace);
   Outline add_module(ModuleId parent, const ModuleSpec& spec, Attached& attached,
                      bool is_interpreted = false);

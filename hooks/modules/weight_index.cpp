@@ -14,6 +14,7 @@ int8_t gpu_of(const c10::TensorImpl& weight) {
 
 void add_parameter(WeightSurvey::Module& module, const c10::TensorImpl& weight, int64_t size) {
   module.parameters += size;
+  module.has_trained_weights |= weight.requires_grad();
   if (module.dtype == kNoDtype) module.dtype = dtype_of(weight.dtype().toScalarType());
   if (module.gpu < 0) module.gpu = gpu_of(weight);
 }

@@ -22,6 +22,7 @@ struct WeightSurvey {
     int8_t gpu = -1;
     bool has_died = false;
     bool has_frozen_weights = false;
+    bool has_trained_weights = false;
   };
 
   std::shared_ptr<const WeightMap> map;

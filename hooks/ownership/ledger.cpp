@@ -29,8 +29,10 @@ StepCounts Ledger::close() {
     counts_.with_surveyed_ops.insert(owner);
   }
   counts_.tallies = tallies_.take();
-  usual_products_ = counts_.products.uses().size();
-  usual_segments_ = counts_.segments.size();
+  if (!counts_.tallies.empty()) {
+    usual_products_ = counts_.products.uses().size();
+    usual_segments_ = counts_.segments.size();
+  }
   return std::exchange(counts_, {});
 }
 

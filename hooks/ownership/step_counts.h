@@ -129,6 +129,7 @@ struct StepCounts {
   /// Their work is not in the tallies until `settle_open_counts` has put it there.
   std::vector<Posting> open;
   int64_t masked_out_flops = 0;  ///< Only in a step that samples its masks.
+  double flops_of_other_threads = 0;
   std::optional<double> compile_ms;
   bool has_tuned_script = false;      ///< TorchScript's executor has profiled or optimised a graph.
   bool has_captured = false;          ///< The step has waited for the capture of a CUDA graph.

@@ -273,6 +273,8 @@ void ThreadReader::read(const tape::Product& product, const Position& at) {
   enter_phase(scopes_.phase_at(at), at);
   if (product.gpu >= 0) books_.ledger.counts().gpus.set(product.gpu);
   books_.ledger.counts().has_other_device |= product.is_on_other_device;
+  if (product.is_on_other_thread)
+    books_.ledger.counts().flops_of_other_threads += static_cast<double>(product.work.flops);
   if (phase_ != kBackward) time_.read(product.weight);
   if (live_depth_ > 0) {
     live_.back().add(product.work);

@@ -47,7 +47,7 @@ tape::Marked MarkLog::mark(Thread& thread, Segment guess) {
   guess.activity = lane.activity.load(std::memory_order_relaxed);
   if (guess.phase == kForward) {
     if (lane.home != opener_) guess.activity = LoopActivity::aside;
-  } else if (guess.activity != LoopActivity::gc) {
+  } else if (guess.activity != LoopActivity::gc && !lane.is_updating) {
     guess.activity = LoopActivity::none;  // A backward pass lies inside any activity around it.
   }
   listener_->mark({*tree_, guess, marks_, thread.open, lane.home == std::this_thread::get_id()});

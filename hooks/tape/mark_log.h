@@ -25,6 +25,7 @@ class MarkLog {
     std::atomic<bool> was_interrupted = false;
     /// Of the segments that begin from now on.
     std::atomic<LoopActivity> activity = LoopActivity::none;
+    std::atomic<bool> is_updating = false;  ///< That activity lies inside a backward pass.
   };
 
   void open(uint64_t step, MarkListener& listener, SharedTree tree);

@@ -2,7 +2,7 @@
 
 namespace flopwatch::detail {
 
-void Marker::begin_step(uint64_t thread, uint64_t step, bool times_blocks) {
+void Marker::begin_step(uint64_t thread, uint64_t step, bool times_blocks, bool waits_for_work) {
   lane_ = std::make_shared<MarkLog::Lane>();
   std::tie(lane_->thread, lane_->step, times_blocks_) = std::tuple(thread, step, times_blocks);
   scopes_.clear();
@@ -10,7 +10,8 @@ void Marker::begin_step(uint64_t thread, uint64_t step, bool times_blocks) {
   guess_ = {};
   is_mark_due_ = true;
   phase_ = kForward;
-  pass_ = kNoPass;
+  pass_ = updating_pass_ = kNoPass;
+  waits_for_work_ = waits_for_work;
   previous_ = kOutside;
   thread_of_nodes_ = 0;
   activity_ = shown_ = LoopActivity::none;
@@ -20,7 +21,8 @@ void Marker::begin_step(uint64_t thread, uint64_t step, bool times_blocks) {
 [[gnu::hot, gnu::noinline]] void Marker::mark(const Position& at,
                                               std::optional<uint64_t> first_node, Cause cause,
                                               const Weight* weight) {
-  is_mark_due_ = is_in_tail_ = false;
+  if (waits_for_work_ && shown_ != LoopActivity::none) return;
+  is_mark_due_ = is_in_tail_ = waits_for_work_ = false;
   if (const auto marked = log_.mark(lane_, guess_, first_node))
     tape_.append(at, tape::Marked{marked->number, marked->activity, cause, weight, guess_.owner});
 }
@@ -161,17 +163,25 @@ void Marker::set_activity(LoopActivity activity, const Position& at) {
     set_collecting(is_collecting_, at);
     return;
   }
+  updating_pass_ = kNoPass;  // An optimizer that has thrown never ends.
   enter_phase(kForward, at);
   is_mark_due_ |= is_in_tail_;
   is_mark_due_ |= show_activity();
+  if (waits_for_work_) return;
   previous_ = scope();
   mark_if_other({timed(previous_), kForward}, at, at.next_node);
   tape_.append(at, tape::ActivityChanged{});
 }
 
+void Marker::set_updating(bool is_updating, const Position& at) {
+  updating_pass_ = is_updating ? at.pass : kNoPass;
+  lane_->is_updating.store(is_updating, std::memory_order_relaxed);
+  set_collecting(is_collecting_, at);
+}
+
 void Marker::set_collecting(bool is_collecting, const Position& at) {
   is_collecting_ = is_collecting;
-  if (!show_activity()) return;
+  if (!show_activity() || waits_for_work_) return;
   if (lane_->was_interrupted) guess_ = {timed(scopes_.innermost(kNoPass))};
   const std::pair state(is_mark_due_, is_in_tail_);
   mark(at, std::nullopt, Cause::split);
@@ -183,6 +193,7 @@ bool Marker::show_activity() {
   const ModuleId scope = scopes_.innermost(kNoPass);
   shown_ =
       scope == scope_of_activity_ || (*tree_)[scope].is_region ? activity_ : LoopActivity::none;
+  if (updating_pass_ != kNoPass) shown_ = LoopActivity::optimizer;
   if (is_collecting_) shown_ = LoopActivity::gc;
   return lane_->activity.exchange(shown_, std::memory_order_relaxed) != shown_;
 }

@@ -25,7 +25,8 @@ class Marker {
   /// Both must outlive it.
   Marker(MarkLog& log, Tape& tape) : log_(log), tape_(tape) {}
 
-  void begin_step(uint64_t thread, uint64_t step, bool times_blocks);
+  /// If it `waits_for_work`, it takes its first mark at a module or product outside any activity.
+  void begin_step(uint64_t thread, uint64_t step, bool times_blocks, bool waits_for_work = false);
   /// It must last until the next call.
   void set_tree(const ModuleTree& tree) { tree_ = &tree; }
   /// By module.
@@ -69,12 +70,14 @@ class Marker {
 
   /// It lasts until the next call, apart from the modules that run meanwhile.
   void set_activity(LoopActivity activity, const Position& at);
+  /// An optimizer steps inside a backward pass, and interrupts it as the collector does.
+  void set_updating(bool is_updating, const Position& at);
   /// Python's collector runs in the midst of anything, and changes no owner.
   void set_collecting(bool is_collecting, const Position& at);
   /// Whether an optimizer is at work here, and no module that it has called.
   bool is_in_optimizer(const Position& at) const {
-    return at.pass == kNoPass &&
-           (shown_ == LoopActivity::optimizer || (*tree_)[scopes_.innermost(kNoPass)].is_optimizer);
+    if (at.pass != kNoPass) return at.pass == updating_pass_;
+    return shown_ == LoopActivity::optimizer || (*tree_)[scopes_.innermost(kNoPass)].is_optimizer;
   }
 
  private:
@@ -111,6 +114,8 @@ class Marker {
   ModuleId scope_of_activity_ = kOutside;
   LoopActivity shown_ = LoopActivity::none;
   bool is_collecting_ = false;
+  int updating_pass_ = kNoPass;
+  bool waits_for_work_ = false;
 
   // The nodes from the run's first to `last_node_`, of that thread, lie between the same marks.
   NodeOwners::Run nodes_;

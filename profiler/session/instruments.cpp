@@ -3,6 +3,7 @@
 #include "hooks/face.h"
 #include "profiler/devices/nvtx_ranges.h"
 #include "profiler/output/run_setup.h"
+#include "profiler/steps/samples.h"
 #include "profiler/timers/cupti_timer.h"
 #include "reports/figures.h"
 #include "reports/text/paths.h"
@@ -103,6 +104,7 @@ void Instruments::begin_step(std::optional<int64_t> number) {
 void Instruments::mark(const Mark& mark) {
   timer_->mark(mark);
   if (gpus_.any()) memory_.sample();
+  if (gpu_timer_) note_mark_for_samples(mark);
   if (options_.nvtx && mark.on_its_thread) nvtx::begin_segment(mark.tree, mark.guess);
 }
 

@@ -65,8 +65,8 @@ void Profiler::attach_count(const std::string& name, const std::filesystem::path
   session_->attach_count(name, count);
 }
 
-StepGuard Profiler::step() {
-  session_->begin_step();
+StepGuard Profiler::step(std::optional<std::string> kind) {
+  session_->begin_step(std::move(kind));
   return StepGuard(session_);
 }
 

@@ -1,5 +1,7 @@
 #include "profiler/session/publisher.h"
 
+#include <unistd.h>
+
 #include <iostream>
 #include <sstream>
 
@@ -42,13 +44,15 @@ void Publisher::publish(EndedStep& step) {
          "the blocks inside it, and its FLOPs are not seen; in C++, flopwatch::CountedGraph counts "
          "them"});
   }
+  totals_.add(step);
   step.overhead_ms = budget_.overhead_ms(step);
   StepRecord record = aggregator_.add(step);
   budget_.learn(step, aggregator_.peers());
   record.rank = run_.rank;
   last_step_ = record;
   if (run_.world_size > 1) recent_steps_.add(record);
-  print_live_line(record);
+  if (options_.log_every != 0 && record.step % options_.log_every == 0)
+    print_live_line(record, step);
   if (writer_) {
     writer_->add_step(std::move(record));
     tracer_.add(step, aggregator_.peers());
@@ -59,10 +63,12 @@ void Publisher::publish(EndedStep& step) {
   if (!callbacks_.empty()) call_back(StepRecord(*last_step_));
 }
 
-void Publisher::print_live_line(const StepRecord& record) const {
-  if (options_.log_every == 0 || record.step % options_.log_every != 0) return;
+void Publisher::print_live_line(StepRecord record, const EndedStep& step) const {
   if ((run_.rank != 0 && !options_.log_all_ranks) || !has_stderr()) return;
+  if (record.blocks.empty()) record.blocks = aggregator_.blocks_in(step);
   std::ostringstream line;  // One write, so that other output cannot land inside the line.
+  // The line takes the place of any progress bar, which then draws itself again below it.
+  if (isatty(STDERR_FILENO) != 0) line << "\r\033[K";
   line << record << '\n';
   std::cerr << line.str();
 }
@@ -81,8 +87,10 @@ void Publisher::call_back(const StepRecord& record) {
 
 // Only the copying happens on the caller's thread.
 std::function<Report()> Publisher::snapshot(const SharedTree& tree, bool is_final) const {
-  return [aggregator = aggregator_, run = run_, warnings = warnings_.all(), tree, is_final] {
+  return [aggregator = aggregator_, run = run_, warnings = warnings_.all(), tree, is_final,
+          totals = has_totals_ ? std::optional(totals_.until_now()) : std::nullopt] {
     Report report = aggregator.report(run, *tree);
+    report.totals = totals;
     report.warnings.insert(report.warnings.end(), warnings.begin(), warnings.end());
     report.findings = findings_of(report);
     report.is_final = is_final;

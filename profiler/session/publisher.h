@@ -5,6 +5,7 @@
 #include "profiler/session/compile_watch.h"
 #include "profiler/session/warning_log.h"
 #include "profiler/totals/aggregator.h"
+#include "profiler/totals/process_totals.h"
 #include "profiler/trace/step_tracer.h"
 #include "reports/ranks/shared_rank.h"
 
@@ -18,13 +19,14 @@ class Publisher {
   /// `compares`: variants take turns, so their steps are meant to compile, and must be treated
   /// alike.
   Publisher(const Options& options, const RunInfo& run, WarningLog& warnings, bool finds_models,
-            bool compares)
+            bool compares, bool has_totals)
       : options_(options),
         run_(run),
         warnings_(warnings),
         aggregator_(options, finds_models),
         budget_(compares ? 1 : options.max_overhead),
-        warns_of_recompiles_(!compares) {}
+        warns_of_recompiles_(!compares),
+        has_totals_(has_totals) {}
 
   /// Throws c10::Error if the folder cannot be written.
   void open_files();
@@ -32,6 +34,9 @@ class Publisher {
   void begin_run();
   void on_step(std::function<void(const StepRecord&)> callback);
   Budget& budget() { return budget_; }
+  ProcessTotals& totals() { return totals_; }
+  /// Of weights that train and lie outside all models.
+  void set_other_parameters(int64_t count) { aggregator_.set_other_parameters(count); }
 
   void publish(EndedStep& step);
   /// Raises what has gone wrong on the writer's thread.
@@ -45,7 +50,7 @@ class Publisher {
 
  private:
   std::function<Report()> snapshot(const SharedTree& tree, bool is_final = true) const;
-  void print_live_line(const StepRecord& record) const;
+  void print_live_line(StepRecord record, const EndedStep& step) const;
   void call_back(const StepRecord& record);
   void raise_warnings_of(RunWriter& writer);
 
@@ -57,6 +62,8 @@ class Publisher {
   Budget budget_;
   CompileWatch compiles_{options_.warmup_steps};
   const bool warns_of_recompiles_;
+  const bool has_totals_;
+  ProcessTotals totals_;
   std::unique_ptr<RunWriter> writer_;
   StepTracer tracer_;
   std::optional<StepRecord> last_step_;

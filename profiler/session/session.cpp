@@ -1,7 +1,6 @@
 #include "profiler/session/session.h"
 
 #include <ATen/Parallel.h>
-#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
 #include "hooks/face.h"
@@ -95,6 +94,8 @@ bool Session::attach_found(const ModuleSpec& model) {
   if (hooks_.attach(model, /*may_replace=*/true)) return false;
   refresh(/*thorough=*/false);
   follow_weights_if_needed(model);
+  // Its device may need another timer, which a turn can begin with.
+  is_step_over_ |= stretches_.is_open_as(Role::rest);
   return true;
 }
 
@@ -131,91 +132,176 @@ void Session::refresh(bool thorough) {
 
 void Session::prepare() {
   warnings_.guard(intercept_new_ops);
-  refresh(/*thorough=*/needs_weights_);
+  // The first step may also create weights, as lazy modules do.
+  refresh(/*thorough=*/std::exchange(needs_weights_, false) || steps_ <= 1);
   instruments_.prepare();
+  if (std::exchange(is_step_over_, false)) hooks_.recording()->forget_old_nodes();
   if (std::exchange(has_begun_, true)) return;
   run_.threads = at::get_num_threads();
   publisher_.begin_run();
 }
 
-void Session::begin_stretch(Role role, ModuleId entry) {
-  const bool is_early = steps_ < std::max<int64_t>(options_.warmup_steps, 1);
+void Session::begin_stretch(Role role, PassId pass, std::optional<int64_t> step) {
+  const int64_t number = step.value_or(steps_ + 1);
   Settings of_stretch = settings();
-  of_stretch.samples_masks = is_early && of_stretch.masking != Masking::mask;
-  const Budget::Detail detail = publisher_.budget().detail_of(steps_ + 1);
-  of_stretch.is_detailed = detail != Budget::Detail::none;
-  of_stretch.times_blocks = of_stretch.is_detailed || instruments_.always_marks_blocks();
-  if (open_) open_->label.is_detailed = of_stretch.is_detailed;
-  stretches_.begin({role, entry, open_ ? std::optional(steps_ + 1) : std::nullopt, of_stretch,
-                    /*surveys=*/detail == Budget::Detail::survey && mode_ != Mode::compare});
+  of_stretch.samples_masks = role != Role::rest && of_stretch.masking != Masking::mask &&
+                             number <= std::max<int64_t>(options_.warmup_steps, 1);
+  bool surveys = false;
+  if (role != Role::rest || step) {
+    const Budget::Detail detail = publisher_.budget().detail_of(number);
+    is_detailed_ = detail != Budget::Detail::none;
+    surveys = detail == Budget::Detail::survey && mode_ != Mode::compare;
+  }
+  of_stretch.is_detailed = is_detailed_;
+  of_stretch.times_blocks = is_detailed_ || instruments_.always_marks_blocks();
+  stretches_.begin({role, pass, step, of_stretch, surveys});
+}
+
+StepQueue::Item Session::read_stretch(bool may_replay) {
+  StepQueue::Item item = stretches_.read(may_replay);
+  const StepCounts& counts = item.stretch.measured.counts;
+  tree_ = counts.tree;
+  if (item.stretch.role == Role::step) hooks_.note_modules_in_use(counts.tallies.size());
+  needs_weights_ |= counts.used_weights;
+  return item;
 }
 
 void Session::end_stretch() {
+  if (!stretches_.is_open()) return;
   stretches_.stop();
   const ActivityScope own_time(LoopActivity::profiler);
-  queue_.push(stretches_.read(/*may_replay=*/!is_closed_));
+  StepQueue::Item item = read_stretch(/*may_replay=*/!is_closed_);
+  if (!item.stretch.is_clocked && item.stretch.measured.counts.tallies.empty() &&
+      item.stretch.measured.counts.open.empty())
+    return;
+  queue_.push(std::move(item));
   queue_.collect();
 }
 
-void Session::begin_step(Role role, ModuleId entry) {
+StepLabel Session::next_label() const {
+  return {steps_ + 1, steps_ < options_.warmup_steps ? Status::warmup : Status::ok};
+}
+
+void Session::begin_step(std::optional<std::string> kind) {
   if (is_inert()) return;
   TORCH_CHECK(!is_closed_, "flopwatch: this profiler is closed");
+  TORCH_CHECK_VALUE(kind != "", "flopwatch: a step's kind needs a name that is not empty");
   if ((evaluations_ > 0 && !open_) || is_thread_capturing()) return;
+  check_no_open_step();
+  warnings_.guard([&] { end_stretch(); });
   {
     const ActivityScope own_time(LoopActivity::profiler);
     warnings_.guard([&] { queue_.publish(); });
-    check_no_open_step();
-    if (steps_ == 0 && !is_following()) check_patterns();
+    TORCH_CHECK(!is_closed_, "flopwatch: this profiler is closed");
+    if (steps_ == 0) check_patterns();
     prepare();
   }
-  open_ = StepEnd{{steps_ + 1, steps_ < options_.warmup_steps ? Status::warmup : Status::ok}};
-  open_->label.started_at = seconds_since_1970();
-  absl::Cleanup undo = [&] { open_.reset(); };
-  begin_stretch(role, entry);
-  std::move(undo).Cancel();
+  begin_stretch(Role::step, 0, steps_ + 1);
+  open_ = {next_label()};
+  open_->label.kind = std::move(kind);
 }
 
-void Session::cut(Role role, ModuleId entry) noexcept {
+void Session::cut(Role role) noexcept {
   if (is_inert()) return;
   warnings_.guard([&] {
-    if (stretches_.is_open()) end_stretch();
-    if (open_ || role == Role::evaluation) begin_stretch(role, entry);
+    end_stretch();
+    if (!open_ && role == Role::evaluation) prepare();
+    if (open_ || role == Role::evaluation)
+      begin_stretch(role, 0, open_ ? std::optional(steps_ + 1) : std::nullopt);
   });
+  rest();
+}
+
+void Session::rest(std::optional<int64_t> step) noexcept {
+  const bool has_begun = is_following() || (mode_ == Mode::profile && steps_ > 0);
+  if (is_inert() || is_closed_ || !has_begun || stretches_.is_open()) return;
+  warnings_.guard([&] { begin_stretch(Role::rest, 0, step); });
 }
 
 void Session::end_step(Ending ending) noexcept {
   if (is_inert() || !open_) return;
   warnings_.guard([&] {
-    StepEnd end = std::exchange(open_, std::nullopt).value();
+    MarkedStep step = std::exchange(open_, std::nullopt).value();
     stretches_.stop();
     exit_all(LoopActivity::optimizer);
     const ActivityScope own_time(LoopActivity::profiler);
-    if (ending == Ending::failed) end.label.status = Status::failed;
-    end.is_dropped = ending == Ending::dropped;
-    steps_ += end.is_dropped ? 0 : 1;
+    if (ending == Ending::failed) step.label.status = Status::failed;
+    step.is_dropped = ending == Ending::dropped;
+    steps_ += step.is_dropped ? 0 : 1;
+    is_step_over_ = true;
 
     // An interrupted step must not keep the user waiting for a replay.
-    StepQueue::Item item =
-        stretches_.read(/*may_replay=*/ending == Ending::ok || ending == Ending::untimed);
-    hooks_.recording()->forget_old_nodes();
-    const StepCounts& counts = item.stretch.measured.counts;
-    tree_ = counts.tree;
-    hooks_.note_modules_in_use(counts.tallies.size());
-    // The first step may also create weights, as lazy modules do.
-    needs_weights_ = counts.used_weights || steps_ <= 1;
-    item.end = std::move(end);
-    item.is_untimed = ending == Ending::untimed;
+    StepQueue::Item item = read_stretch(/*may_replay=*/ending == Ending::ok);
+    item.updated.emplace();
+    item.step = std::move(step);
     queue_.push(std::move(item));
     queue_.publish();
   });
-  if (evaluations_ > 0 && !is_closed_) cut(Role::evaluation);
+  evaluations_ > 0 && !is_closed_ ? cut(Role::evaluation) : rest();
 }
 
 void Session::end_step(bool failed) noexcept { end_step(failed ? Ending::failed : Ending::ok); }
 
-void Session::end_step_untimed() noexcept { end_step(Ending::untimed); }
-
 void Session::drop_step() noexcept { end_step(Ending::dropped); }
+
+void Session::record(Role role, PassId pass, int64_t step) noexcept {
+  if (is_inert() || is_closed_ || stretches_.is_open_as(role, pass)) return;
+  warnings_.guard([&] {
+    end_stretch();
+    if (is_step_over_) {
+      const ActivityScope own_time(LoopActivity::profiler);
+      queue_.publish();
+      prepare();
+    }
+    begin_stretch(role, pass, step);
+  });
+}
+
+void Session::end_turn(std::vector<ModuleId> updated, bool may_replay) noexcept {
+  if (is_inert() || is_closed_) return;
+  warnings_.guard([&] {
+    const bool has_stretch = stretches_.is_open();
+    if (has_stretch) stretches_.stop();
+    if (current_position().pass == kNoPass) exit_all(LoopActivity::optimizer);
+    const ActivityScope own_time(LoopActivity::profiler);
+    StepQueue::Item item =
+        has_stretch ? read_stretch(may_replay) : StepQueue::Item{{.is_clocked = false}};
+    item.updated = std::move(updated);
+    queue_.push(std::move(item));
+    queue_.publish();
+  });
+}
+
+void Session::give_rest_to(Role role, PassId pass) {
+  Stretch& stretch = stretches_.item().stretch;
+  std::tie(stretch.role, stretch.pass) = std::pair(role, pass);
+  warnings_.guard([&] { end_stretch(); });
+}
+
+void Session::forget_time_of_stretch() {
+  if (stretches_.is_open()) stretches_.item().is_untimed = true;
+}
+
+void Session::end_step_after(int64_t turn, Verdicts verdicts, bool failed) {
+  StepLabel label = next_label();
+  if (failed) label.status = Status::failed;
+  ++steps_;
+  queue_.assembler().end_step({turn, std::move(label), std::move(verdicts)});
+}
+
+void Session::add_batch(const void* key, Batch batch, const at::Tensor* mask) {
+  const bool is_in_step = is_following() ? stretches_.is_open() : open_.has_value();
+  const std::optional<ModuleId> module = key && !is_inert() ? find(key) : std::nullopt;
+  if (is_inert() || !(key ? module && is_in_step : stretches_.is_open())) return;
+  batch.module = module.value_or(kOutside);
+  if (mask) batch.read_mask(*mask);
+  stretches_.add(std::move(batch));
+}
+
+void Session::drop_batches(const void* key) {
+  if (is_inert()) return;
+  if (const auto module = key ? find(key) : kOutside) stretches_.drop_batches_of(*module, *tree_);
+}
 
 void Session::check_activity(std::string_view name) {
   TORCH_CHECK_VALUE(name == "data" || name == kEvaluation || name == "save",
@@ -228,7 +314,6 @@ void Session::begin_activity(std::string_view name) {
   if (name != kEvaluation) {
     enter_activity(activity_named(name));
   } else if (evaluations_++ == 0 && !is_closed_) {
-    if (!open_) warnings_.guard([&] { prepare(); });
     cut(Role::evaluation);
   }
 }
@@ -290,10 +375,13 @@ void Session::leave_out(double ms) {
 
 void Session::wait() {
   if (is_inert()) return;
+  const bool is_resting = stretches_.is_open_as(Role::rest) && !is_thread_capturing();
   warnings_.guard([&] {
-    queue_.drain(/*is_last=*/is_closed_);
+    if (is_resting) end_stretch();
+    queue_.drain();
     tree_ = hooks_.modules().tree();
   });
+  if (is_resting) rest();
 }
 
 Report Session::report() {
@@ -310,7 +398,7 @@ SharedRank Session::share() {
 void Session::close() noexcept {
   if (is_inert() || std::exchange(is_closed_, true)) return;
   end_step(Ending::failed);
-  cut(Role::step);  // That ends any evaluation.
+  cut(Role::step);  // That ends any evaluation or rest.
   wait();
   warnings_.guard([&] { instruments_.close(); });
   warnings_.guard([&] { publisher_.close(tree_); });

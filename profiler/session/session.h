@@ -42,14 +42,8 @@ class Session {
 
   /// A step inside evaluation is none, and only its work is counted. Nor is one inside the capture
   /// of a CUDA graph, whose work counts at each replay.
-  void begin_step() { begin_step(Role::step, kOutside); }
-  /// Gives the step's first stretch a role of its own.
-  void begin_step(Role role, ModuleId entry);
-  /// Begins another stretch of the open step.
-  void cut(Role role, ModuleId entry = kOutside) noexcept;
+  void begin_step(std::optional<std::string> kind = std::nullopt);
   void end_step(bool failed) noexcept;
-  /// For a step whose end was not seen.
-  void end_step_untimed() noexcept;
   /// Ends the open step, and leaves it out of the run.
   void drop_step() noexcept;
   void log(std::string_view name, double value);
@@ -59,13 +53,37 @@ class Session {
   /// Takes time in which a benchmark was paused out of the open step.
   void leave_out(double ms);
 
+  /// `batch` is of the module with this key, or with none of a loader.
+  void add_batch(const void* key, Batch batch, const at::Tensor* mask);
+  /// The gradients of this module's model, or with no key those of all, have been thrown away.
+  void drop_batches(const void* key);
+  /// For what the process has counted before this session.
+  void add_earlier_flops(double flops) { publisher_.totals().add_flops(flops); }
+
+  double total_flops() { return publisher_.totals().until_now().flops; }
+  void set_other_parameters(int64_t count) { publisher_.set_other_parameters(count); }
+
+  // With these, a CallFollower records turns, and makes steps of them afterwards.
+  /// Goes on in a stretch of this role. `step` is the likely number of its step.
+  void record(Role role, PassId pass, int64_t step) noexcept;
+  void end_turn(std::vector<ModuleId> updated, bool may_replay = true) noexcept;
+  /// Records until the next stretch. Work in it is likely to be that of `step`, if that is given.
+  void rest(std::optional<int64_t> step = std::nullopt) noexcept;
+  bool has_work_in_rest() const { return stretches_.has_work_in_rest(); }
+  void give_rest_to(Role role, PassId pass);
+  void forget_time_of_stretch();
+  /// The next stretch is another step's.
+  void note_step_is_over() { is_step_over_ = true; }
+  void join_turn_with_next(int64_t turn) { queue_.assembler().join_with_next(turn); }
+  void end_step_after(int64_t turn, Verdicts verdicts, bool failed);
+  void drop_turns_until(int64_t turn) { queue_.assembler().end_step({turn}); }
+
   /// Throws unless `name` is "data", "eval" or "save".
   static void check_activity(std::string_view name);
   void begin_activity(std::string_view name);
   void end_activity(std::string_view name) noexcept;
 
   Mode mode() const { return mode_; }
-  bool is_in_step() const { return open_.has_value(); }
   const ModuleTree& tree() const { return *tree_; }
   std::optional<ModuleId> find(const void* key) const { return hooks_.modules().find(key); }
   const RunInfo& run() const { return run_; }
@@ -79,7 +97,7 @@ class Session {
   void close() noexcept;
 
  private:
-  enum class Ending : uint8_t { ok, failed, untimed, dropped };
+  enum class Ending : uint8_t { ok, failed, dropped };
 
   bool is_inert() const { return is_disabled_ || is_forked(); }
   bool is_forked() const { return forks() != forks_at_start_; }
@@ -91,8 +109,11 @@ class Session {
   void follow_weights_if_needed(const ModuleSpec& model);
   void refresh(bool thorough);
   void prepare();
-  void begin_stretch(Role role, ModuleId entry = kOutside);
+  void begin_stretch(Role role, PassId pass, std::optional<int64_t> step);
+  StepQueue::Item read_stretch(bool may_replay);
   void end_stretch();
+  void cut(Role role) noexcept;
+  StepLabel next_label() const;
   void end_step(Ending ending) noexcept;
   void store(std::string_view name, LoggedValue value);
   void add_count(std::optional<int64_t> StepLabel::* total, const char* what, int64_t count);
@@ -110,14 +131,21 @@ class Session {
   SharedTree tree_ = hooks_.modules().tree();
   Instruments instruments_;
   StretchRecorder stretches_{hooks_.recording(), instruments_, warnings_};
-  Publisher publisher_{options_, run_, warnings_, is_following(), mode_ == Mode::compare};
+  Publisher publisher_{options_,
+                       run_,
+                       warnings_,
+                       is_following(),
+                       mode_ == Mode::compare,
+                       /*has_totals=*/mode_ == Mode::profile || is_following()};
   StepQueue queue_{instruments_, publisher_, warnings_};
 
   int64_t steps_ = 0;  ///< Those that have ended, and were not dropped.
-  std::optional<StepEnd> open_;
+  std::optional<MarkedStep> open_;
   absl::flat_hash_map<std::string, size_t> places_of_logged_;  ///< In the open step's list.
   int evaluations_ = 0;                                        ///< They nest.
   bool needs_weights_ = true;  ///< Scopes alone did not tell the owners in the last step.
+  bool is_step_over_ = true;   ///< The next stretch has to be prepared.
+  bool is_detailed_ = true;    ///< The last stretch was.
   bool follows_weights_ = false;
   bool has_begun_ = false;
   bool is_closed_ = false;

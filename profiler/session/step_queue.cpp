@@ -7,38 +7,47 @@
 namespace flopwatch::detail {
 
 bool StepQueue::collect_oldest(Patience patience) {
-  bool has_values = have_lengths_arrived(pending_.front().stretch.measured.counts);
-  if (std::optional<StepEnd>& end = pending_.front().end) {
-    for (auto& [name, value] : end->logged) has_values &= value.read();
-  }
+  Item& oldest = pending_.front();
+  bool has_values = have_lengths_arrived(oldest.stretch.measured.counts);
+  for (Batch& batch : oldest.batches) has_values &= batch.has_arrived();
+  for (size_t i = 0; oldest.step && i < oldest.step->logged.size(); ++i)
+    has_values &= oldest.step->logged[i].second.read();
   if (!has_values && patience != Patience::give_up) return false;
-  std::optional<StepTimes> times = instruments_.take(patience);
+  std::optional<StepTimes> times =
+      oldest.stretch.is_clocked ? instruments_.take(patience) : StepTimes{};
   if (!times) return false;
   Item item = std::move(pending_.front());
   pending_.pop_front();
 
+  complete(item, *std::move(times));
+  assembler_.add(std::move(item.stretch));
+  if (!item.updated) return true;
+  const int64_t turn = assembler_.end_turn(*std::move(item.updated));
+  if (!item.step) return true;
+  StepLabel& label = item.step->label;
+  label.logged.reserve(item.step->logged.size());
+  for (auto& [name, value] : item.step->logged)
+    label.logged.emplace_back(std::move(name), value.get());
+  assembler_.end_step(
+      {turn, item.step->is_dropped ? std::nullopt : std::optional(std::move(label))});
+  return true;
+}
+
+void StepQueue::complete(Item& item, StepTimes times) {
   Measured& measured = item.stretch.measured;
   if (!measured.counts.open.empty()) {
     ledger_.open(instruments_.costs(), std::move(measured.counts));
     settle_open_counts(ledger_);
     measured.counts = ledger_.close();
   }
-  if (!item.is_untimed) measured.times = *std::move(times);
-  if (item.is_detailed) time_products(measured.counts, measured.times);
+  publisher_.totals().add_flops(static_cast<double>(flops_in(measured.counts)));
+  if (!item.stretch.is_clocked) return;
+  if (!item.is_untimed) measured.times = std::move(times);
+  measured.sampled = times_of(item.samples, measured.began, measured.times);
+  for (const Batch& batch : item.batches) add_to(measured.batches, BatchSum::of(batch));
+  if (measured.is_detailed) time_products(measured.counts, measured.times);
   measured.in_gap = item.gap.within(measured.times.gap_ms.value_or(0));
   place_in_run(measured);
-  assembler_.add(std::move(item.stretch));
-  if (!item.end) return true;
-  if (item.end->is_dropped) {
-    assembler_.drop_step();
-    return true;
-  }
-  StepLabel& label = item.end->label;
-  label.logged.reserve(item.end->logged.size());
-  for (auto& [name, value] : item.end->logged)
-    label.logged.emplace_back(std::move(name), value.get());
-  assembler_.end_step(std::move(label));
-  return true;
 }
 
 void StepQueue::place_in_run(Measured& measured) {
@@ -59,17 +68,17 @@ void StepQueue::collect() {
 }
 
 // Each step is off the queue before it is published, as a callback may ask for a report.
-void StepQueue::publish_assembled(bool may_wait) {
-  while (std::optional<EndedStep> step = assembler_.take(may_wait)) publisher_.publish(*step);
+void StepQueue::publish_assembled() {
+  while (std::optional<EndedStep> step = assembler_.take()) publisher_.publish(*step);
   publisher_.check_writer();
 }
 
 void StepQueue::publish() {
   collect();
-  publish_assembled(/*may_wait=*/true);
+  publish_assembled();
 }
 
-void StepQueue::drain(bool is_last) {
+void StepQueue::drain() {
   while (!pending_.empty()) {
     const auto has_one_more = [&] { return pending_.empty() || collect_oldest(Patience::hurry); };
     if (wait_until(has_one_more, device_patience)) continue;
@@ -77,13 +86,7 @@ void StepQueue::drain(bool is_last) {
     while (!pending_.empty() && collect_oldest(Patience::give_up)) {
     }
   }
-  publish_assembled(/*may_wait=*/!is_last);
-  if (!is_last || !assembler_.is_evaluation_frequent()) return;
-  warnings_.add({Code::evaluation_assumed,
-                 "a third of the steps or more had calls without gradients that their neighbours "
-                 "lacked, and those were taken for "
-                 "evaluation; if they are training, as a rollout for several steps is, mark the "
-                 "steps with `profiler.step()`"});
+  publish_assembled();
 }
 
 }  // namespace flopwatch::detail

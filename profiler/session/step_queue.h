@@ -8,8 +8,8 @@
 
 namespace flopwatch::detail {
 
-/// A step as the loop has ended it.
-struct StepEnd {
+/// A step as the loop has marked it.
+struct MarkedStep {
   StepLabel label;
   std::vector<std::pair<std::string, LoggedValue>> logged = {};
   bool is_dropped = false;
@@ -22,9 +22,12 @@ class StepQueue {
   struct Item {
     Stretch stretch;
     HostGap gap = {};
-    std::optional<StepEnd> end = std::nullopt;  ///< Of the step that ends with the stretch.
+    std::vector<StackSample> samples = {};
+    std::vector<Batch> batches = {};
     bool is_untimed = false;
-    bool is_detailed = true;
+    /// Set if a turn ends with the stretch: the models that it has updated.
+    std::optional<std::vector<ModuleId>> updated = std::nullopt;
+    std::optional<MarkedStep> step = std::nullopt;  ///< Set if that turn is a marked step.
   };
 
   /// It keeps the references.
@@ -32,18 +35,20 @@ class StepQueue {
       : instruments_(instruments), publisher_(publisher), warnings_(warnings) {}
 
   void push(Item item) { pending_.push_back(std::move(item)); }
+  /// For steps that are cut in hindsight.
+  StepAssembler& assembler() { return assembler_; }
   /// Takes the results that are there. Like the next, it never waits.
   void collect();
   /// Also publishes the steps that are complete, which calls the user's callbacks.
   void publish();
-  /// Waits for all results, for as long as the device makes progress. A step in doubt waits on,
-  /// unless no other will follow.
-  void drain(bool is_last);
+  /// Waits for all results, for as long as the device makes progress.
+  void drain();
 
  private:
   bool collect_oldest(Patience patience);
+  void complete(Item& item, StepTimes times);
   void place_in_run(Measured& measured);
-  void publish_assembled(bool may_wait);
+  void publish_assembled();
 
   Instruments& instruments_;
   Publisher& publisher_;

@@ -37,7 +37,10 @@ void add_gaps_before(const Measured& stretches, PartTimes& parts) {
   parts[LoopPart::other] += std::max(0.0, rest_ms);
 }
 
-void add_evaluation(const StepTimes& times, PartTimes& parts) {
+// All that is no other activity goes to `rest`.
+void add_left_out(const Measured& stretches, LoopPart rest, PartTimes& parts) {
+  add_gaps_before(stretches, parts);
+  const StepTimes& times = stretches.times;
   double rest_ms = times.time_ms.value_or(0);
   for (size_t i = 0; times.segments && i < times.segments->size(); ++i) {
     const auto& [segment, ms] = (*times.segments)[i];
@@ -46,7 +49,7 @@ void add_evaluation(const StepTimes& times, PartTimes& parts) {
     parts[part] += ms;
     rest_ms -= ms;
   }
-  parts[LoopPart::eval] += std::max(0.0, rest_ms);
+  parts[rest] += std::max(0.0, rest_ms);
 }
 
 void add_segments(const std::vector<SegmentTime>& segments, const StepCounts& counts,
@@ -84,11 +87,11 @@ LoopPart part_of(const Segment& segment, const ModuleTree& tree) {
   return is_in_model ? kByPhase[segment.phase] : LoopPart::other;
 }
 
-PartTimes parts_of_gap(const Measured& step, const Measured& evaluation) {
+PartTimes parts_of_gap(const Measured& step, const Measured& evaluation, const Measured& aside) {
   PartTimes parts;
   add_gaps_before(step, parts);
-  add_gaps_before(evaluation, parts);
-  add_evaluation(evaluation.times, parts);
+  add_left_out(evaluation, LoopPart::eval, parts);
+  add_left_out(aside, LoopPart::other, parts);
   return parts;
 }
 

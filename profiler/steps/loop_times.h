@@ -7,8 +7,8 @@ namespace flopwatch::detail {
 
 LoopPart part_of(const Segment& segment, const ModuleTree& tree);
 
-/// The gap holds the evaluation.
-PartTimes parts_of_gap(const Measured& step, const Measured& evaluation);
+/// The gap holds the evaluation, and the passes that are left out for want of evidence.
+PartTimes parts_of_gap(const Measured& step, const Measured& evaluation, const Measured& aside);
 
 /// All keys but `other`.
 LoopTimes loop_times_of(const Measured& step, const PartTimes& in_gap);

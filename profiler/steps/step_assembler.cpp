@@ -1,30 +1,13 @@
 #include "profiler/steps/step_assembler.h"
 
 #include <algorithm>
-#include <numeric>
-#include <ranges>
 
+#include "profiler/output/run_setup.h"
 #include "profiler/steps/loop_times.h"
 #include "reports/sums/terms.h"
 
 namespace flopwatch::detail {
 namespace {
-
-constexpr size_t kMostInDoubt = 64;
-// A step keeps its last calls, so those stay apart.
-constexpr size_t kNeverMerged = 32;
-
-bool has_backward(const Stretch& stretch) {
-  return std::ranges::any_of(stretch.measured.counts.tallies,
-                             [](const auto& each) { return each.second.flops[kBackward] > 0; });
-}
-
-int64_t flops_in(const StepCounts& counts) {
-  absl::int128 flops = 0;
-  for (const auto& [id, tally] : counts.tallies)
-    flops += std::reduce(tally.flops.begin(), tally.flops.end());
-  return capped(flops);
-}
 
 void leave_out(double paused_ms, Measured& step) {
   const auto shorten = [&](double& ms) { ms = std::max(0.0, ms - paused_ms); };
@@ -36,98 +19,156 @@ void leave_out(double paused_ms, Measured& step) {
                            "if it waits for the GPU before it pauses and before it resumes"});
 }
 
-// Of the older stretches that follow each other with one entry, joins the two with the fewest
-// calls.
-void merge_two(std::vector<Stretch>& stretches) {
-  const auto end = stretches.end() - kNeverMerged;
-  auto first = end;
-  auto second = end;
-  for (auto each = stretches.begin(); each != end; ++each) {
-    const auto next = std::ranges::find(each + 1, end, each->entry, &Stretch::entry);
-    if (next != end && (first == end || each->calls + next->calls < first->calls + second->calls))
-      std::tie(first, second) = std::pair(each, next);
+Aside aside_of(const Measured& pass, const Place* place) {
+  Aside aside{place, flops_in(pass.counts), pass.times.time_ms.value_or(0)};
+  if (!pass.times.segments) aside.model_ms = aside.ms;
+  for (size_t i = 0; pass.times.segments && i < pass.times.segments->size(); ++i) {
+    const auto& [segment, ms] = (*pass.times.segments)[i];
+    const LoopPart part = part_of(segment, *pass.counts.tree);
+    if (is_activity(part)) {
+      aside.ms -= ms;
+    } else if (part != LoopPart::other) {
+      aside.model_ms += ms;
+    }
   }
-  if (first == end) return;
-  first->calls += second->calls;
-  first->measured.add(std::move(second->measured));
-  stretches.erase(second);
+  for (const SampledTime& time : pass.sampled)
+    aside.ms -= time.is_in_gap || time.is_in_model ? 0 : time.ms;
+  aside.ms = std::max(aside.ms, aside.model_ms);
+  return aside;
+}
+
+// The step has the time of what is left out in its gap, and so takes over what is known of that.
+void take_over(const Measured& left_out, bool is_evaluation, Measured& step) {
+  for (const SampledTime& time : left_out.sampled) {
+    if (time.is_in_gap || !(is_evaluation || time.is_in_model)) add_to(step.sampled, time);
+  }
+  for (const BatchSum& batch : left_out.batches) {
+    if (batch.module == kOutside && !is_evaluation) add_to(step.batches, batch);
+  }
+  for (const auto& [code, message, cause] : left_out.counts.notices)
+    add_notice(
+        step.counts,
+        {code, (is_evaluation ? "in evaluation, " : "outside the steps, ") + message, cause});
 }
 
 }  // namespace
 
 void StepAssembler::add(Stretch stretch) {
-  if (std::exchange(open_.is_empty, false))
-    open_.has_first_gap = stretch.measured.times.gap_ms.has_value();
+  for (const ModuleId model : stretch.dropped_batches) {
+    for (Piece& piece : open_.pieces)
+      drop_batches(piece.measured.batches, model, *stretch.measured.counts.tree);
+  }
+  if (!stretch.is_clocked) {
+    open_.unclocked_flops =
+        capped(absl::int128(open_.unclocked_flops) + flops_in(stretch.measured.counts));
+    return;
+  }
+  if (open_.pieces.empty()) open_.has_gap = stretch.measured.times.gap_ms.has_value();
   open_.follows_replay |= stretch.follows_replay;
-  if (stretch.role == Role::evaluation) {
-    open_.evaluation.add(std::move(stretch.measured));
-  } else if (stretch.role == Role::step || has_backward(stretch)) {
-    if (!open_.in_doubt.empty() && has_backward(stretch)) {
-      for (Stretch& earlier : open_.in_doubt) earlier.precedes_backward = true;
+  open_.add({stretch.role, stretch.pass, std::move(stretch.measured)});
+}
+
+void StepAssembler::Turn::add(Piece piece) {
+  const auto like = std::ranges::find_if(pieces, [&](const Piece& each) {
+    return each.role == piece.role && each.pass == piece.pass;
+  });
+  like == pieces.end() ? pieces.push_back(std::move(piece))
+                       : like->measured.add(std::move(piece.measured));
+}
+
+void StepAssembler::Turn::go_on_with(Turn later) {
+  number = later.number;
+  const bool has_begun = !pieces.empty();
+  if (!has_begun) has_gap = later.has_gap;
+  follows_replay |= later.follows_replay;
+  unclocked_flops = capped(absl::int128(unclocked_flops) + later.unclocked_flops);
+  for (const ModuleId model : later.updated) {
+    if (std::ranges::count(updated, model) == 0) updated.push_back(model);
+  }
+  for (Piece& piece : later.pieces) {
+    if (has_begun && piece.role != Role::evaluation) piece.measured.take_in_gap();
+    add(std::move(piece));
+  }
+}
+
+int64_t StepAssembler::end_turn(std::vector<ModuleId> updated) {
+  open_.updated = std::move(updated);
+  ended_.push_back(std::exchange(open_, {open_.number + 1}));
+  join_turns();
+  return ended_.back().number;
+}
+
+void StepAssembler::join_turns() {
+  for (size_t i = 0; !joined_.empty() && i + 1 < ended_.size();) {
+    if (joined_.erase(ended_[i].number) == 0) {
+      ++i;
+      continue;
     }
-    open_.own.add(std::move(stretch.measured));
-  } else {
-    open_.calls[stretch.entry] += stretch.calls;
-    open_.in_doubt.push_back(std::move(stretch));
-    if (open_.in_doubt.size() > kMostInDoubt) merge_two(open_.in_doubt);
+    ended_[i].go_on_with(std::move(ended_[i + 1]));
+    ended_.erase(ended_.begin() + static_cast<ptrdiff_t>(i) + 1);
   }
 }
 
-void StepAssembler::end_step(StepLabel label) {
-  open_.label = std::move(label);
-  ended_.push_back(std::exchange(open_, {}));
-}
-
-void StepAssembler::Draft::settle(Calls kept) {
-  // What comes after the last backward cannot have fed a loss, so its turn is last.
-  std::ranges::stable_partition(in_doubt, std::logical_not(), &Stretch::precedes_backward);
-  for (Stretch& stretch : std::views::reverse(in_doubt)) {
-    int64_t& left = kept[stretch.entry];
-    (2 * left >= stretch.calls ? own : evaluation).add(std::move(stretch.measured));
-    left -= stretch.calls;
+std::optional<EndedStep> StepAssembler::Turn::finish(StepLabel label, const Verdicts& verdicts) && {
+  EndedStep step{std::move(label)};
+  Measured& own = step.own;
+  Measured evaluation;
+  Measured aside;
+  for (auto& [role, pass, measured] : pieces) {
+    const auto verdict =
+        role == Role::doubt ? std::ranges::find(verdicts, pass, &Verdict::pass) : verdicts.end();
+    const bool is_left_out = verdict != verdicts.end();
+    if (role == Role::evaluation || (is_left_out && verdict->is_evaluation)) {
+      evaluation.add(std::move(measured));
+    } else if (role == Role::rest || is_left_out) {
+      step.asides.push_back(aside_of(measured, is_left_out ? verdict->place : nullptr));
+      aside.add(std::move(measured));
+    } else {
+      own.add(std::move(measured));
+    }
   }
-}
+  // Otherwise the script has failed while it evaluated, and that is no step.
+  if (!own.counts.tree) return std::nullopt;
 
-EndedStep StepAssembler::Draft::finish() && {
-  const bool has_evaluation = evaluation.counts.tree != nullptr;
-  const bool has_gap =
-      !follows_replay && (has_evaluation ? evaluation.times.time_ms.has_value() : has_first_gap);
-  const PartTimes in_gap = has_gap ? parts_of_gap(own, evaluation) : PartTimes{};
-  const LoopTimes loop = loop_times_of(own, in_gap);
-  const double gap_ms = own.times.gap_ms.value_or(0) + evaluation.times.gap_ms.value_or(0) +
-                        evaluation.times.time_ms.value_or(0);
+  double gap_ms = own.times.gap_ms.value_or(0);
+  absl::int128 left_out_flops = unclocked_flops;
+  has_gap &= !follows_replay;
+  for (Measured* left_out : {&evaluation, &aside}) {
+    if (!left_out->counts.tree) continue;
+    has_gap &= left_out->times.time_ms.has_value();
+    gap_ms += left_out->times.gap_ms.value_or(0) + left_out->times.time_ms.value_or(0);
+    left_out_flops += flops_in(left_out->counts);
+    take_over(*left_out, left_out == &evaluation, own);
+    step.evaluation.add(std::move(left_out->course));
+  }
+  if (has_gap) {
+    step.in_gap = parts_of_gap(own, evaluation, aside);
+    step.gap_other_ms = step.in_gap[LoopPart::other];
+  }
+  step.loop = loop_times_of(own, step.in_gap);
   own.times.gap_ms = has_gap ? std::optional(gap_ms) : std::nullopt;
+  step.eval_flops = capped(left_out_flops);
+  step.updated = std::move(updated);
+  step.is_detailed = own.is_detailed;
+  step.started_at =
+      seconds_since_1970() -
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - own.began).count();
   if (own.counts.compile_ms || own.counts.has_tuned_script || own.counts.has_captured)
-    label.status = std::max(label.status, Status::compile);
-  if (label.paused_ms > 0) leave_out(label.paused_ms, own);
-  for (const auto& [code, message, cause] : evaluation.counts.notices)
-    add_notice(own.counts, {code, "in evaluation, " + message, cause});
-  return {std::move(label),
-          std::move(own),
-          flops_in(evaluation.counts),
-          loop,
-          std::move(evaluation.course),
-          has_gap ? std::optional(in_gap[LoopPart::other]) : std::nullopt,
-          in_gap};
+    step.status = std::max(step.status, Status::compile);
+  if (step.paused_ms > 0) leave_out(step.paused_ms, own);
+  return step;
 }
 
-std::optional<EndedStep> StepAssembler::take(bool may_wait) {
-  while (!ended_.empty()) {
-    std::vector<Calls> next_steps;
-    if (!usual_.are_usual(ended_.front().calls)) {
-      if (may_wait && ended_.size() <= UsualCalls::kLookAhead) break;
-      for (size_t i = 1; i < ended_.size() && i <= UsualCalls::kLookAhead; ++i) {
-        if (ended_[i].label.status != Status::failed) next_steps.push_back(ended_[i].calls);
-      }
-    }
-    Draft draft = std::move(ended_.front());
-    ended_.pop_front();
-    Calls kept = usual_.keep(draft.calls, next_steps);
-    ++steps_;
-    steps_that_lost_calls_ += kept != draft.calls ? 1 : 0;
-    draft.settle(std::move(kept));
-    // Otherwise the script has failed while it evaluated, and that is no step.
-    if (draft.own.counts.tree) return std::move(draft).finish();
+std::optional<EndedStep> StepAssembler::take() {
+  while (!cuts_.empty() && cuts_.front().last_turn < open_.number) {
+    StepCut cut = std::move(cuts_.front());
+    cuts_.pop_front();
+    Turn whole = std::move(ended_.front());
+    for (ended_.pop_front(); whole.number < cut.last_turn; ended_.pop_front())
+      whole.go_on_with(std::move(ended_.front()));
+    joined_.erase(joined_.begin(), joined_.upper_bound(cut.last_turn));
+    if (!cut.label) continue;
+    if (auto step = std::move(whole).finish(*std::move(cut.label), cut.verdicts)) return step;
   }
   return std::nullopt;
 }

@@ -1,6 +1,10 @@
 #include "profiler/steps/stretch.h"
 
 #include <algorithm>
+#include <numeric>
+
+#include "profiler/steps/loop_times.h"
+#include "reports/sums/terms.h"
 
 namespace flopwatch::detail {
 namespace {
@@ -54,6 +58,7 @@ void add_counts(StepCounts& counts, const StepCounts& more) {
   counts.has_block_times &= more.has_block_times;
   counts.gpus |= more.gpus;
   counts.masked_out_flops += more.masked_out_flops;
+  counts.flops_of_other_threads += more.flops_of_other_threads;
   counts.is_incomplete |= more.is_incomplete;
   counts.has_tuned_script |= more.has_tuned_script;
   counts.has_captured |= more.has_captured;
@@ -147,6 +152,34 @@ void Measured::add(Measured other) {
   own_ms += other.own_ms;
   has_graphs |= other.has_graphs;
   course.add(std::move(other.course));
+  for (const BatchSum& batch : other.batches) add_to(batches, batch);
+  for (const SampledTime& time : other.sampled) add_to(sampled, time);
+  is_sampled |= other.is_sampled;
+  is_detailed &= other.is_detailed;
+  began = std::min(began, other.began);
+  ended = std::max(ended, other.ended);
+}
+
+void Measured::take_in_gap() {
+  if (!times.gap_ms || !times.time_ms) return;
+  const double own_gap_ms =
+      std::min(*times.gap_ms, in_gap[static_cast<size_t>(LoopActivity::profiler)]);
+  const double ms = *std::exchange(times.gap_ms, own_gap_ms) - own_gap_ms;
+  *times.time_ms += ms;
+  for (DeviceTimes& device : times.devices) device.idle_ms += ms;
+  for (size_t i = 0; i < kLoopActivities; ++i) {
+    const Segment segment{kOutside, kForward, static_cast<LoopActivity>(i)};
+    if (segment.activity == LoopActivity::profiler || in_gap[i] == 0) continue;
+    if (times.segments) times.segments->push_back({segment, in_gap[i]});
+    times.by_part[part_of(segment, *counts.tree)] += std::exchange(in_gap[i], 0);
+  }
+}
+
+int64_t flops_in(const StepCounts& counts) {
+  absl::int128 flops = 0;
+  for (const auto& [id, tally] : counts.tallies)
+    flops += std::reduce(tally.flops.begin(), tally.flops.end());
+  return capped(flops);
 }
 
 ActivityTimes HostGap::within(double gap_ms) const {

@@ -1,8 +1,11 @@
-// A step is recorded in stretches: one as a rule, and more where evaluation may interrupt it.
+// A run is recorded in stretches: one for a step as a rule, and more where other passes lie in it.
 #pragma once
 
 #include "hooks/face.h"
 #include "profiler/devices/memory_watch.h"
+#include "profiler/marking/verdict.h"
+#include "profiler/steps/batches.h"
+#include "profiler/steps/samples.h"
 #include "profiler/timers/timer.h"
 #include "profiler/trace/course.h"
 
@@ -14,6 +17,9 @@ using ActivityTimes = std::array<double, kLoopActivities>;
 struct Measured {
   /// Takes in another stretch, from before or after.
   void add(Measured other);
+  /// The gap before it lies inside a step, so all of that but flopwatch's own work becomes its
+  /// time.
+  void take_in_gap();
   /// Nothing marks where a compiled backward ends, so any CUDA graph in backward may be its own.
   bool has_unseen_cuda_graph() const {
     return times.replayed_graph || (times.replayed_graph_in_backward && !has_graphs);
@@ -26,21 +32,32 @@ struct Measured {
   double own_ms = 0;  ///< What flopwatch's code took in it, by its own clock.
   bool has_graphs = false;
   Course course = {};
+  std::vector<BatchSum> batches = {};
+  std::vector<SampledTime> sampled = {};
+  bool is_sampled = false;
+  bool is_detailed = true;
+  HostTime began = {};
+  HostTime ended = {};
 };
+
+/// Of all products.
+int64_t flops_in(const StepCounts& counts);
 
 enum class Role : uint8_t {
   step,
   evaluation,
-  doubt,  ///< A call without gradients, which is the step's if its neighbours make it too.
+  doubt,  ///< A pass that is judged with its step.
+  rest,   ///< Between steps. Its clock starts with the first work of the loop's thread, if any.
 };
 
 struct Stretch {
   Role role = Role::step;
-  ModuleId entry = kOutside;  ///< The module that a call in doubt begins with.
-  int64_t calls = 1;
+  PassId pass = 0;
+  bool is_clocked = true;
   bool follows_replay = false;  ///< That has lengthened the gap before it.
+  /// What these models have read earlier in the turn does not count. kOutside stands for all.
+  std::vector<ModuleId> dropped_batches = {};
   Measured measured = {};
-  bool precedes_backward = false;
 };
 
 /// What the host did between two stretches.

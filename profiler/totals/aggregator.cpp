@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "profiler/steps/device_states.h"
+#include "profiler/totals/step_kind.h"
 #include "reports/figures.h"
 #include "reports/text/text_table.h"
 
@@ -29,15 +30,19 @@ void add_gpu_use(Sums& sums, const StepTimes& times) {
   sums.late_records = {{times.late_records.value_or(0)}, times.late_records.has_value()};
 }
 
+// The loop waits for those of DataParallel, so their threads are its own.
+bool has_replicas(const StepTimes& times) {
+  return !times.segments || std::ranges::any_of(*times.segments, [](const SegmentTime& each) {
+    return each.segment.activity == LoopActivity::replicas;
+  });
+}
+
 }  // namespace
 
-Sums Aggregator::sums_of_step(const EndedStep& step) const {
+Sums Aggregator::sums_of_step(const EndedStep& step, std::span<const ModuleId> models) const {
   const Measured& own = step.own;
   const StepTimes& times = own.times;
   const bool is_timed = times.time_ms.has_value();
-  const auto count_of = [&](std::optional<int64_t> count) {
-    return Known<Count>{{count.value_or(0), is_timed ? count.value_or(0) : 0}, count.has_value()};
-  };
   Sums sums = sums_of(*totals_.modules.find(kOutside), is_timed);
   sums.elementwise.is_known = has_elementwise_;
   if (own.has_graphs) sums.source.add({FlopsSource::replayed});
@@ -49,8 +54,10 @@ Sums Aggregator::sums_of_step(const EndedStep& step) const {
   sums.gap_ms = {Mean::of(times.gap_ms)};
   sums.gap_other_ms = {Mean::of(step.gap_other_ms)};
   sums.compile_ms = {own.counts.compile_ms.value_or(0)};
-  sums.tokens = count_of(step.tokens);
-  sums.samples = count_of(step.samples);
+  const Amounts seen = amounts_of(own.batches, models, *own.counts.tree, sums.backward.all > 0);
+  sums.tokens = Amount::of(step.tokens ? step.tokens : seen.tokens, times.time_ms);
+  sums.padding_tokens = Amount::of(step.tokens ? std::nullopt : seen.padding, times.time_ms);
+  sums.samples = Amount::of(step.samples ? step.samples : seen.samples, times.time_ms);
   if (own.memory) sums.peak_memory = {{own.memory->bytes, own.memory->is_exact}};
   sums.eval_flops.value = step.eval_flops;
   sums.overhead_ms = Mean::of(step.overhead_ms);
@@ -78,18 +85,31 @@ void Aggregator::list_modules(StepRecord& record, const EndedStep& step) const {
   std::vector<ModuleId> listed;
   for (const auto& [id, total] : totals_.modules.items()) {
     const ModuleNode& node = tree[id];
-    if ((total.has_run || total.has_time) && (node.depth == 1 || node.is_part || node.is_block))
+    if ((total.has_run || total.has_time) && (node.depth == 1 || node.is_part))
       listed.push_back(id);
   }
   std::ranges::sort(listed);
-  const bool lists_blocks = blocks_every_ != 0 && record.step % blocks_every_ == 0;
+  if (blocks_every_ != 0 && record.step % blocks_every_ == 0) record.blocks = blocks_in(step);
   for (const ModuleId id : listed) {
     if (tree[id].depth == 1) record.roots.push_back(record_of(id));
     if (tree[id].is_part) record.parts.push_back(record_of(id));
-    if (tree[id].is_block && lists_blocks) record.blocks.push_back(record_of(id));
   }
   if (totals_.other.is_incomplete || totals_.other.flops_by_kind != std::array<int64_t, kKinds>{})
     record.roots.push_back(record_of(kOutside));
+}
+
+std::vector<ModuleRecord> Aggregator::blocks_in(const EndedStep& step) const {
+  std::vector<ModuleId> listed;
+  for (const auto& [id, total] : totals_.modules.items()) {
+    if ((total.has_run || total.has_time) && (*step.own.counts.tree)[id].is_block)
+      listed.push_back(id);
+  }
+  std::ranges::sort(listed);
+  std::vector<ModuleRecord> blocks;
+  blocks.reserve(listed.size());
+  for (const ModuleId id : listed)
+    blocks.push_back(record_in_step(id, step, totals_, has_elementwise_));
+  return blocks;
 }
 
 void Aggregator::look_for_frozen_weights(const ModuleTree& tree) {
@@ -106,7 +126,8 @@ StepRecord Aggregator::add(const EndedStep& step) {
   const StepTimes& times = step.own.times;
   const ModuleTree& tree = *counts.tree;
   sum_up_the_tree(counts, times, totals_);
-  Sums sums = sums_of_step(step);
+  const std::vector<ModuleId> of_kind = models_of_kind(step, totals_);
+  Sums sums = sums_of_step(step, of_kind);
   // What a benchmark runs during a pause is not counted, and is no part of its step.
   const bool has_kernels = step.paused_ms == 0 && uncounted_kernels_.add(times.audit, counts);
   // Only CUPTI sees such work, so it is taken to go on until the next step that it traces.
@@ -129,29 +150,33 @@ StepRecord Aggregator::add(const EndedStep& step) {
   record.step = step.number;
   record.status = step.status;
   record.started_at = step.started_at;
+  record.kind = step.kind ? step.kind : kind_of(of_kind, tree);
   record.timer = times.timer;
   record.times_launches = times.times_launches;
   if (times.devices.size() > 1) record.devices = times.devices;
   record.logged = step.logged;
   list_modules(record, step);
   const ModelNames models = ModelNames::of(record);
-  run_.add(step.status, sums, models);
+  run_.add(step.status, sums, models, record.kind ? ModelNames({*record.kind}) : ModelNames());
   Group* summed = groups_.add(step.status);
   Group& group = summed ? *summed : failed_;
   const int64_t weight = group.modules.add(
       step, totals_, models, sums.time_ms.value - sums.overhead_in_step_ms.get().value_or(0));
   if (summed && counts.has_block_times) group.caveats.add(step);
   if (summed) group.products.add(counts, times.products, weight);
-  compare_with_peers(record, models, step);
+  if (counts.flops_of_other_threads > 0 && !has_replicas(times))
+    group.flops_of_other_threads += counts.flops_of_other_threads;
+  compare_with_peers(record, models, step, group.sites.add(step, step.paused_ms > 0 ? 0 : weight));
   return record;
 }
 
 void Aggregator::compare_with_peers(const StepRecord& record, const ModelNames& models,
-                                    const EndedStep& ended) {
+                                    const EndedStep& ended, Site longest) {
   const ModuleTree& tree = *ended.own.counts.tree;
   peers_.reset();
-  const std::optional<SlowSteps::Step> step = SlowSteps::step_of(record);
+  std::optional<SlowSteps::Step> step = SlowSteps::step_of(record);
   if (!step) return;
+  std::tie(step->function, step->function_ms) = std::pair(std::move(longest.function), longest.ms);
   peers_ = slow_steps_.add(models, model_flops(record), *step, [&](SlowSteps::NoteTime note) {
     list_model_times(record, note);
     for (const auto& [id, total] : totals_.modules.items()) {
@@ -183,12 +208,23 @@ Report Aggregator::report(const RunInfo& run, const ModuleTree& tree) const {
 
   report.modules = group.modules.records(tree, has_elementwise_,
                                          [this](ModuleId id) { return execution_in_run(id); });
+  report.modules.back().parameters = other_parameters_;
   for (const auto& [op, calls] : uncounted_) report.uncounted.push_back({op, calls});
   uncounted_kernels_.append_to(report.uncounted);
   group.products.fill(report, tree);
   report.groups = run_.step_groups();
+  report.kinds = run_.kinds();
   report.slow_steps = slow_steps_.get();
   if (summary.steps == 0) return report;
+
+  group.sites.fill(report, tree);
+  const double of_other_threads = group.flops_of_other_threads / static_cast<double>(summary.steps);
+  if (of_other_threads > 0 && of_other_threads >= 0.1 * model_flops(summary)) {
+    report.warnings.push_back(
+        {name_of(Code::other_threads),
+         absl::StrCat("other threads than the step's did ", metric(std::llround(of_other_threads)),
+                      " FLOPs of each step outside backward, and the rates include them")});
+  }
 
   if (!run_.has_steady()) {
     report.warnings.push_back({name_of(Code::warmup_only),

@@ -7,6 +7,7 @@
 #include "profiler/timers/uncounted_kernels.h"
 #include "profiler/totals/product_table.h"
 #include "profiler/totals/run_modules.h"
+#include "profiler/totals/site_table.h"
 #include "profiler/totals/time_caveats.h"
 #include "reports/analysis/figure_warnings.h"
 #include "reports/sums/run_sums.h"
@@ -24,6 +25,9 @@ class Aggregator {
         seen_{.has_found_its_models = finds_models} {}
 
   StepRecord add(const EndedStep& step);
+  /// `step` is the newest.
+  std::vector<ModuleRecord> blocks_in(const EndedStep& step) const;
+  void set_other_parameters(int64_t count) { other_parameters_ = count; }
   /// Those of the newest step, if it is steady and has a time.
   const std::optional<SlowSteps::Peers>& peers() const { return peers_; }
   /// With the warnings that follow from its figures.
@@ -34,17 +38,20 @@ class Aggregator {
     RunModules modules;
     TimeCaveats caveats;
     ProductTable products;
+    SiteTable sites;
+    double flops_of_other_threads = 0;
   };
 
-  Sums sums_of_step(const EndedStep& step) const;
+  Sums sums_of_step(const EndedStep& step, std::span<const ModuleId> models) const;
   void look_for_frozen_weights(const ModuleTree& tree);
   void list_modules(StepRecord& record, const EndedStep& step) const;
   void compare_with_peers(const StepRecord& record, const ModelNames& models,
-                          const EndedStep& ended);
+                          const EndedStep& ended, Site longest);
   Execution execution_in_run(ModuleId id) const;
 
   bool has_elementwise_;
   int64_t blocks_every_;
+  int64_t other_parameters_ = 0;
   Seen seen_;
   RunSums run_;
   SlowSteps slow_steps_;

@@ -79,6 +79,7 @@ void sum_up_the_tree(const StepCounts& counts, const StepTimes& times, StepTotal
     const auto& [segment, ms] = (*times.segments)[i];
     // The replicas have segments of their own.
     if (segment.owner == kOutside || segment.activity == LoopActivity::replicas) continue;
+    if (segment.activity == LoopActivity::optimizer && segment.phase != kForward) continue;
     ModuleTotal& total = total_of(segment.owner);
     total.ms[segment.phase] += ms;
     total.has_time = true;

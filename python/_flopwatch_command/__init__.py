@@ -46,6 +46,13 @@ def _parser() -> argparse.ArgumentParser:
         run.add_argument(
             f"--{option.flag_name or name.replace('_', '-')}", dest=name, **option.flag
         )
+    for purpose in ("training", "evaluation"):
+        run.add_argument(
+            f"--{purpose}",
+            metavar="FUNCTION",
+            action="append",
+            help=f"the calls of models inside this function are {purpose}; repeats",
+        )
     run.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is a module")
     run.add_argument("script", metavar="SCRIPT ...", nargs=argparse.REMAINDER)
 

@@ -1,8 +1,11 @@
 #include "python/binding/boundaries.h"
 
+#include <ATen/SequenceNumber.h>
 #include <pybind11/stl.h>
 
 #include "hooks/face.h"
+#include "profiler/marking/flow.h"
+#include "python/binding/batches.h"
 #include "python/binding/conversions.h"
 #include "python/binding/function_calls.h"
 
@@ -16,6 +19,8 @@ struct Call {
   recorder::Entered entered;
   bool is_ruled;
   bool is_awaited;  // The watcher wants to hear of its end.
+  // If the flow of its results is followed: the number of its first autograd node.
+  std::optional<uint64_t> first_node = std::nullopt;
 };
 thread_local std::vector<Call> open_calls;
 uint64_t module_calls = 0;  // Python's lock guards it.
@@ -58,15 +63,7 @@ void warn_of_current_error() {
   }
 }
 
-// A call that has outlasted its step is that of a module whose `forward` is the training loop.
-bool is_outer_call() {
-  const auto is_attached = [](const Call& call) {
-    const detail::Track* track = detail::this_thread().track();
-    return track && call.entered.token.step == track->step;
-  };
-  return outer_call_watcher && !detail::is_hidden() &&
-         std::ranges::none_of(open_calls, is_attached);
-}
+bool is_outer_call() { return outer_call_watcher && !detail::is_hidden() && !is_in_model_call(); }
 
 // Returns whether the watcher has answered True.
 template <typename... Args>
@@ -82,13 +79,27 @@ bool tell(PyObject* watcher, Args... args) {
 
 void begin_call(const void* id, py::handle module) {
   ++module_calls;
-  const bool is_awaited = is_outer_call() && tell(outer_call_watcher, module, true);
+  const bool is_outer = is_outer_call();
+  const bool is_awaited = is_outer && tell(outer_call_watcher, module, true);
   const bool is_ruled = has_rule(module);
   const void* key = key_of(module);
   // The thread that has started a replica's thread has made the call.
   const bool is_new_call = key == module.ptr() || !open_calls.empty();
   open_calls.push_back(
       {id, recorder::enter_module(key, is_ruled, is_new_call), is_ruled, is_awaited});
+  if (is_outer && detail::flow::is_on() && open_calls.back().entered.token.depth > 0 &&
+      detail::current_position().pass == detail::kNoPass) {
+    open_calls.back().first_node = at::sequence_number::peek();
+    detail::flow::look_at_ops(false);
+  }
+}
+
+// Of a module and its wrappers, the outermost call has the batch. It has just left `open_calls`.
+bool has_batch(const Call& call) {
+  if (!call.entered.may_have_batch || !are_batches_read() ||
+      detail::current_position().pass != detail::kNoPass)
+    return false;
+  return open_calls.empty() || open_calls.back().entered.module != call.entered.module;
 }
 
 struct Arguments {
@@ -132,7 +143,8 @@ void end_call(const void* id, py::handle output, absl::FunctionRef<Arguments()> 
   if (call.entered.token.depth == 0) return;
   bool may_have_backward = false;
   try {
-    if (output && (call.is_ruled || call.entered.is_timed)) {
+    const bool reads_batch = output && has_batch(call);
+    if (output && (call.is_ruled || call.entered.is_timed || call.first_node || reads_batch)) {
       call_user([&] {  // A dataclass may have properties.
         const Arguments given = arguments();
         const std::vector<at::Tensor> outputs = tensors_in({output});
@@ -140,6 +152,10 @@ void end_call(const void* id, py::handle output, absl::FunctionRef<Arguments()> 
             call.is_awaited && std::ranges::any_of(outputs, &at::Tensor::requires_grad);
         if (call.is_ruled) apply_rule(call, given, output, outputs);
         if (call.entered.is_timed) time_backward(given, outputs);
+        if (call.first_node)
+          detail::flow::note_call(tensors_in({given.args, given.kwargs}), outputs,
+                                  *call.first_node);
+        if (reads_batch) read_batch(given.module, call.entered.is_block, given.args, given.kwargs);
         return py::object();
       });
     }
@@ -147,9 +163,8 @@ void end_call(const void* id, py::handle output, absl::FunctionRef<Arguments()> 
     warn_of_current_error();
   }
   recorder::exit(call.entered.token);
-  if (!call.is_awaited) return;
-  const Arguments given = arguments();
-  tell(result_watcher, given.module, given.kwargs, !output, may_have_backward);
+  if (call.first_node) detail::flow::look_at_ops(true);
+  if (call.is_awaited) tell(result_watcher, !output, may_have_backward);
 }
 
 // The callbacks are plain C functions: they run for every module call, and pybind11's dispatch
@@ -230,6 +245,14 @@ PyMethodDef fast_method(const char* name, FastFunction function) noexcept {
 }  // namespace
 
 void note_call_in_graph() { ++module_calls; }
+
+// A call that has outlasted its step is that of a module whose `forward` is the training loop.
+bool is_in_model_call() {
+  const detail::Track* track = detail::this_thread().track();
+  return track && std::ranges::any_of(open_calls, [&](const Call& call) {
+           return call.entered.token.step == track->step;
+         });
+}
 
 bool has_rule(py::handle module) { return static_cast<bool>(rule_for(module)); }
 

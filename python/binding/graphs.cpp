@@ -1,9 +1,11 @@
 #include "python/binding/graphs.h"
 
+#include <ATen/SequenceNumber.h>
 #include <pybind11/stl.h>
 
 #include "flopwatch/counted_graph.h"
 #include "hooks/face.h"
+#include "profiler/marking/flow.h"
 #include "python/binding/boundaries.h"
 #include "python/binding/conversions.h"
 #include "python/binding/named_call.h"
@@ -85,11 +87,18 @@ py::object run_graph(const std::shared_ptr<GraphCall>& call, const py::list& mod
       detail::recorder::note_uncounted(Py_TYPE(module.ptr())->tp_name);
     }
   }
+  const bool is_followed = detail::flow::is_on() && !is_in_model_call();
+  const uint64_t first_node = at::sequence_number::peek();
   detail::GraphScope scope(call, keys, read_masks(list_masks, args));
   auto result = py::reinterpret_steal<py::object>(
       own_time.without([&] { return PyObject_Call(compiled.ptr(), args.ptr(), nullptr); }));
   if (!result) throw py::error_already_set();
   scope.finish(tensors_by_position(args), tensors_by_position(result));
+  if (is_followed && std::ranges::any_of(keys, std::identity())) {
+    detail::flow::note_call(tensors_in({args}), tensors_in({result}), first_node);
+  } else if (is_followed) {
+    detail::flow::note_hidden_work(tensors_in({args}), tensors_in({result}));
+  }
   return result;
 }
 

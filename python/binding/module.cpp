@@ -8,6 +8,7 @@
 #include "profiler/output/run_setup.h"
 #include "profiler/session/session.h"
 #include "python/binding/autograd_functions.h"
+#include "python/binding/batches.h"
 #include "python/binding/boundaries.h"
 #include "python/binding/compare.h"
 #include "python/binding/conversions.h"
@@ -16,7 +17,9 @@
 #include "python/binding/loop.h"
 #include "python/binding/ops.h"
 #include "python/binding/process.h"
+#include "python/binding/sampler.h"
 #include "python/binding/signals.h"
+#include "python/binding/stack.h"
 #include "reports/file_names.h"
 #include "reports/html/page.h"
 #include "reports/reading/run_file.h"
@@ -167,14 +170,21 @@ void bind_session(py::module_& module) {
            })
       .def(
           "begin_step",
-          [](Session& session) {
+          [](Session& session, const std::optional<py::str>& kind) {
             forget_ended_frames();
-            session.begin_step();
+            session.begin_step(kind ? std::optional(text_from(*kind)) : std::nullopt);
           },
-          warns)
+          py::arg("kind") = py::none(), warns)
       .def(
           "end_step", [](Session& session, bool failed) { session.end_step(failed); }, warns)
-      .def("is_in_step", &Session::is_in_step)
+      .def("model_of",
+           [](const Session& session, py::handle held) {
+             const auto id = session.find(held.ptr());
+             return id ? session.tree().model_of(*id) : detail::kOutside;
+           })
+      .def("add_earlier_flops", &Session::add_earlier_flops)
+      .def("total_flops", &Session::total_flops)
+      .def("set_other_parameters", &Session::set_other_parameters)
       .def_static("check_activity",
                   [](const py::str& name) { Session::check_activity(text_from(name)); })
       .def("begin_activity", &Session::begin_activity, warns)
@@ -219,6 +229,9 @@ PYBIND11_MODULE(_core, module) {
   bind_folders(module);
   bind_session(module);
   bind_loop(module);
+  bind_stack(module);
+  bind_sampler(module);
+  bind_batches(module);
   bind_boundaries(module);
   bind_ops(module);
   bind_function_calls(module);

@@ -1,11 +1,20 @@
-"""Sees the loop load data, save a checkpoint and collect garbage."""
+"""Sees the loop load data, save a checkpoint and collect garbage, and samples what else it does."""
 
 import gc
+import os
+import sysconfig
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+import _flopwatch_shared
+import torch
+
 from . import _core
+
+# Under `flopwatch run`, it hears of each batch before the wait for it.
+loading_listener: Callable[[], object] | None = None
 
 
 def _timing(activity: _core.Activity) -> Callable[..., Any]:
@@ -21,6 +30,25 @@ def _timing(activity: _core.Activity) -> Callable[..., Any]:
 
 time_loading = _timing(_core.Activity.data)
 time_saving = _timing(_core.Activity.save)
+
+
+def load_batch(load: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if loading_listener:
+        loading_listener()
+    batch = time_loading(load, *args, **kwargs)
+    _core.note_loaded(batch)
+    return batch
+
+
+def sample_stack(undo: ExitStack) -> None:
+    own, shared, of_torch = (
+        os.path.dirname(path) + os.sep
+        for path in (__file__, _flopwatch_shared.__file__, torch.__file__)
+    )
+    command = shared.replace("_flopwatch_shared", "_flopwatch_command")
+    _core.set_folders([own, shared, command], of_torch, sysconfig.get_path("stdlib") + os.sep)
+    _core.start_sampling(threading.current_thread() is threading.main_thread())
+    undo.callback(_core.stop_sampling)
 
 
 def watch_collections(undo: ExitStack) -> None:

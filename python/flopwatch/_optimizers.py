@@ -48,14 +48,16 @@ class _ClosureWatch:
 
     def __init__(self, code_of_step: CodeType) -> None:
         self._thread, self._code_of_step = threading.get_ident(), code_of_step
-        self._is_running = False
+        self._is_running = self._has_run = False
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         is_ours = threading.get_ident() == self._thread and not self._is_running
         if not (is_ours and _runs_above(sys._getframe(1), self._code_of_step)):
             return function(*args, **kwargs)
         optimizers.end_work()
-        self._is_running = True
+        if self._has_run:  # It reads the same batch again.
+            _core.drop_batches()
+        self._is_running = self._has_run = True
         try:
             result = function(*args, **kwargs)
         finally:

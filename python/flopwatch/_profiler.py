@@ -81,14 +81,15 @@ class Step:
     Work on any thread counts in it. A step left by an exception is recorded as "failed".
     """
 
-    def __init__(self, profiler: "Profiler") -> None:
+    def __init__(self, profiler: "Profiler", kind: str | None = None) -> None:
         self._profiler = profiler  # It would close if it were collected.
+        self._kind = kind
         self._is_open = False
 
     def __enter__(self) -> "Step":
         try:
             adopt_new_formulas()
-            self._profiler._session.begin_step()
+            self._profiler._session.begin_step(self._kind)
         except BaseException as error:
             if is_interruption(error):  # No `__exit__` will follow.
                 self._profiler._session.drop_step()
@@ -214,9 +215,14 @@ class Profiler:
             raise TypeError(f"flopwatch: a count is a JSON file's path, not {type(count).__name__}")
         self._session.attach_count(name, os.fsencode(count))
 
-    def step(self) -> Step:
-        """A step, to be used in a `with` statement. One is open at a time in a process."""
-        return _UnusedStep(self)
+    def step(self, kind: str | None = None) -> Step:
+        """A step, to be used in a `with` statement. One is open at a time in a process.
+
+        Steps of one `kind` are also summarised apart. By default it names the models that train.
+        """
+        if not isinstance(kind, str | None):
+            raise TypeError(f"flopwatch: a step's kind must be a string, not {kind!r}")
+        return _UnusedStep(self, kind)
 
     def activity(self, name: Literal["data", "eval", "save"]) -> AbstractContextManager[None]:
         """Gives the time of a `with` statement to that key of `loop_ms`, in a step or between two.

@@ -1,17 +1,21 @@
 #include "reports/analysis/diff.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "reports/analysis/change.h"
+#include "reports/analysis/verdict.h"
 #include "reports/analysis/waterfall.h"
 #include "reports/figures.h"
 #include "reports/text/bounds.h"
 #include "reports/text/text_table.h"
+#include "reports/writing/json.h"
 
 namespace flopwatch::detail {
 namespace {
@@ -25,16 +29,22 @@ std::string signed_percent(double before, double after) {
   return before > 0 ? absl::StrFormat("%+.1f%%", 100 * ((after / before) - 1)) : "-";
 }
 
-Row row_of(const Change& change) {
+// A line of the table. One without cells is a rule.
+struct DiffLine {
+  Change change = {};
+  Row cells = {};
+};
+
+DiffLine line_of(const Change& change, bool is_sure = false) {
   std::string verdict = change.after > change.before ? "slower" : "faster";
-  if (change.is_noise() || change.after == change.before) verdict = "within the noise";
-  if (!change.margin) verdict = "too few steps to know the noise";
-  return {shortened(change.name, 30),
-          decimal(change.before),
-          decimal(change.after),
-          signed_percent(change.before, change.after),
-          change.margin && change.before > 0 ? "± " + percent(*change.margin / change.before) : "",
-          verdict};
+  if (!is_sure && (change.is_noise() || change.after == change.before))
+    verdict = "within the noise";
+  if (!is_sure && !change.margin) verdict = "too few steps to know the noise";
+  return {change,
+          {shortened(change.name, 30), decimal(change.before), decimal(change.after),
+           signed_percent(change.before, change.after),
+           change.margin && change.before > 0 ? "± " + percent(*change.margin / change.before) : "",
+           verdict}};
 }
 
 std::vector<Change> block_changes(const Report& before, const Report& after) {
@@ -83,16 +93,8 @@ std::optional<double> large_change_of_gap(const Summary& before, const Summary& 
   return is_large ? std::optional(ms) : std::nullopt;
 }
 
-std::string note_on_gap(const Summary& before, const Summary& after) {
-  if (!large_change_of_gap(before, after)) return "";
-  const double was = before.time_ms.value() + before.gap_ms.value();
-  const double is = after.time_ms.value() + after.gap_ms.value();
-  return wrapped(absl::StrCat("Note: with its gap, a step went from ", decimal(was), " to ",
-                              decimal(is), " ms (", signed_percent(was, is),
-                              "). The first row and --fail-above leave the gap out."));
-}
-
-std::vector<Row> rows_of_moves(const Waterfall& before, const Waterfall& after, double noise_ms) {
+std::vector<DiffLine> lines_of_moves(const Waterfall& before, const Waterfall& after,
+                                     double noise_ms) {
   constexpr size_t kShown = 5;
   const double least_ms = std::max(noise_ms, 0.01 * before.period_ms);
   const std::vector<Portion> was = before.portions(), is = after.portions();
@@ -104,15 +106,16 @@ std::vector<Row> rows_of_moves(const Waterfall& before, const Waterfall& after, 
   }
   std::ranges::stable_sort(moves, std::greater(), size_of);
   moves.resize(std::min(moves.size(), kShown));
-  std::vector<Row> rows;
-  rows.reserve(moves.size());
+  std::vector<DiffLine> lines;
+  lines.reserve(moves.size());
   for (const Change& move : moves) {
-    rows.push_back({move.name, decimal(move.before), decimal(move.after),
-                    signed_percent(move.before, move.after), "",
-                    absl::StrCat(move.after > move.before ? "+" : "-", decimal(size_of(move)),
-                                 " ms", rows.empty() ? ", which moved most" : "")});
+    lines.push_back({move,
+                     {move.name, decimal(move.before), decimal(move.after),
+                      signed_percent(move.before, move.after), "",
+                      absl::StrCat(move.after > move.before ? "+" : "-", decimal(size_of(move)),
+                                   " ms", lines.empty() ? ", which moved most" : "")}});
   }
-  return rows;
+  return lines;
 }
 
 // A lower bound says nothing of how the work or a rate has changed.
@@ -155,24 +158,26 @@ std::string note_on_launch_times(const Report& before, const Report& after) {
   return wrapped(absl::StrCat("Note: in ", runs, ", ", kLaunchTimes, "."));
 }
 
-std::vector<Row> rows_of_means(const Summary& before, const Summary& after) {
-  std::vector<Row> rows;
+std::vector<DiffLine> lines_of_means(const Summary& before, const Summary& after) {
+  std::vector<DiffLine> lines;
   if (before.gap_ms && after.gap_ms) {
-    rows.push_back({"gap ms", decimal(before.gap_ms), decimal(after.gap_ms),
-                    signed_percent(*before.gap_ms, *after.gap_ms)});
+    lines.push_back({{"gap ms", *before.gap_ms, *after.gap_ms, std::nullopt},
+                     {"gap ms", decimal(before.gap_ms), decimal(after.gap_ms),
+                      signed_percent(*before.gap_ms, *after.gap_ms)}});
   }
   for (const auto& [name, rate] : {std::pair("TFLOPS 3x", &Figures::tflops_3x),
                                    std::pair("TFLOPS model", &Figures::tflops_model)}) {
     const std::optional<double> was = before.*rate, is = after.*rate;
     if (!was || !is) continue;
-    rows.push_back({name, bounded(before, decimal(was)), bounded(after, decimal(is)),
-                    are_complete(before, after) ? signed_percent(*was, *is) : "-"});
+    lines.push_back({{name, *was, *is, std::nullopt},
+                     {name, bounded(before, decimal(was)), bounded(after, decimal(is)),
+                      are_complete(before, after) ? signed_percent(*was, *is) : "-"}});
   }
-  return rows;
+  return lines;
 }
 
 std::string note_on_groups(const std::vector<LikeSteps>& pairs, const Report& before,
-                           const Report& after) {
+                           const Report& after, const Verdict& verdict) {
   int64_t steps_before = 0;
   int64_t steps_after = 0;
   for (const LikeSteps& pair : pairs) {
@@ -183,11 +188,12 @@ std::string note_on_groups(const std::vector<LikeSteps>& pairs, const Report& be
       static_cast<double>(steps_before) >= 0.8 * static_cast<double>(before.summary.steps) &&
       static_cast<double>(steps_after) >= 0.8 * static_cast<double>(after.summary.steps);
   return (are_most_alike ? "" : notes_on_work(before, after)) +
-         wrapped(absl::StrFormat("Note: steps differ in size, so \"step ms\" compares like with "
-                                 "like: %d of A's %d steps and "
-                                 "%d of B's %d. The other rows are means over each run's own mix.",
-                                 steps_before, before.summary.steps, steps_after,
-                                 after.summary.steps));
+         wrapped(absl::StrFormat(
+             "Note: steps differ in size, so %s like with "
+             "like: %d of A's %d steps and "
+             "%d of B's %d. The other rows are means over each run's own mix.",
+             verdict.compares_like_steps ? "the first two rows compare" : "\"step ms\" compares",
+             steps_before, before.summary.steps, steps_after, after.summary.steps));
 }
 
 std::string note_on_machines(const Report& before, const Report& after) {
@@ -205,17 +211,46 @@ std::string note_on_threads(const RunInfo& before, const RunInfo& after) {
                               " to ", *after.threads));
 }
 
+std::string json_of(const std::vector<DiffLine>& lines, const std::string& notes,
+                    double slowdown_percent) {
+  std::string text;
+  JsonWriter json(text, /*indents=*/true);
+  json.open('{');
+  json.key("slowdown_percent").write(slowdown_percent);
+  json.key("rows").open('{');
+  for (const auto& [change, cells] : lines) {
+    if (cells.empty()) continue;
+    json.users_key(change.name).open('{');
+    json.key("before").write(change.before);
+    json.key("after").write(change.after);
+    json.key("noise").write(change.margin);
+    json.close('}');
+  }
+  json.close('}');
+  std::vector<std::string> listed;
+  for (const auto note : absl::StrSplit(notes, "Note: ", absl::SkipEmpty())) {
+    listed.push_back(absl::StrReplaceAll(note, {{"\n", " "}}));
+    absl::RemoveExtraAsciiWhitespace(&listed.back());
+  }
+  json.key("notes").write(listed);
+  json.close('}');
+  return text + '\n';
+}
+
 }  // namespace
 
 Difference diff_of(const Report& before, const Report& after) {
-  const bool are_mixed = std::max(before.groups.size(), after.groups.size()) > 1;
-  const std::vector<LikeSteps> pairs =
-      are_mixed ? like_steps_of(before, after) : std::vector<LikeSteps>();
+  const Verdict verdict = verdict_on(before, after);
+  const std::vector<LikeSteps> pairs = like_steps_of(before, after, step_times_of);
   const Change step =
       pairs.empty() ? change_of("step ms", step_sample(before.summary), step_sample(after.summary))
                     : change_of(pairs);
-  std::vector<Row> rows = {{"", "A", "B", "change", "noise", ""}, {}, row_of(step)};
-  std::ranges::move(rows_of_means(before.summary, after.summary), std::back_inserter(rows));
+  // The FLOPs bear a change out if they account for half of it.
+  const double sure_ms = std::abs(verdict.sure_share) * verdict.change.before;
+  const bool is_sure = 2 * sure_ms > std::abs(verdict.change.after - verdict.change.before);
+  std::vector<DiffLine> lines = {line_of(verdict.change, is_sure), {}, line_of(step)};
+  std::ranges::move(lines_of_means(before.summary, after.summary), std::back_inserter(lines));
+
   std::string note_on_parts;
   const double noise_ms =
       std::min(least_move_ms(step),
@@ -227,23 +262,25 @@ Difference diff_of(const Report& before, const Report& after) {
       note_on_parts = wrapped(
           "Note: the waterfalls are not compared, as the runs differ in what was timed or "
           "counted.");
-    } else if (auto moves = rows_of_moves(*was, *is, noise_ms); !moves.empty()) {
-      rows.emplace_back();
-      std::ranges::move(moves, std::back_inserter(rows));
+    } else if (auto moves = lines_of_moves(*was, *is, noise_ms); !moves.empty()) {
+      lines.emplace_back();
+      std::ranges::move(moves, std::back_inserter(lines));
     }
   }
   const std::vector<Change> blocks = block_changes(before, after);
-  if (!blocks.empty()) rows.emplace_back();
-  for (const Change& block : blocks) rows.push_back(row_of(block));
+  if (!blocks.empty()) lines.emplace_back();
+  for (const Change& block : blocks) lines.push_back(line_of(block));
 
-  Difference difference{
-      aligned(rows, 1, /*ends_in_text=*/true) + note_on_gap(before.summary, after.summary) +
-      (pairs.empty() ? notes_on_work(before, after) : note_on_groups(pairs, before, after)) +
-      note_on_missing_flops(before.summary, after.summary) + note_on_machines(before, after) +
-      note_on_launch_times(before, after) + note_on_threads(before.run, after.run) + note_on_parts};
-  if (!step.is_noise() && step.before > 0)
-    difference.slowdown_percent = 100 * ((step.after / step.before) - 1);
-  return difference;
+  const std::string notes = (pairs.empty() ? notes_on_work(before, after)
+                                           : note_on_groups(pairs, before, after, verdict)) +
+                            note_on_missing_flops(before.summary, after.summary) +
+                            note_on_machines(before, after) + note_on_launch_times(before, after) +
+                            note_on_threads(before.run, after.run) + note_on_parts;
+  std::vector<Row> rows = {{"", "A", "B", "change", "noise", ""}, {}};
+  for (const DiffLine& line : lines) rows.push_back(line.cells);
+  const double slowdown = verdict.slowdown_percent();
+  return {aligned(rows, 1, /*ends_in_text=*/true) + notes, json_of(lines, notes, slowdown),
+          slowdown};
 }
 
 }  // namespace flopwatch::detail

@@ -6,7 +6,8 @@ namespace flopwatch::detail {
 
 struct Difference {
   std::string text;
-  /// How much longer a step takes afterwards, in percent. 0 if that is within the noise.
+  std::string json;
+  /// How much longer the same work takes afterwards, in percent. 0 if that is within the noise.
   double slowdown_percent = 0;
 };
 

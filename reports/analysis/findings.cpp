@@ -7,6 +7,7 @@
 
 #include "reports/analysis/losses.h"
 #include "reports/figures.h"
+#include "reports/sums/site_rows.h"
 #include "reports/text/bounds.h"
 #include "reports/text/text_table.h"
 
@@ -27,6 +28,8 @@ class Inspector {
   std::vector<Finding> inspect(std::vector<PricedFinding> of_steps) {
     for (auto& [ms, finding] : of_steps) found_.push_back({ms, std::move(finding)});
     check_data_wait();
+    check_sites();
+    check_padding();
     if (!has_launch_times(report_)) {
       check_frozen_models();
       check_recompute();
@@ -49,20 +52,60 @@ class Inspector {
   std::string cost(double ms) const { return cost_in_words(ms, period_ms_); }
 
   void check_data_wait() {
+    const double ms = summary_.loop_ms.data.value_or(0);
+    if (summary_.steps < 2 || !matters(ms)) return;
+    found_.push_back({ms,
+                      {"data_wait", "Waiting for data takes " + cost(ms) + ".",
+                       "Give the data loader more workers, or prefetch."}});
+  }
+
+  // One stall is listed among the slow steps, and is no steady loss.
+  double longest_stall_in(const Site& site) const {
+    const auto stall = std::ranges::find(report_.slow_steps, site.function, &SlowStep::cause);
+    return stall == report_.slow_steps.end() ? 0 : stall->ms - stall->usual_ms;
+  }
+
+  void check_sites() {
     if (summary_.steps < 2) return;
-    const double data_ms = summary_.loop_ms.data.value_or(0);
-    const double gap_ms = summary_.unexplained_gap_ms.value_or(0);
-    if (matters(data_ms)) {
-      found_.push_back({data_ms,
-                        {"data_wait", "Waiting for data takes " + cost(data_ms) + ".",
-                         "Give the data loader more workers, or prefetch."}});
-    } else if (matters(gap_ms)) {
+    const auto add = [this](double ms, const std::string& subject) {
       found_.push_back(
-          {gap_ms,
-           {"data_wait",
-            "Waiting between steps takes " + cost(gap_ms) + ", for no cause that was seen.",
-            "If it is for data, prefetch; otherwise do less between steps."}});
+          {ms,
+           {"slow_function", absl::StrCat(subject, " takes ", cost(ms), "."),
+            "Make it faster, run it less often, or overlap it with the models' work."}});
+    };
+    for (const Site& site : report_.sites) {
+      if (!site.file && site.function == kBetweenSteps) continue;
+      if (matters(site.ms - (longest_stall_in(site) / static_cast<double>(summary_.steps))))
+        add(site.ms, site.file ? name_of(site) : "What runs " + site.function);
     }
+    // Without any function's name, the median of the gaps tells whether they are steady.
+    const double gap_ms = summary_.unexplained_gap_ms.value_or(0);
+    const bool has_names =
+        std::ranges::any_of(report_.sites, [](const Site& site) { return site.file.has_value(); });
+    if (!has_names && matters(gap_ms) && !has_warning(report_, Code::evaluation_assumed))
+      add(gap_ms, absl::StrCat("What runs ", kBetweenSteps));
+  }
+
+  void check_padding() {
+    if (summary_.padding_tokens.value_or(0) == 0 || summary_.tokens.value_or(0) == 0) return;
+    const double share = static_cast<double>(summary_.padding_tokens.value_or(0)) /
+                         static_cast<double>(summary_.tokens.value_or(1));
+    const double ms = share * time_of(summary_).value_or(0);
+    if (!matters(ms)) return;
+    found_.push_back(
+        {ms,
+         {"padding",
+          absl::StrCat(
+              percent(share),
+              " of the tokens are padding that the mask leaves out, and the rates include them."),
+          "Pack the samples, or put those of like length into one batch."}});
+  }
+
+  // What such a model reads comes from training, and does not repeat.
+  bool is_teacher(const ModuleRecord& frozen) const {
+    return std::ranges::any_of(models_, [&](const ModuleRecord* other) {
+      return other->backward_flops > 0 && other->type == frozen.type;
+    });
   }
 
   void check_frozen_models() {
@@ -75,7 +118,10 @@ class Inspector {
           {ms,
            {"frozen_model",
             absl::StrCat(names_.of(*model), " does not train, and takes ", cost(ms), "."),
-            "If its inputs repeat, compute its outputs once and cache them."}});
+            is_teacher(*model)
+                ? "It is built like a model that trains. If it is a teacher or a reference, call "
+                  "it less often, compile it, or run it in a lower precision."
+                : "If it only encodes the data, compute its outputs once and cache them."}});
     }
   }
 
@@ -121,6 +167,12 @@ class Inspector {
         3 * slowest.std_ms.value_or(INFINITY) / std::sqrt(steps_with_block_times(summary_));
     if (period_ms_ <= 0 || typical <= 0 ||
         ms - typical < std::max({kLeastMs, 0.5 * typical, 0.02 * period_ms_, noise}))
+      return;
+    // A function that waits in the model has a finding of its own, wherever it does so.
+    if (time_in_sites(report_.sites, /*in_models=*/true) >= (ms - typical) / 2 &&
+        std::ranges::any_of(report_.sites, [this](const Site& site) {
+          return site.is_in_model && matters(site.ms);
+        }))
       return;
     found_.push_back({ms - typical,
                       {"slow_block",

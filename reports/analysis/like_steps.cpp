@@ -5,14 +5,15 @@
 namespace flopwatch::detail {
 namespace {
 
-std::vector<LikeSteps> pairs_at(int coarseness, const Report& before, const Report& after) {
+std::vector<LikeSteps> pairs_at(int coarseness, const Report& before, const Report& after,
+                                TimesOf times_of) {
   std::map<std::pair<std::vector<std::string>, int64_t>, LikeSteps> bins;
   for (const auto& [report, side] :
        {std::pair(&before, &LikeSteps::before), std::pair(&after, &LikeSteps::after)}) {
     for (const StepGroup& group : report->groups) {
       if (group.steps == 0 || group.steps > INT32_MAX) continue;
       LikeSteps& bin = bins[{group.models, bin_of(group.forward_flops, coarseness)}];
-      (bin.*side).add(Spread::of(group.time_ms, group.std_ms, group.steps));
+      (bin.*side).add(times_of(group));
     }
   }
   std::vector<LikeSteps> pairs;
@@ -38,7 +39,16 @@ bool lack_the_same_flops(const Report& before, const Report& after) {
 
 }  // namespace
 
-std::vector<LikeSteps> like_steps_of(const Report& before, const Report& after) {
+Spread step_times_of(const StepGroup& group) {
+  return Spread::of(group.time_ms, group.std_ms, group.steps);
+}
+
+Spread wall_times_of(const StepGroup& group) {
+  return Spread::of(group.wall_ms, group.wall_std_ms, group.steps);
+}
+
+std::vector<LikeSteps> like_steps_of(const Report& before, const Report& after, TimesOf times_of) {
+  if (std::max(before.groups.size(), after.groups.size()) < 2) return {};
   // A larger model's small batches would pass for a smaller one's large batches.
   if (parameters_at_work(before) != parameters_at_work(after)) return {};
   // With FLOPs missing on one side, its large batches would pass for the other's small ones.
@@ -46,12 +56,12 @@ std::vector<LikeSteps> like_steps_of(const Report& before, const Report& after) 
   const double all =
       static_cast<double>(before.summary.steps) + static_cast<double>(after.summary.steps);
   for (int coarseness = 0; coarseness <= kOctaveBins; ++coarseness) {
-    std::vector<LikeSteps> pairs = pairs_at(coarseness, before, after);
+    std::vector<LikeSteps> pairs = pairs_at(coarseness, before, after, times_of);
     int64_t covered = 0;
     for (const LikeSteps& pair : pairs) covered += pair.before.mean.count + pair.after.mean.count;
     if (static_cast<double>(covered) >= 0.9 * all) return pairs;
   }
-  return pairs_at(0, before, after);
+  return pairs_at(0, before, after, times_of);
 }
 
 }  // namespace flopwatch::detail

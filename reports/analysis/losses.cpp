@@ -10,6 +10,7 @@
 #include "reports/analysis/waterfall.h"
 #include "reports/fields.h"
 #include "reports/figures.h"
+#include "reports/sums/site_rows.h"
 #include "reports/text/text_table.h"
 
 namespace flopwatch::detail {
@@ -100,8 +101,8 @@ class LossInspector {
   }
 
   void check_host_bound() {
-    const double ms =
-        fall_.idle - (fall_.is_coarse ? most_outside_models() : 0) - blamed_on("slow_block");
+    const double ms = fall_.idle - (fall_.is_coarse ? most_outside_models() : 0) -
+                      blamed_on("slow_block") - blamed_on("slow_function");
     if (!is_gpu_ || !steadily_takes(0.2, ms)) return;
     found_.push_back({ms,
                       {"host_bound", "The GPU waits for the host for " + cost(fall_.idle) + ".",
@@ -112,13 +113,18 @@ class LossInspector {
   void check_communication() {
     const double ms = fall_.communication - blamed_on("straggler") - blamed_on("uneven_work");
     if (!steadily_takes(0.2, ms)) return;
+    const bool is_in_forward =
+        fall_.table[LoopPart::forward][DeviceState::communication] >= fall_.communication / 5;
     found_.push_back(
         {ms,
          {"exposed_communication",
           absl::StrCat("Communication that no compute hides takes ", cost(fall_.communication),
                        ". That includes any wait for a slower rank."),
-          "Overlap it with compute, by smaller buckets or prefetching, or send less: reduce in "
-          "bfloat16, or accumulate gradients under no_sync."}});
+          is_in_forward ? "Forward waits too, so weights or activations are being sent. Prefetch "
+                          "sharded weights, or split the model over fewer ranks or faster links."
+                        : "Overlap it with compute, by smaller buckets or prefetching, or send "
+                          "less: reduce in "
+                          "bfloat16, or accumulate gradients under no_sync."}});
   }
 
   // Beside a small batch a sound optimizer takes much of the step, so it is judged by its weights.
@@ -177,7 +183,8 @@ class LossInspector {
     const double measured =
         fall_.other_ops - (fall_.is_coarse ? most_outside_models()
                                            : fall_.table[LoopPart::other][DeviceState::other_ops]);
-    const double ms = measured - blamed_on("slow_block");
+    const double ms =
+        measured - blamed_on("slow_block") - time_in_sites(report_.sites, /*in_models=*/true);
     const bool are_only_kernels = is_gpu_ && fall_.has_idle;
     const bool is_too_much =
         ms - one_off_ms_ >= products * (are_only_kernels ? 1 : most_other_ops_per_product());

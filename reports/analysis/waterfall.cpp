@@ -6,6 +6,7 @@
 
 #include "reports/fields.h"
 #include "reports/figures.h"
+#include "reports/sums/site_rows.h"
 #include "reports/sums/terms.h"
 
 namespace flopwatch::detail {
@@ -37,6 +38,7 @@ void set_device_rows(const DeviceSplit& device, const StateTimes& taken, double 
 void set_measured_rows(const Report& report, Waterfall& fall) {
   const Summary& summary = report.summary;
   fall.table = table_of(summary.cells_ms.value());
+  fall.sites = report.sites;
   StateTimes taken;
   PartTimes in_device_rows;
   for (const LoopPart part : kLoopParts) {
@@ -119,8 +121,31 @@ std::vector<Portion> Waterfall::portions() const {
           {"unexplained", unexplained}};
 }
 
+std::vector<Portion> Waterfall::named_portions() const {
+  Waterfall rest = *this;
+  double& on_host = has_idle ? rest.idle : rest.other_ops;
+  double outside_models = std::min(
+      on_host, table[LoopPart::other][has_idle ? DeviceState::idle : DeviceState::other_ops]);
+  std::vector<Portion> named;
+  for (const Site& site : sites) {
+    // It is not known how much of a site outside the models lies between the steps.
+    const double in_gap = site.is_in_model ? 0 : rest.between_steps;
+    const double room = in_gap + (site.is_in_model ? on_host : std::min(on_host, outside_models));
+    const double ms = std::min(site.ms, room);
+    if (ms <= 0) continue;
+    const double in_step = ms * (1 - (in_gap / room));
+    rest.between_steps -= ms - in_step;
+    on_host -= in_step;
+    outside_models -= site.is_in_model ? 0 : in_step;
+    named.push_back({name_of(site), ms});
+  }
+  std::vector<Portion> all = rest.portions();
+  all.insert(all.end() - 1, named.begin(), named.end());
+  return all;
+}
+
 std::vector<Portion> Waterfall::losses(double least_share) const {
-  std::vector<Portion> all = portions();
+  std::vector<Portion> all = named_portions();
   if (at_peak) {
     Portion& holder = all[has_products ? 0 : 1];
     holder.name += " below the peak";

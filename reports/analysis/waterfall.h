@@ -36,7 +36,8 @@ struct Waterfall {
   double between_steps = 0;
   double unexplained = 0;  ///< Of either sign.
 
-  TimeTable table;  ///< Empty if it `is_coarse`.
+  TimeTable table;          ///< Empty if it `is_coarse`.
+  std::vector<Site> sites;  ///< Their time lies in the rows above.
   /// The activities are not told apart, and lie in the device's rows and in `between_steps`.
   bool is_coarse = false;
   /// The time of the model's FLOPs at the peak. Empty without a peak, or if it is contradicted.
@@ -49,6 +50,8 @@ struct Waterfall {
 
   /// Every part, in a fixed order, with the products whole.
   std::vector<Portion> portions() const;
+  /// The same, with the sites taken out of their rows.
+  std::vector<Portion> named_portions() const;
   /// All but the time at the peak, the largest first and `unexplained` last. Those under
   /// `least_share` of the period are summed in one.
   std::vector<Portion> losses(double least_share) const;

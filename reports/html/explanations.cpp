@@ -11,6 +11,7 @@
 #include "reports/figures.h"
 #include "reports/html/markup.h"
 #include "reports/html/roofline.h"
+#include "reports/text/bounds.h"
 #include "reports/text/explanations.h"
 
 namespace flopwatch::detail {
@@ -96,6 +97,21 @@ std::string kernels_section(const Report& report) {
   }
   return section("Kernels other than products",
                  sortable("kernels", {"kernel", "calls", "ms"}, rows));
+}
+
+std::string kinds_section(const Report& report) {
+  if (report.kinds.size() < 2) return "";
+  std::string rows;
+  for (const StepKind& kind : report.kinds) {
+    absl::StrAppend(
+        &rows, "<tr>", text_td(kind.kind), number_td(kind.steps, absl::StrCat(kind.steps)),
+        number_td(kind.time_ms), number_td(kind.gap_ms),
+        number_td(kind.tflops_3x, bounded(kind, decimal(kind.tflops_3x))),
+        number_td(kind.tflops_model, bounded(kind, decimal(kind.tflops_model))), "</tr>\n");
+  }
+  return section(
+      "Kinds of step",
+      sortable("kinds", {"kind", "steps", "ms", "gap ms", "TFLOPS 3x", "TFLOPS model"}, rows));
 }
 
 std::string slow_steps_section(const Report& report) {

@@ -64,12 +64,14 @@ std::string headline(const Report& report) {
   const std::optional<double> per_device =
       report.job ? report.job->tflops_model_per_device : std::nullopt;
   const Fact cards[] = {
+      {"tokens per second, by the wall clock", decimal(summary.wall.tokens_per_s)},
+      {"samples per second, by the wall clock", decimal(summary.wall.samples_per_s)},
+      {"TFLOPS model, by the wall clock", bounded(summary, decimal(summary.wall.tflops_model))},
       {"TFLOPS 3x (3 × forward)", bounded(summary, decimal(summary.tflops_3x))},
       {"TFLOPS model (forward + backward)", bounded(summary, decimal(summary.tflops_model))},
       {"TFLOPS model per device", bounded(summary, decimal(per_device))},
       {"MFU", bounded(summary, percent(summary.mfu))},
       {"ms per step", decimal(summary.time_ms)},
-      {"tokens per second", decimal(summary.tokens_per_s)},
       {"steps", grouped(summary.steps)}};
   std::string html = absl::StrCat(
       "<h1>flopwatch</h1><p>", escaped(report.run.device_name.value_or(report.run.device)),
@@ -257,7 +259,7 @@ void write_html(const Run& run, std::ostream& out) {
       << kStyle << "</style></head><body>\n"
       << headline(report) << waterfall_section(report)
       << section("Over the run", charts(run.series)) << slow_steps_section(report)
-      << section("Time by model and activity", time_split(report))
+      << section("Time by model and activity", time_split(report)) << kinds_section(report)
       << section("Steps grouped by size", group_bars(report)) << section("Ranks", rank_bars(report))
       << section("Blocks", block_bars(report)) << products_section(report)
       << kernels_section(report) << section("Modules", module_tree(report.modules))

@@ -72,11 +72,12 @@ void RankMerger::compare_with_peers(const OpenStep& step) {
   if (step.status != Status::ok || sums.timed_steps.value == 0) return;
   const double ms = sums.time_ms.value + sums.gap_ms.get().value_or(0);
   const Shares& shares = step.is_detailed() ? step.shares : step.rough_shares;
-  slow_steps_.add(
-      step.models, shares.most_flops(),
-      {step.number, step.started_at, ms, sums.loop.within(ms), step.is_detailed(),
-       sums.overhead_ms.get().value_or(0), shares.slowest().rank, shares.slowest().own_ms},
-      [](SlowSteps::NoteTime /*note*/) {});
+  SlowSteps::Step timed{
+      step.number,           step.started_at,        ms,
+      sums.loop.within(ms),  step.is_detailed(),     sums.overhead_ms.get().value_or(0),
+      shares.slowest().rank, shares.slowest().own_ms};
+  if (sums.eval_flops.value > 0) timed.leave_out_evaluation(sums.gap_other_ms.get());
+  slow_steps_.add(step.models, shares.most_flops(), timed, [](SlowSteps::NoteTime /*note*/) {});
   if (step.is_detailed()) uneven_work_.add(step.shares);
 }
 
@@ -111,7 +112,7 @@ void RankMerger::flush() {
   const std::map<int64_t, OpenStep> steps = std::exchange(open_steps_, {});
   for (const auto& [number, step] : steps) {
     if (step.is_only_detail) continue;
-    job_.add(step.status, step.sums, step.models);
+    job_.add(step.status, step.sums, step.models, step.kind);
     series_.add(record_of(step));
     compare_with_peers(step);
     if (on_step_) on_step_(step);
@@ -135,6 +136,14 @@ void RankMerger::add_report(const Report& report) {
     modules_.join(report.modules, steps);
     products_.join(report.products, steps);
     kernels_.join(report.kernels);
+    for (const Site& site : report.sites) sites_.add(site);
+    ++ranks_in_sites_;
+  }
+  if (report.totals) {
+    // The ranks run side by side, so the one that lasts longest has the job's times.
+    const double flops = report.totals->flops + (totals_ ? totals_->flops : 0);
+    if (!totals_ || report.totals->wall_ms > totals_->wall_ms) totals_ = report.totals;
+    totals_.value().flops = std::min(flops, kLargestFigure);
   }
   compile_ms_ = std::max(compile_ms_, report.summary.compile_ms);
   for (const auto& [op, calls, ms] : report.uncounted) {
@@ -209,6 +218,9 @@ Run RankMerger::finish(const std::vector<Warning>& warnings, const std::vector<i
     }
     report.products = std::move(products_).get(summary.steps, /*peak_gbs=*/std::nullopt);
     report.kernels = std::move(kernels_).get();
+    report.kinds = job_.kinds();
+    report.sites = sites_.get(ranks_in_sites_);
+    report.totals = totals_;
     report.uncounted.clear();
     for (const auto& [op, most] : uncounted_) report.uncounted.push_back(most);
     report.warnings = warnings_;

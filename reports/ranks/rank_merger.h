@@ -6,6 +6,7 @@
 #include "reports/ranks/balance.h"
 #include "reports/sums/module_rows.h"
 #include "reports/sums/product_rows.h"
+#include "reports/sums/site_rows.h"
 #include "reports/sums/slow_steps.h"
 #include "reports/sums/step_series.h"
 
@@ -66,6 +67,9 @@ class RankMerger {
   const StepVisitor on_step_;
   std::map<int64_t, OpenStep> open_steps_;
   RunSums job_;
+  SiteRows sites_;
+  int ranks_in_sites_ = 0;
+  std::optional<Totals> totals_;
   RunSeries series_;
   SlowSteps slow_steps_;
   UnevenWork uneven_work_;

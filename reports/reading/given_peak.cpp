@@ -12,6 +12,11 @@ void set_utilisation(double peak_tflops, Figures& figures) {
   figures.hfu = utilisation(figures.tflops_hardware, peak_tflops);
 }
 
+void set_step_utilisation(double peak_tflops, auto& step) {
+  set_utilisation(peak_tflops, step);
+  step.wall.mfu = utilisation(step.wall.tflops_model, peak_tflops);
+}
+
 bool depends_on_peak(const Warning& warning) {
   return has_trait(code_named(warning.code), kFollowsFromPeak);
 }
@@ -24,7 +29,7 @@ std::optional<double> utilisation(std::optional<double> tflops, double peak_tflo
 }
 
 void apply_peak(double peak_tflops, StepRecord& step) {
-  set_utilisation(peak_tflops, step);
+  set_step_utilisation(peak_tflops, step);
   for (auto* modules : {&step.roots, &step.parts, &step.blocks}) {
     for (ModuleRecord& module : *modules) set_utilisation(peak_tflops, module);
   }
@@ -32,8 +37,8 @@ void apply_peak(double peak_tflops, StepRecord& step) {
 
 void apply_peak(double peak_tflops, Report& report) {
   report.run.peak_source = "peak_tflops";
-  set_utilisation(peak_tflops, report.summary);
-  report.summary.wall.mfu = utilisation(report.summary.wall.tflops_model, peak_tflops);
+  set_step_utilisation(peak_tflops, report.summary);
+  for (StepKind& kind : report.kinds) set_step_utilisation(peak_tflops, kind);
   for (ModuleRecord& module : report.modules) set_utilisation(peak_tflops, module);
   for (StepGroup& group : report.groups) group.mfu = utilisation(group.tflops_model, peak_tflops);
   set_floors(report.products, peak_tflops, report.run.peak_gbs);

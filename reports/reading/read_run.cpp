@@ -86,6 +86,7 @@ void take_modules_from_steps(RunFile& steps, Report& report) {
   // These are the warm-up's, and no line has them.
   report.products.clear();
   report.kernels.clear();
+  report.sites.clear();
 }
 
 Report report_of_rank(const RankFiles& files, std::optional<double> peak_tflops) {

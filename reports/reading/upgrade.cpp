@@ -38,6 +38,11 @@ void upgrade(simdjson::dom::object stored, Report& report) {
   Summary& summary = report.summary;
   if (lacks(stored, "/modules/0/flops_source")) give_source(summary, report.modules);
   if (lacks(stored, "/groups/0/flops_source")) give_source(summary, report.groups);
+  for (StepGroup& group : report.groups) {
+    if (group.wall_ms || !group.time_ms) continue;
+    group.wall_ms = *group.time_ms + summary.gap_ms.value_or(0);
+    group.wall_std_ms = group.std_ms;
+  }
   if (lacks(stored, "/summary/loop_ms")) summary.unexplained_gap_ms = summary.gap_ms;
   if (lacks(stored, "/summary/detailed_steps")) summary.detailed_steps = summary.steps;
 }

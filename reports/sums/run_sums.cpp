@@ -23,13 +23,14 @@ SummedStep SummedStep::of(const StepRecord& step) {
   summed.gap_and_forward_ms = gap_and_forward_of(step);
   summed.sums.loop.own_ms = summed.own_ms.value_or(summed.gap_and_forward_ms);
   summed.started_at = step.started_at;
+  if (step.kind) summed.kind = ModelNames({*step.kind});
   return summed;
 }
 
 void SummedStep::join(const SummedStep& rank) {
   number = rank.number;
   status = std::max(status, rank.status);
-  if (ranks == 0) models = rank.models;
+  if (ranks == 0) std::tie(models, kind) = std::tie(rank.models, rank.kind);
   if (!started_at || (rank.started_at && rank.started_at < started_at))
     started_at = rank.started_at;
   ranks += rank.ranks;
@@ -40,36 +41,59 @@ StepRecord record_of(const SummedStep& step) {
   StepRecord record;
   std::tie(record.step, record.status) = std::pair(step.number, step.status);
   record.started_at = step.started_at;
+  for (std::string& kind : step.kind.get()) record.kind = std::move(kind);
   set_figures(record, step.sums);
   return record;
 }
 
-void RunSums::add(Status status, const Sums& step, const ModelNames& models) {
+void RunSums::Steps::add(const Sums& step, const ModelNames& models) {
+  by_size.add(models, step);
+  if (step.timed_steps.value == 0) return;
+  times.add(step.time_ms.value);
+  if (const auto other_ms = step.gap_other_ms.get()) unexplained_gaps.add(*other_ms);
+}
+
+void RunSums::Steps::summarise_in(Summary& summary) const {
+  set_figures(summary, by_size.total());
+  summary.time_stats_ms = times.stats();
+  if (const auto gaps = unexplained_gaps.stats()) summary.unexplained_gap_ms = gaps->p50;
+}
+
+void RunSums::add(Status status, const Sums& step, const ModelNames& models,
+                  const ModelNames& kind) {
+  constexpr size_t kMostKinds = 15;
   compile_steps_ += status == Status::compile ? 1 : 0;
   failed_steps_ += status == Status::failed ? 1 : 0;
   compile_ms_ += step.compile_ms.value;
   Group* group = groups_.add(status);
   if (!group) return;
-  group->by_size.add(models, step);
-  if (step.timed_steps.value == 0) return;
-  group->times.add(step.time_ms.value);
-  if (const auto other_ms = step.gap_other_ms.get()) group->unexplained_gaps.add(*other_ms);
+  group->all.add(step, models);
+  if (kind == ModelNames()) return;
+  const bool has_room = group->by_kind.size() < kMostKinds || group->by_kind.contains(kind);
+  group->by_kind[has_room ? kind : ModelNames::others()].add(step, models);
 }
 
 void RunSums::add_detail(const Sums& step, const ModelNames& models) {
-  if (has_steady()) groups_.add(Status::ok)->by_size.add_detail(models, step);
+  if (has_steady()) groups_.add(Status::ok)->all.by_size.add_detail(models, step);
 }
 
 Summary RunSums::summary() const {
   Summary summary;
-  set_figures(summary, summarised());
-  summary.time_stats_ms = groups_.summarised().times.stats();
-  if (const auto gaps = groups_.summarised().unexplained_gaps.stats())
-    summary.unexplained_gap_ms = gaps->p50;
+  groups_.summarised().all.summarise_in(summary);
   summary.compile_steps = compile_steps_;
   summary.failed_steps = failed_steps_;
   summary.compile_ms = compile_ms_;
   return summary;
+}
+
+std::vector<StepKind> RunSums::kinds() const {
+  std::vector<StepKind> kinds;
+  for (const auto& [name, steps] : groups_.summarised().by_kind) {
+    steps.summarise_in(kinds.emplace_back());
+    for (std::string& text : name.get()) kinds.back().kind = std::move(text);
+  }
+  std::ranges::stable_sort(kinds, std::greater(), &StepKind::steps);
+  return kinds;
 }
 
 }  // namespace flopwatch::detail

@@ -42,7 +42,8 @@ struct SummedStep {
   /// Of one rank: the time spent computing and waiting for data, and not waiting for other ranks.
   /// Only a detailed step tells that.
   std::optional<double> own_ms = std::nullopt;
-  ModelNames models = {};                           ///< The first rank's.
+  ModelNames models = {};  ///< The first rank's, like the next.
+  ModelNames kind = {};
   std::optional<double> started_at = std::nullopt;  ///< The earliest rank's.
   double gap_and_forward_ms = 0;  ///< Of one rank: what every step knows of `own_ms`.
 };
@@ -53,20 +54,28 @@ StepRecord record_of(const SummedStep& step);
 /// Takes memory that does not grow with the steps.
 class RunSums {
  public:
-  void add(Status status, const Sums& step, const ModelNames& models);
+  void add(Status status, const Sums& step, const ModelNames& models, const ModelNames& kind = {});
   /// Of a steady step that is not summarised itself.
   void add_detail(const Sums& step, const ModelNames& models);
 
   bool has_steady() const { return groups_.has_steady(); }
-  Sums summarised() const { return groups_.summarised().by_size.total(); }
+  Sums summarised() const { return groups_.summarised().all.by_size.total(); }
   Summary summary() const;
-  std::vector<StepGroup> step_groups() const { return groups_.summarised().by_size.get(); }
+  std::vector<StepGroup> step_groups() const { return groups_.summarised().all.by_size.get(); }
+  std::vector<StepKind> kinds() const;
 
  private:
-  struct Group {
+  struct Steps {
+    void add(const Sums& step, const ModelNames& models);
+    void summarise_in(Summary& summary) const;
+
     TimeSample times;
     TimeSample unexplained_gaps;
     StepGroups by_size;
+  };
+  struct Group {
+    Steps all;
+    std::map<ModelNames, Steps> by_kind;
   };
 
   ByStatus<Group> groups_;

@@ -109,10 +109,18 @@ SlowSteps::Peers SlowSteps::add(const ModelNames& models, double flops, const St
   return group.peers;
 }
 
+void SlowSteps::Step::leave_out_evaluation(std::optional<double> gap_other_ms) {
+  const double unmarked_ms = loop.eval > 0 ? 0 : gap_other_ms.value_or(0);
+  ms = std::max(0.0, ms - std::exchange(loop.eval, 0).value_or(0) - unmarked_ms);
+  if (loop.other) *loop.other -= unmarked_ms;
+}
+
 std::optional<SlowSteps::Step> SlowSteps::step_of(const StepRecord& record) {
   if (record.status != Status::ok || !record.time_ms) return std::nullopt;
-  return Step{record.step,    record.started_at,  *record.time_ms + record.gap_ms.value_or(0),
-              record.loop_ms, record.is_detailed, record.overhead_ms.value_or(0)};
+  Step step{record.step,    record.started_at,  *record.time_ms + record.gap_ms.value_or(0),
+            record.loop_ms, record.is_detailed, record.overhead_ms.value_or(0)};
+  if (record.eval_flops > 0) step.leave_out_evaluation(record.gap_other_ms);
+  return step;
 }
 
 void SlowSteps::add(const StepRecord& record) {
@@ -149,6 +157,10 @@ std::optional<std::string> SlowSteps::cause_of(const Kept& slow, const Group& gr
   }
   const auto [most_ms, most] = *activities.begin();
   if (most_ms >= half) return most;
+  const auto ms_in_function = [&](const Kept& kept) {
+    return kept.step.function == slow.step.function ? kept.step.function_ms : 0;
+  };
+  if (excess_in(ms_in_function) >= half) return slow.step.function;
   // Paths are in order, so a module follows all that hold it.
   std::optional<std::string> deepest;
   for (const auto& [path, place] : paths_) {
@@ -163,7 +175,7 @@ std::optional<std::string> SlowSteps::cause_of(const Kept& slow, const Group& gr
   }
   // Where the models' time is not known it lies in `other`, which then tells nothing.
   if (slow.step.loop.forward && excess_of(&LoopTimes::other) >= half) return "other";
-  // Many loops evaluate and save in the same step.
+  // Saving a checkpoint, say, may set off a collection.
   const auto [next_ms, next] = *std::next(activities.begin());
   if (most_ms + next_ms >= half) return absl::StrCat(most, " + ", next);
   return std::nullopt;

@@ -28,6 +28,12 @@ class SlowSteps {
     /// In a job, the rank that the others waited for, and its time without any wait.
     int rank = 0;
     double own_ms = 0;
+    /// The site that took longest in it, if any.
+    std::string function = {};
+    double function_ms = 0;
+
+    /// Passes that are no training make no step slow. If unmarked, they lie in the gap's `other`.
+    void leave_out_evaluation(std::optional<double> gap_other_ms);
   };
   using NoteTime = absl::FunctionRef<void(std::string_view path, double ms)>;
   /// Tells the time of each block and model that may be a cause. Few steps are asked.

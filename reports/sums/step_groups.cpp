@@ -43,6 +43,7 @@ int64_t bin_of(int64_t flops, int coarseness) {
 void StepGroups::Group::add(const Group& later) {
   sums.add(later.sums);
   time_ms.add(later.time_ms);
+  wall_ms.add(later.wall_ms);
   stand_ins.add(later.stand_ins);
   if (last_detailed.steps.value == 0) last_detailed = later.last_detailed;
 }
@@ -50,7 +51,10 @@ void StepGroups::Group::add(const Group& later) {
 void StepGroups::add(const ModelNames& models, const Sums& step) {
   Group& group = groups_.of(models, capped(step.forward.all));
   group.sums.add(step);
-  group.time_ms.add(Spread::of(Mean{step.time_ms.value, step.timed_steps.value}.get()));
+  if (step.timed_steps.value > 0) {
+    group.time_ms.add(Spread::of(step.time_ms.value));
+    group.wall_ms.add(Spread::of(step.time_ms.value + step.gap_ms.get().value_or(0)));
+  }
   const int64_t weight =
       group.stand_ins.take(step.detailed_steps.value > 0,
                            step.time_ms.value - step.overhead_in_step_ms.get().value_or(0));
@@ -82,7 +86,8 @@ std::vector<StepGroup> StepGroups::get() const {
     const Figures figures = figures_of(group.sums);
     groups.push_back({models.get(), group.sums.steps.value, figures.forward_flops,
                       group.time_ms.mean.get(), group.time_ms.deviation(), figures.tflops_model,
-                      figures.mfu, figures.flops_source});
+                      figures.mfu, figures.flops_source, group.wall_ms.mean.get(),
+                      group.wall_ms.deviation()});
   });
   std::ranges::stable_sort(groups, {}, &StepGroup::models);
   return groups;

@@ -99,6 +99,7 @@ class StepGroups {
 
     Sums sums = {};
     Spread time_ms = {};
+    Spread wall_ms = {};
     StandIns stand_ins = {};
     Sums last_detailed = {};
   };

@@ -26,12 +26,13 @@ static_assert(HasMembers<Terms, count_distinct_terms()>,
               "each term needs exactly one row in figure_table.h, and one of detail needs `weigh`");
 
 auto counts_with_rates(Sums& sums) {
-  return std::array<Count*, 6>{&sums.forward,   &sums.backward, &sums.recompute,
-                               &sums.optimizer, &sums.tokens,   &sums.samples};
+  return std::array{&sums.forward, &sums.backward, &sums.recompute, &sums.optimizer};
 }
 
 void forget_time(Sums& sums) {
   for (Count* count : counts_with_rates(sums)) count->timed = 0;
+  sums.tokens.ms = sums.samples.ms = 0;
+  sums.tokens.count.timed = sums.samples.count.timed = 0;
   sums.timed_steps = {};
   sums.timed_ranks = {};
   sums.time_ms = {};
@@ -68,18 +69,20 @@ auto or_zero(const T& value) {
 
 // `value` is a record's, which stands for so many `steps`.
 template <typename Term>
-void take_from(const auto& value, int64_t steps, bool is_timed, Term& term) {
+void take_from(const auto& value, int64_t steps, std::optional<double> ms, Term& term) {
   if constexpr (IsKnown<Term>) term.is_known = value.has_value();
   if constexpr (IsEach<Term>) {
     auto next = term.terms.begin();
     visit_fields(value, [&](const char* /*name*/, const auto& part) {
-      take_from(part, steps, is_timed, *next++);
+      take_from(part, steps, ms, *next++);
     });
   } else if constexpr (std::derived_from<Term, Mean>) {
     static_cast<Mean&>(term) = Mean::of(value, steps);
+  } else if constexpr (std::same_as<Term, Amount>) {
+    term = Amount::of(value, ms, steps);
   } else if constexpr (std::derived_from<Term, Count>) {
     term.all = absl::int128(or_zero(value)) * steps;
-    term.timed = is_timed ? term.all : 0;
+    term.timed = ms ? term.all : 0;
   } else if constexpr (std::derived_from<Term, PerStep>) {
     term.value = absl::int128(or_zero(value)) * steps;
   } else {
@@ -92,8 +95,7 @@ template <typename Record>
 Sums sums_of(const Record& figures, int64_t steps, std::optional<double> ms) {
   Sums sums;
   list_figures_of<Record>([&]<typename How>(const Key& /*key*/, auto member, How term) {
-    if constexpr (std::is_member_pointer_v<How>)
-      take_from(figures.*member, steps, ms.has_value(), sums.*term);
+    if constexpr (std::is_member_pointer_v<How>) take_from(figures.*member, steps, ms, sums.*term);
   });
   sums.steps = sums.detailed_steps = {steps};
   for (const FlopsSource source : {FlopsSource::replayed, FlopsSource::incomplete}) {
@@ -112,8 +114,7 @@ Sums sums_of(const Record& figures, int64_t steps, std::optional<double> ms) {
 }
 
 // To the nearest integer.
-int64_t per_step(absl::int128 total, const Sums& sums) {
-  const int64_t steps = sums.steps.value;
+int64_t per_step(absl::int128 total, int64_t steps) {
   return capped(steps > 1 ? (total + (steps / 2)) / steps : total);
 }
 
@@ -124,10 +125,12 @@ void set_from(const Term& term, const Sums& sums, auto& value) {
     visit_fields(value, [&](const char* /*name*/, auto& part) { set_from(*next++, sums, part); });
   } else if constexpr (std::derived_from<Term, Mean>) {
     value = term.get();
+  } else if constexpr (std::same_as<Term, Amount>) {
+    value = term.steps > 0 ? std::optional(per_step(term.count.all, term.steps)) : std::nullopt;
   } else if constexpr (std::derived_from<Term, Count>) {
-    value = per_step(term.all, sums);
+    value = per_step(term.all, sums.steps.value);
   } else if constexpr (std::derived_from<Term, PerStep>) {
-    value = per_step(term.value, sums);
+    value = per_step(term.value, sums.steps.value);
   } else if constexpr (std::same_as<decltype(term.value), absl::int128>) {
     value = capped(term.value);
   } else {
@@ -187,9 +190,8 @@ void set_step_figures(StepFigures& record, const Sums& sums) {
     record.loop_ms = sums.loop.within(*record.time_ms + record.gap_ms.value_or(0));
   record.device_ms = sums.split.get();
   record.cells_ms = sums.cells.get();
-  const auto per_second = [&](const Known<Count>& count) {
-    return count.is_known ? ratio(1000 * static_cast<double>(count.timed), sums.time_ms.value)
-                          : std::nullopt;
+  const auto per_second = [](const Amount& amount) {
+    return ratio(1000 * static_cast<double>(amount.count.timed), amount.ms);
   };
   record.tokens_per_s = per_second(sums.tokens);
   record.samples_per_s = per_second(sums.samples);
@@ -197,6 +199,15 @@ void set_step_figures(StepFigures& record, const Sums& sums) {
     record.peak_memory_bytes = peak.bytes;
     record.peak_memory_source = peak.is_exact ? "allocator" : "sampled";
   }
+}
+
+WallRates wall_rates_of(const StepFigures& step) {
+  const auto by_wall = [&](std::optional<double> rate) {
+    const double ms = step.time_ms.value_or(0);
+    return rate ? ratio(*rate * ms, ms + step.gap_ms.value_or(0)) : std::nullopt;
+  };
+  return {by_wall(step.tflops_model), by_wall(step.mfu), by_wall(step.tokens_per_s),
+          by_wall(step.samples_per_s)};
 }
 
 }  // namespace
@@ -258,6 +269,8 @@ void Sums::join(const Sums& rank) {
   for_each_term([&](const Key& /*key*/, auto term) { (this->*term).join(rank.*term); });
   if (lacks_detail) forget_detail();
   if (lacks_a_time) forget_time(*this);
+  // The slowest rank may be one that has no tokens.
+  for (Amount* amount : {&tokens, &samples}) amount->ms = amount->steps > 0 ? time_ms.value : 0;
   if (timed_ranks.value > 0) device_ms = {time_ms.value * static_cast<double>(timed_ranks.value)};
 }
 
@@ -329,6 +342,7 @@ void set_figures(StepRecord& step, const Sums& sums) {
   set_common_figures(step, sums);
   set_step_figures(step, sums);
   step.is_detailed = sums.detailed_steps.value > 0;
+  step.wall = wall_rates_of(step);
 }
 
 void set_figures(Summary& summary, const Sums& sums) {
@@ -336,12 +350,7 @@ void set_figures(Summary& summary, const Sums& sums) {
   set_step_figures(summary, sums);
   summary.overhead = ratio(summary.overhead_ms.value_or(NAN),
                            summary.time_ms.value_or(NAN) + summary.gap_ms.value_or(0));
-  const auto by_wall = [&](std::optional<double> rate) {
-    const double ms = summary.time_ms.value_or(0);
-    return rate ? ratio(*rate * ms, ms + summary.gap_ms.value_or(0)) : std::nullopt;
-  };
-  summary.wall = {by_wall(summary.tflops_model), by_wall(summary.mfu),
-                  by_wall(summary.tokens_per_s), by_wall(summary.samples_per_s)};
+  summary.wall = wall_rates_of(summary);
 }
 
 }  // namespace flopwatch::detail

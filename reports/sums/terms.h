@@ -60,6 +60,30 @@ struct Count {
   void join(const Count& rank) { add(rank); }
 };
 
+/// A count that some steps may lack, as tokens are. Those enter neither its mean nor its rate.
+struct Amount {
+  Count count = {};
+  int64_t steps = 0;
+  double ms = 0;
+
+  /// Stands for `steps` steps that are equal.
+  static Amount of(std::optional<int64_t> value, std::optional<double> ms, int64_t steps = 1) {
+    if (!value) return {};
+    const absl::int128 all = absl::int128(*value) * steps;
+    return {{all, ms ? all : 0}, steps, ms.value_or(0) * static_cast<double>(steps)};
+  }
+  void add(const Amount& step) {
+    count.add(step.count);
+    steps += step.steps;
+    ms += step.ms;
+  }
+  void join(const Amount& rank) {
+    count.join(rank.count);
+    steps = std::max(steps, rank.steps);
+    ms = std::max(ms, rank.ms);
+  }
+};
+
 /// The mean of the values that are known, over steps and ranks alike.
 struct Mean {
   double sum = 0;

@@ -61,15 +61,6 @@ bool may_have_worked(const Figures& figures) {
   return tera_flops_of(figures) > 0 || is_incomplete(figures);
 }
 
-std::string work_of_roots(const StepRecord& step) {
-  std::string text = " | TFLOP";
-  for (const ModuleRecord& root : step.roots) {
-    if (may_have_worked(root) || !is_region(root))
-      absl::StrAppend(&text, " ", root.path, " ", work_of(root));
-  }
-  return text;
-}
-
 // The rate is over the work that is shown, so it includes recompute where that is known.
 std::string field_of(const std::string& name, const Figures& figures) {
   return absl::StrFormat(
@@ -85,21 +76,26 @@ std::string figures_of_models(const StepRecord& step) {
   for (const ModuleRecord* model : models) {
     if (may_have_worked(*model)) text += field_of(names.of(*model), *model);
   }
+  for (const ModuleRecord& root : step.roots) {
+    if (!is_model(root) && may_have_worked(root))
+      absl::StrAppend(&text, " | ", root.path, " ", work_of(root), " TFLOP");
+  }
   return text;
 }
 
-// For each part that trains, the mean of its blocks.
+// For each model that trains, the mean of its blocks.
 std::string figures_of_blocks(const StepRecord& step) {
-  const ShortNames names(models_of(step));
+  const Modules models = models_of(step);
+  const ShortNames names(models);
   std::string text;
-  for (const ModuleRecord& part : step.parts) {
-    if (part.backward_flops == 0 && step.backward_flops > 0) continue;
+  for (const ModuleRecord* model : models) {
+    if (model->backward_flops == 0 && step.backward_flops > 0) continue;
     Sums sums;
     for (const ModuleRecord& block : step.blocks) {
-      if (lies_in(block, part) && block.forward_flops > 0) sums.add(Sums::of(block));
+      if (lies_in(block, *model) && block.forward_flops > 0) sums.add(Sums::of(block));
     }
     if (sums.steps.value == 0) continue;
-    text += field_of(absl::StrCat("each of ", sums.steps.value, " ", names.of(part), " blocks"),
+    text += field_of(absl::StrCat("each of ", sums.steps.value, " ", names.of(*model), " blocks"),
                      figures_of(sums));
   }
   return text;
@@ -141,7 +137,8 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
   if (report.summary.steps == 0) {
     text = absl::StrCat("No step has finished; ", report.summary.failed_steps, " failed.\n");
   } else {
-    text = detail::block_table(report);
+    text = detail::wrapped(detail::wall_clock_headline(report.summary));
+    absl::StrAppend(&text, text.empty() ? "" : "\n", detail::block_table(report));
     for (const auto& [label, value] : detail::facts_of(report))
       text += detail::wrapped(absl::StrCat(label, ": ", value));
     if (const std::string tables = detail::explanation_tables(report); !tables.empty()) {
@@ -168,15 +165,15 @@ std::ostream& operator<<(std::ostream& out, const StepRecord& step) {
   absl::StrAppend(&line, " | rank ", step.rank);
   for (const auto& [name, value] : step.logged)
     absl::StrAppendFormat(&line, " | %s %.5g", name, value);
-  absl::StrAppend(
-      &line, " | ", decimal(step.time_ms), " ms",
-      step.parts.empty() ? detail::work_of_roots(step) : detail::figures_of_models(step));
+  absl::StrAppend(&line, " | ", decimal(step.time_ms), " ms", detail::figures_of_models(step));
   absl::StrAppend(&line, " | TFLOPS 3x ", bounded(step, decimal(step.tflops_3x)), " model ",
                   bounded(step, decimal(step.tflops_model)));
   if (step.recompute_flops > 0 || step.optimizer_flops > 0)
     absl::StrAppend(&line, " hardware ", bounded(step, decimal(step.tflops_hardware)));
   if (detail::is_incomplete(step)) line += " (incomplete)";
   if (step.mfu) absl::StrAppend(&line, " | MFU ", bounded(step, detail::percent(step.mfu)));
+  if (step.wall.tokens_per_s)
+    absl::StrAppend(&line, " | ", decimal(step.wall.tokens_per_s), " tokens/s");
   if (step.times_launches) line += " | times are of launches, not of the work";
   return out << detail::printable(line + detail::figures_of_blocks(step));
 }

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 
@@ -39,13 +40,6 @@ void add_loop_facts(const Report& report, std::vector<Fact>& facts) {
     facts.emplace_back(
         "Loop",
         absl::StrCat(decimal(period), " ms a step with its gap: ", absl::StrJoin(shares, ", ")));
-  }
-  if (const WallRates& wall = summary.wall; wall.tflops_model && summary.gap_ms) {
-    std::string rates = bounded(summary, decimal(wall.tflops_model)) + " TFLOPS model";
-    if (wall.mfu) rates += ", MFU " + bounded(summary, percent(wall.mfu));
-    if (wall.tokens_per_s) rates += ", " + decimal(wall.tokens_per_s) + " tokens/s";
-    if (wall.samples_per_s) rates += ", " + decimal(wall.samples_per_s) + " samples/s";
-    facts.emplace_back("With the gaps, by the wall clock", rates);
   }
   if (report.groups.size() > 1) {
     const auto [least, most] =
@@ -129,7 +123,30 @@ void add_compile_facts(const Report& report, std::vector<Fact>& facts) {
   }
 }
 
+std::string totals_in_words(const Totals& totals) {
+  std::vector<std::string> parts;
+  visit_fields(totals.ms, [&](const char* name, double ms) {
+    if (ms >= 0.001 * totals.wall_ms)
+      parts.push_back(
+          absl::StrCat(absl::StrReplaceAll(name, {{"_", "-"}}), " ", percent(ms / totals.wall_ms)));
+  });
+  return absl::StrCat(decimal(totals.wall_ms / 1000), " s: ", absl::StrJoin(parts, ", "));
+}
+
 }  // namespace
+
+std::string wall_clock_headline(const Summary& summary) {
+  const WallRates& wall = summary.wall;
+  if (!summary.time_ms) return "";
+  std::vector<std::string> rates;
+  if (wall.tokens_per_s) rates.push_back(decimal(wall.tokens_per_s) + " tokens/s");
+  if (wall.samples_per_s) rates.push_back(decimal(wall.samples_per_s) + " samples/s");
+  rates.push_back(decimal(*summary.time_ms + summary.gap_ms.value_or(0)) + " ms a step");
+  if (wall.tflops_model)
+    rates.push_back(bounded(summary, decimal(wall.tflops_model)) + " TFLOPS model");
+  if (wall.mfu) rates.push_back("MFU " + bounded(summary, percent(wall.mfu)));
+  return "By the wall clock: " + absl::StrJoin(rates, ", ");
+}
 
 std::vector<Fact> facts_of(const Report& report) {
   const Summary& summary = report.summary;
@@ -153,14 +170,13 @@ std::vector<Fact> facts_of(const Report& report) {
   }
   if (summary.time_ms) facts.emplace_back("TFLOPS", meaning_of_rates(summary));
   if (summary.eval_flops > 0) {
-    facts.emplace_back("Evaluation",
+    facts.emplace_back(summary.loop_ms.eval > 0 ? "Evaluation" : "Outside the steps",
                        metric(summary.eval_flops) +
                            " FLOPs per step on average, left out of all other FLOPs and rates");
   }
   if (const auto& stats = summary.time_stats_ms) add_time_facts(report, *stats, facts);
   add_compile_facts(report, facts);
-  if (summary.tokens_per_s) facts.emplace_back("Tokens/s", decimal(summary.tokens_per_s));
-  if (summary.samples_per_s) facts.emplace_back("Samples/s", decimal(summary.samples_per_s));
+  if (report.totals) facts.emplace_back("Whole process", totals_in_words(*report.totals));
   if (summary.failed_steps > 0)
     facts.emplace_back("Failed steps", absl::StrCat(summary.failed_steps));
   for (const auto& [op, calls, ms] : report.uncounted) {

@@ -8,6 +8,8 @@ namespace flopwatch::detail {
 /// A label and its text, such as "Step time" and "4.2 ms over 10 steps".
 using Fact = std::pair<std::string, std::string>;
 
+/// Empty if the run has no times.
+std::string wall_clock_headline(const Summary& summary);
 std::vector<Fact> facts_of(const Report& report);
 
 inline constexpr const char* kMeaningOfOwnTime =

@@ -75,7 +75,8 @@ std::vector<Row> table_rows(const Row& labels, const std::vector<Column>& column
   return rows;
 }
 
-void add_block_lines(const BlockGroup& group, const ShortNames& names, std::vector<Line>& lines) {
+void add_block_lines(const BlockGroup& group, int64_t steps, const ShortNames& names,
+                     std::vector<Line>& lines) {
   constexpr size_t kFewestToFold = 3;
   constexpr size_t kMaxOutliers = 4;
   const double typical = median_time(group);
@@ -84,8 +85,10 @@ void add_block_lines(const BlockGroup& group, const ShortNames& names, std::vect
   };
   BlockGroup alone = group;
   if (group.size() >= kFewestToFold) {
-    std::erase_if(alone,
-                  [&](const ModuleRecord* block) { return distance(block) <= 0.25 * typical; });
+    std::erase_if(alone, [&](const ModuleRecord* block) {
+      const double noise = 3 * block->std_ms.value_or(INFINITY) / std::sqrt(steps);
+      return distance(block) <= std::max(0.25 * typical, noise);
+    });
     std::ranges::stable_sort(alone, std::greater(), distance);
     alone.resize(std::min(alone.size(), kMaxOutliers));
 
@@ -150,7 +153,8 @@ std::vector<Line> block_lines(const Report& report, Modules models, const ShortN
       by_model.emplace(model - models.begin(), std::move(group));
   }
   std::vector<Line> lines;
-  for (const auto& [place, group] : by_model) add_block_lines(group, names, lines);
+  for (const auto& [place, group] : by_model)
+    add_block_lines(group, steps_with_block_times(report.summary), names, lines);
   for (const ModuleRecord* model : models) {
     // A small head beside a large model would only lengthen the table.
     const bool matters = model_flops(*model) >= 0.1 * model_flops(report.summary);
@@ -186,7 +190,8 @@ std::optional<Line> rest_of(const ModuleRecord& wrapper, const Modules& parts) {
 void add_model_lines(const Report& report, const Modules& models, const ShortNames& names,
                      std::vector<Line>& lines) {
   const auto add = [&](const ModuleRecord& model) {
-    if (has_run(model)) lines.push_back({{names.of(model), metric(model.parameters)}, model});
+    if (has_run(model) || (model.path == "(other)" && model.parameters > 0))
+      lines.push_back({{names.of(model), metric(model.parameters)}, model});
   };
   for (const ModuleRecord& root : report.modules) {
     if (root.depth > 0) continue;
@@ -211,6 +216,11 @@ std::string block_table(const Report& report) {
   if (!lines.empty()) lines.emplace_back();
   add_model_lines(report, models, names, lines);
   if (!lines.empty() && !lines.back().labels.empty()) lines.emplace_back();
+  for (const StepKind& kind : report.kinds) {
+    if (report.kinds.size() > 1)
+      lines.push_back(
+          {{absl::StrCat(kind.kind, " (", counted(kind.steps, "step"), ")"), ""}, kind});
+  }
   lines.push_back({{"whole step", ""}, report.summary});
 
   constexpr size_t kRoomForNames = 24;

@@ -130,7 +130,8 @@ class Profiler {
   void attach_count(const std::string& name, const std::filesystem::path& count);
 
   /// Throws if a step is open, the profiler is closed, or a pattern of the options matches nothing.
-  StepGuard step();
+  /// Steps of one `kind` are also summarised apart. By default it names the models that train.
+  StepGuard step(std::optional<std::string> kind = std::nullopt);
   /// Gives time to "data", "eval" or "save" in `loop_ms`, in a step or between two, and throws for
   /// any other name. Evaluation is no part of any step: its work is in `eval_flops` alone.
   ActivityGuard activity(std::string_view name);

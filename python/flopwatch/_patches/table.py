@@ -202,7 +202,7 @@ TABLE = (
         [
             Patch("torch.utils.data:DataLoader.__iter__", _activities.time_loading),
             Patch(
-                "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", _activities.time_loading
+                "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", _activities.load_batch
             ),
         ],
         if_missing=do_without,
@@ -228,6 +228,13 @@ TABLE = (
         "Adds a callback to the garbage collector.",
         "garbage collection",
         set_up=_activities.watch_collections,
+        if_missing=do_without,
+    ),
+    Change(
+        Lifetime.PROFILER,
+        "Starts a thread, which has the main thread [sample its own stack](loop.md#sites).",
+        "the functions that take time",
+        set_up=_activities.sample_stack,
         if_missing=do_without,
     ),
     Change(

@@ -12,7 +12,7 @@ from _flopwatch_shared.stderr import say, write_line
 from torch import nn
 from torch.optim import Optimizer
 
-from .. import _core, _profiler
+from .. import _activities, _core, _profiler
 from .._cuda_graphs import Capture, open_capture
 from .._exporters.exports import exporters_from
 from .._optimizers import Listener, optimizers
@@ -27,33 +27,35 @@ from .._watch import watching
 from . import events
 from .output import Output
 from .replayed import Replayed
-from .rounds import Rounds
-from .run import Batch, Run, batch_in
+from .run import MarkedFunctions, Run
 from .variables import is_in_constructor, weighted_in
 
 _NO_STEP = (
     "no step was profiled, since this process never {}. In training, a step ends with the step() "
-    "of a torch.optim.Optimizer. For another kind of update, put `with profiler.step():` around "
-    "the work; for workers that the script spawns, use torchrun -m flopwatch run."
+    "of a torch.optim.Optimizer, or with gradients that are cleared. For another kind of update, "
+    "put `with profiler.step():` around the work; for workers that the script spawns, use "
+    "torchrun -m flopwatch run."
 )
-_ROUND_ASSUMED = (
-    "a step waited for an optimizer whose turn never came, and so holds many updates of another; "
-    "for exact steps, mark them with `profiler.step()`"
-)
+
+
+def _without_marks(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in MarkedFunctions._fields}
 
 
 class AutoProfiler:
     def __init__(self, options: dict[str, Any], has_default_output: bool = False) -> None:
-        self._options = options
+        self._options = _without_marks(options)
+        self._marked = MarkedFunctions(*(options.get(name, []) for name in MarkedFunctions._fields))
         self._output = Output(Path(options["output"]), has_default_output)
         self._home = (os.getpid(), threading.main_thread().ident)
         self._lock = threading.RLock()  # A signal ends the run from another thread.
         self._undo = ExitStack()
         self._run: Run | None = None
         self._has_optimizer = False
-        self._rounds = Rounds(lambda: self._run.weights_in_use() if self._run else set())
+        self._earlier_flops = 0.0
         self._regions: dict[int, list[_core.ScopeToken]] = {}  # By thread.
         self._replayed: WeakKeyDictionary[Capture, Replayed] = WeakKeyDictionary()
+        self._waits_for_backward = False
         self._pauses = 0
         self._has_paused = False
         self._is_finished = False
@@ -61,6 +63,7 @@ class AutoProfiler:
         _profiler.while_sessions_are_open.append(self._paused)
         self.installed = self._undo.enter_context(ExitStack())
         self.install()
+        self._prologue = _core.Prologue(options_from(self._options))
 
     def install(self) -> None:
         """Closing `installed` undoes it, as a benchmark does."""
@@ -70,13 +73,18 @@ class AutoProfiler:
             on_result=guarded(self._on_result),
             on_child=guarded(self._note_child),
             on_optimizer=guarded(self._note_made),
-            on_backward=guarded(self._note_training),
+            before_backward=guarded(self._before_backward),
+            after_backward=guarded(self._after_backward),
             on_fatal_signal=self.finish,
             is_inside_flopwatch=self._is_inside_flopwatch,
         )
         undo.callback(setattr, events, "listener", None)
+        _activities.loading_listener = guarded(self._note_loading)
+        undo.callback(setattr, _activities, "loading_listener", None)
         optimizers.listener = Listener(
-            guarded(self._before_work), guarded(self._after_work), guarded(self._note_step)
+            guarded(self._before_work),
+            guarded(self._after_work),
+            guarded(self._note_step, in_backward_too=True),
         )
         undo.callback(setattr, optimizers, "listener", None)
         install(Lifetime.RUN, undo)
@@ -85,10 +93,15 @@ class AutoProfiler:
         holds_lock: bool = self._lock._is_owned()  # type: ignore[attr-defined]
         return holds_lock or is_own_thread()
 
-    def _guarded(self, action: Callable[..., object]) -> Callable[..., object]:
+    def _guarded(
+        self, action: Callable[..., object], in_backward_too: bool = False
+    ) -> Callable[..., object]:
+        """A GPU's backward runs on another thread, while the loop's waits for it."""
+
         def guarded(*args: object) -> object:
             # A graph that any thread captures may be replayed by the loop.
             is_of_loop = threading.get_ident() == self._home[1] or open_capture()
+            is_of_loop = is_of_loop or (in_backward_too and self._is_in_loops_backward())
             if os.getpid() != self._home[0] or not is_of_loop:
                 return None
             with self._lock:
@@ -101,6 +114,9 @@ class AutoProfiler:
                     return None
 
         return without_dynamo(guarded)
+
+    def _is_in_loops_backward(self) -> bool:
+        return self._waits_for_backward and _core.is_in_backward()
 
     def _in_capture(self) -> Replayed | None:
         """What the thread does while it captures a graph happens only when that is replayed."""
@@ -115,11 +131,18 @@ class AutoProfiler:
             )
         return self._replayed[capture] if capture else None
 
-    def _next_run(self) -> Run:
+    def _end_run(self) -> None:
         if self._run:
             self._run.close(is_last=False)
+            self._earlier_flops = self._run.session.total_flops()
+            self._run = None
+
+    def _next_run(self) -> Run:
+        self._end_run()
+        self._earlier_flops += self._prologue.end()
         folder = self._output.choose(self._options)
-        run = Run({**self._options, "output": folder}, self._has_optimizer)
+        run = Run({**self._options, "output": folder}, self._marked, self._has_optimizer)
+        run.session.add_earlier_flops(self._earlier_flops)
         if self._output.news and run.session.rank() == 0:
             say(self._output.news)
         self._output.news = None
@@ -141,14 +164,19 @@ class AutoProfiler:
             return bool(name) and is_first and self._run.models.is_whole(name, module)
         return self._run.note_call(module, is_first)
 
-    def _on_result(
-        self, module: nn.Module, kwargs: dict[str, object] | None, *outcome: bool
-    ) -> None:
-        self._note_result(module, batch_in(kwargs), *outcome)
+    def _on_result(self, failed: bool, may_have_backward: bool) -> None:
+        if self._run and (replayed := self._in_capture()):
+            replayed.note_result(failed, may_have_backward, self._run.batches.take_captured())
+        else:
+            self._note_result(failed, may_have_backward)
 
-    def _note_result(self, module: nn.Module, batch: Batch | None, *outcome: bool) -> None:
-        if listener := self._in_capture() or self._run:
-            listener.note_result(module, batch, *outcome)
+    def _note_result(
+        self, failed: bool, may_have_backward: bool, batches: _core.CapturedBatches | None = None
+    ) -> None:
+        if self._run and batches:
+            self._run.batches.add(batches)
+        if self._run and not may_have_backward:
+            self._run.follower.note_result(failed)
 
     def _note_child(self, *registration: Any) -> None:
         if self._run:
@@ -156,14 +184,24 @@ class AutoProfiler:
 
     def _note_made(self, optimizer: Optimizer) -> None:
         self._has_optimizer = True
-        self._rounds.note_made(optimizer)
 
-    def _note_training(self) -> None:
+    def _note_loading(self) -> None:
         if self._run and not open_capture():
-            self._run.follower.note_training()
+            self._run.follower.note_loading()
+
+    def _before_backward(self, roots: object) -> None:
+        if self._run and not open_capture():
+            self._waits_for_backward = True
+            self._run.begin_backward(roots)
+
+    def _after_backward(self) -> None:
+        if self._run and not open_capture():
+            self._waits_for_backward = False
+            self._run.end_backward()
 
     def _before_work(self) -> None:
-        self._note_training()
+        if self._run and not open_capture():
+            self._run.follower.begin_update()
         self._regions.setdefault(threading.get_ident(), []).append(_core.enter_region("optimizer"))
 
     def _after_work(self) -> None:
@@ -172,14 +210,11 @@ class AutoProfiler:
 
     def _note_step(self, optimizer: Optimizer) -> None:
         self._has_optimizer = True  # One that was unpickled has not been seen before.
-        run = self._run
         if replayed := self._in_capture():
             replayed.note_step(optimizer)
-        elif run and run.session.is_in_step() and self._rounds.note_step(optimizer):
+        elif self._run:
             self._regions.pop(threading.get_ident(), None)
-            run.end_step()
-            if self._rounds.has_waited_in_vain:
-                run.session.warn("round_assumed", _ROUND_ASSUMED)
+            self._run.note_update(optimizer)
 
     @contextmanager
     def _paused(self, options: _core.Options) -> Iterator[None]:
@@ -187,9 +222,8 @@ class AutoProfiler:
         with self._lock:
             if self._run:
                 self._run.follower.finish(False)
-            if self._output.give_way_to(options.output) and self._run:
-                self._run.close(is_last=False)
-                self._run = None
+            if self._output.give_way_to(options.output):
+                self._end_run()
             self._pauses += 1
             self._has_paused = True
         try:
@@ -208,6 +242,7 @@ class AutoProfiler:
         if self._run:
             self._run.close()
         self._output.release()
+        self._prologue.drop()
         if not _core.is_dying():  # A thread that is held may have one of the locks.
             self._undo.close()
 
@@ -220,6 +255,7 @@ class AutoProfiler:
                 return
             if self._run:
                 self._run.session.warn_of_patterns()
+                self._run.follower.warn_of_unseen_functions()
             self.close()
             self._tell_outcome()
 
@@ -240,7 +276,11 @@ def start(options: dict[str, Any], has_default_output: bool) -> AutoProfiler:
     """Raises for a bad option now, as the first model may be minutes away."""
     # Asking for a GPU would start CUDA before the script has chosen its devices.
     on_gpu = options.get("timer") in ("cupti", "events")
-    without_files = {**options, "output": None, **({"timer": "auto"} if on_gpu else {})}
+    without_files = {
+        **_without_marks(options),
+        "output": None,
+        **({"timer": "auto"} if on_gpu else {}),
+    }
     _core.Session(options_from(without_files), _core.Mode.profile, "")
     exporters_from(options)
     return AutoProfiler(options, has_default_output)

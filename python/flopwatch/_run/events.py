@@ -24,7 +24,8 @@ class Listener(NamedTuple):
     on_result: Callable[..., object]
     on_child: Callable[[nn.Module, str, nn.Module | None], object]
     on_optimizer: Callable[[Optimizer], object]
-    on_backward: Callable[[], object]
+    before_backward: Callable[[object], object]
+    after_backward: Callable[[], object]
     on_fatal_signal: Callable[[], None]
     is_inside_flopwatch: Callable[[], bool]  # It is asked of each thread after a fatal signal.
 
@@ -51,9 +52,13 @@ def step_or_skip(
 
 
 def note_backward(backward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if listener:
-        listener.on_backward()
-    return backward(*args, **kwargs)
+    if not listener or _core.is_in_backward():  # A reentrant checkpoint has one of its own.
+        return backward(*args, **kwargs)
+    after_backward = listener.after_backward
+    listener.before_backward(args[:1] or kwargs.get("tensors"))
+    result = backward(*args, **kwargs)
+    after_backward()
+    return result
 
 
 def _note_child(parent: nn.Module, name: str, child: nn.Module | None) -> None:

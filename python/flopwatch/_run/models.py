@@ -10,11 +10,13 @@ from .. import _core
 from .._modules import describe
 from .._torch.modules import children_of, own_parameters, unwrap, walk
 from .variables import is_in_constructor, model_around, name_of, weighted_in
+from .weights import Weights
 
 
 class FoundModels:
     def __init__(self, session: _core.Session) -> None:
         self._session = session
+        self.weights = Weights(session)
         self._by_name: dict[str, weakref.ref[nn.Module]] = {}
         self._names = WeakIdKeyDictionary()  # Of each module's model, or "" if it has none.
         self._changed: set[str] = set()
@@ -44,16 +46,15 @@ class FoundModels:
             self._attach(self._free_name(name_of(model)), model)
         return str(self._names.setdefault(module, ""))
 
+    def named(self, name: str) -> nn.Module | None:
+        return self._by_name[name]()
+
     def is_whole(self, name: str, module: nn.Module) -> bool:
-        model = self._by_name[name]()
+        """Whether it is the model, or one of its wrappers, and no piece of it."""
+        model = self.named(name)
         return model is module or (
             model is not None and any(each is module for each in unwrap(model))
         )
-
-    def weights_of(self, names: set[str]) -> set[int]:
-        models = [model for name in names if (model := self._by_name[name]()) is not None]
-        modules = itertools.chain.from_iterable(map(walk, models))
-        return {id(weight) for module in modules for weight in own_parameters(module)}
 
     def _has_new_weights(self, module: nn.Module) -> bool:
         """Losses and transforms have none, and neither has a wrapper or slice of a known model."""
@@ -78,6 +79,7 @@ class FoundModels:
             if not self._session.attach_found(describe({name: model})[0]):
                 return
             self._by_name[name] = weakref.ref(model, self._have_died.append)
+            self.weights.note_model(model)
             for module in walk(model):
                 self._names[module] = self._names.get(module) or name
         finally:

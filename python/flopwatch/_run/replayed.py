@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import nn
@@ -27,7 +26,7 @@ class Replayed:
     ) -> None:
         self._on_call, self._on_result, self._on_step = on_call, on_result, on_step
         self._calls: list[weakref.ref[nn.Module]] = []
-        self._results: list[tuple[weakref.ref[nn.Module], tuple[Any, ...]]] = []
+        self._results: list[tuple[object, ...]] = []
         self._steps: list[weakref.ref[Optimizer]] = []
         self._has_gradients = False
         capture.before_replay.append(self._before)
@@ -37,8 +36,8 @@ class Replayed:
         self._calls.append(weakref.ref(module))
         self._has_gradients |= torch.is_grad_enabled()
 
-    def note_result(self, module: nn.Module, *result: Any) -> None:
-        self._results.append((weakref.ref(module), result))
+    def note_result(self, *result: object) -> None:
+        self._results.append(result)
 
     def note_step(self, optimizer: Optimizer) -> None:
         self._steps.append(weakref.ref(optimizer))
@@ -54,9 +53,8 @@ class Replayed:
                     self._on_call(module, place == 0)
 
     def _after(self) -> None:
-        for reference, result in self._results if _core.is_outer_call() else ():
-            if (module := reference()) is not None:
-                self._on_result(module, *result)
+        for result in self._results if _core.is_outer_call() else ():
+            self._on_result(*result)
         for stepped in self._steps:
             if (optimizer := stepped()) is not None:
                 self._on_step(optimizer)

@@ -1,37 +1,36 @@
 """One run of a script: its training, or its inference before there is an optimizer."""
 
-from collections.abc import Mapping
+import time
 from typing import Any, NamedTuple
 
-import torch
+from _flopwatch_shared.stderr import say
 from torch import nn
+from torch.optim import Optimizer
 
 from .. import _core, _profiler
+from .._batches import read_batches_for
 from .._exporters.exports import Exports, exporters_from
 from .._options import options_from
 from .._torch.formulas import adopt_new_formulas
 from .._torch.probe import quote
 from .models import FoundModels
+from .weights import GradientWatch
+
+PATIENCE_S = 60
+_NO_STEP_YET = (
+    "a minute after the first backward, no step has been found yet. A step ends when an optimizer "
+    "has stepped, or gradients are cleared, and the loop comes round. If that never happens, put "
+    "`with profiler.step():` around the work."
+)
 
 
-class Batch(NamedTuple):
-    tensor_id: int
-    tokens: int
-    samples: int | None
-
-
-def batch_in(kwargs: Mapping[str, object] | None) -> Batch | None:
-    if not kwargs:
-        return None
-    ids = kwargs.get("input_ids")
-    if not isinstance(ids, torch.Tensor) or ids.dim() != 2 or ids.is_nested:
-        return None
-    # With positions, a row may pack several samples.
-    return Batch(id(ids), ids.numel(), len(ids) if kwargs.get("position_ids") is None else None)
+class MarkedFunctions(NamedTuple):
+    training: list[str]
+    evaluation: list[str]
 
 
 class Run:
-    def __init__(self, options: dict[str, Any], is_training: bool) -> None:
+    def __init__(self, options: dict[str, Any], marked: MarkedFunctions, is_training: bool) -> None:
         mode = _core.Mode.follow_training if is_training else _core.Mode.follow_inference
         self.is_training = is_training
         self.session = _profiler.new_session(options_from(options), mode)
@@ -41,48 +40,56 @@ class Run:
             self._exports = Exports(())
             self.session.warn("export_failed", "nothing is exported", quote(error))
         self._exports.follow(self.session)
-        self.follower = _core.CallFollower(self.session)
+        self.follower = _core.CallFollower(self.session, *marked)
         self.models = FoundModels(self.session)
-        self._called: set[str] = set()  # The models of the open step.
-        self._batches: dict[str, list[Batch]] = {}  # By the model that read them.
+        self.batches = read_batches_for(self.session)
+        self._gradients = GradientWatch()
+        self._impatient_at: float | None = None
 
     def note_call(self, module: nn.Module, is_first: bool) -> bool:
         """Returns whether it wants the result. Of a graph's modules, the first makes its call."""
         name = self.models.name_of_model(module)
-        if not name:
+        if not name or not is_first:
             return False
-        self._called.add(name)
-        return is_first and self.follower.note_call(module) and self.models.is_whole(name, module)
+        is_whole = self.models.is_whole(name, module)
+        begins_pass, may_train = self.follower.note_call(module, is_whole)
+        if begins_pass and (change := self._gradients.take_change()):
+            layer, is_gone = change
+            self.follower.note_cleared_gradients()
+            if is_gone and self.follower.has_updated():
+                self.batches.drop(layer)
+        if may_train and (model := self.models.named(name)) is not None:
+            self._gradients.note_pass(model)
+        return begins_pass and is_whole and not self.is_training
 
-    def note_result(
-        self, module: nn.Module, batch: Batch | None, failed: bool, may_have_backward: bool
-    ) -> None:
-        if batch and (may_have_backward or not self.is_training):
-            self._batches.setdefault(self.models.name_of_model(module), []).append(batch)
-            if not self.is_training:
-                self._record_batches()
-        if not may_have_backward:
-            self.follower.note_result(module, failed)
+    def begin_backward(self, roots: object) -> None:
+        if not self.follower.has_updated() and self._gradients.take_change():
+            self.follower.note_cleared_gradients()
+        self.follower.begin_backward(roots)
 
-    def _record_batches(self) -> None:
-        """Of models that read different tensors, nobody knows whether those hold the same text."""
-        batches, *others = self._batches.values() or [[]]
-        self._batches = {}
-        for batch in batches if all(other == batches for other in others) else ():
-            self.session.add_tokens(batch.tokens)
-            if batch.samples is not None:
-                self.session.add_samples(batch.samples)
+    def end_backward(self) -> None:
+        has_left_none = self._gradients.note_backward()
+        self.follower.end_backward()
+        if has_left_none:
+            self.follower.note_cleared_gradients()
+        if not self.follower.has_found_steps():
+            self._say_if_overdue()
 
-    def weights_in_use(self) -> set[int]:
-        return self.models.weights_of(self._called)
+    def _say_if_overdue(self) -> None:
+        now = time.monotonic()
+        self._impatient_at = self._impatient_at or now + PATIENCE_S
+        if now >= self._impatient_at and not self.follower.has_updated():
+            self._impatient_at = float("inf")
+            if self.session.rank() == 0:
+                say(_NO_STEP_YET)
 
-    def end_step(self) -> None:
-        self._called.clear()
-        self._record_batches()
-        self.session.end_step(False)
+    def note_update(self, optimizer: Optimizer) -> None:
+        self._gradients.note_update()
+        self.follower.note_update(self.models.weights.models_in(optimizer))
         adopt_new_formulas()
 
     def close(self, is_last: bool = True) -> None:
         self.follower.finish(False)
+        self.batches.close()
         self.session.close()
         self._exports.close(is_last)

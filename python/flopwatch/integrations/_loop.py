@@ -5,6 +5,8 @@ import weakref
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from .. import _core
+from .._batches import read_batches_for
 from .._exporters.exports import exporters_from
 from .._figures import figures_of
 from .._options import options_from
@@ -36,6 +38,7 @@ class ProfiledLoop:
         self._is_training = False
         self._is_evaluating = False
         self._is_inert = False
+        self._batches: _core.BatchReader | None = None
         self.profiler: Profiler | None = None
 
     def __getstate__(self) -> dict[str, object]:
@@ -43,7 +46,7 @@ class ProfiledLoop:
 
         One from during training does nothing, since the original has the step and the folder.
         """
-        state = vars(self) | {"profiler": copy.copy(self.profiler)}
+        state = vars(self) | {"profiler": copy.copy(self.profiler), "_batches": None}
         return state | {"_models": None, "_is_inert": True} if self._is_training else state
 
     def start(self, model: object) -> None:
@@ -52,6 +55,7 @@ class ProfiledLoop:
         for loop in (self, *_in_step):  # Another attempt may have had the same folder.
             loop.close()
         self.profiler = Profiler(model if self._models is None else self._models, **self._options)
+        self._batches = read_batches_for(self.profiler._session)
         self._is_training = True
 
     def begin_step(self) -> None:
@@ -81,6 +85,8 @@ class ProfiledLoop:
         """A step that is still open has failed."""
         _in_step.discard(self)
         self._is_training = self._is_evaluating = False
+        if self._batches:
+            self._batches.close()
         if self.profiler:
             self.profiler.close()
 

@@ -129,6 +129,15 @@ struct StepFigures : Figures, Throughput, GpuUse {
   std::optional<double> overhead_ms;   ///< What flopwatch has added to the step and its gap.
   std::optional<TimeCells> cells_ms;
   std::optional<double> overhead_in_step_ms;  ///< What `loop_ms.profiler` leaves of `overhead_ms`.
+  std::optional<int64_t> padding_tokens;      ///< Those of `tokens` that a mask leaves out.
+};
+
+/// Over `time_ms + gap_ms`.
+struct WallRates {
+  std::optional<double> tflops_model;
+  std::optional<double> mfu;
+  std::optional<double> tokens_per_s;
+  std::optional<double> samples_per_s;
 };
 
 struct StepRecord : StepFigures {
@@ -146,6 +155,9 @@ struct StepRecord : StepFigures {
   /// The host's clock has timed a device that works on its own, so times and rates may be far off.
   bool times_launches = false;
   bool is_detailed = true;  ///< If not, `device_ms` and what needs CUPTI are empty.
+  /// The models that it updated, joined by `+`, or with no update those that ran.
+  std::optional<std::string> kind;
+  WallRates wall;
 };
 
 struct TimeStats {
@@ -155,14 +167,6 @@ struct TimeStats {
   double p95 = 0;
   double max = 0;
   std::optional<double> p99 = std::nullopt;  ///< Empty in files that lack it.
-};
-
-/// Over `time_ms + gap_ms`.
-struct WallRates {
-  std::optional<double> tflops_model;
-  std::optional<double> mfu;
-  std::optional<double> tokens_per_s;
-  std::optional<double> samples_per_s;
 };
 
 /// Means per step. A rate is total FLOPs over total time. In what only detailed steps have, those
@@ -178,6 +182,37 @@ struct Summary : StepFigures {
   std::optional<double> overhead;            ///< `overhead_ms` as a share of `time_ms + gap_ms`.
 };
 
+/// The summarised steps of one kind.
+struct StepKind : Summary {
+  std::string kind;
+};
+
+/// Time that is neither a model's ops nor a known activity.
+struct Site {
+  std::string function;  ///< Where no function is known, a place such as "after backward".
+  std::optional<std::string> file;  ///< Without its folder.
+  std::optional<int> line;          ///< The one that took longest.
+  double ms = 0;                    ///< Per step.
+  bool is_in_model = false;         ///< The time is also in that model's.
+};
+
+/// A step counts with the gap before it.
+struct ProcessTimes {
+  double start_up = 0;
+  double warmup = 0;
+  double compile = 0;
+  double steady = 0;
+  double failed = 0;
+  double shut_down = 0;
+};
+
+/// Of the process, from its start until the report was made.
+struct Totals {
+  double flops = 0;  ///< All that were counted. A long job's do not fit in 64 bits.
+  double wall_ms = 0;
+  ProcessTimes ms;
+};
+
 /// Summarised steps that ran the same models, at the same size or nearly.
 struct StepGroup {
   std::vector<std::string> models;
@@ -188,6 +223,8 @@ struct StepGroup {
   std::optional<double> tflops_model;
   std::optional<double> mfu;
   std::string flops_source = "observed";
+  std::optional<double> wall_ms = std::nullopt;  ///< With the gap, like the next.
+  std::optional<double> wall_std_ms = std::nullopt;
 };
 
 /// The products of one op and shape in like modules, as means per step.
@@ -218,7 +255,7 @@ struct SlowStep {
   std::optional<double> started_at;
   double ms = 0;
   double usual_ms = 0;
-  std::optional<std::string> cause;  ///< A block, a part or a key of `loop_ms`.
+  std::optional<std::string> cause;  ///< A block, a part, a function or a key of `loop_ms`.
 };
 
 struct InputInfo {
@@ -312,6 +349,9 @@ struct Report {
   std::vector<ProductRecord> products;  ///< By their time above the floor, the longest first.
   std::vector<KernelRecord> kernels;    ///< The costliest first.
   std::vector<SlowStep> slow_steps;     ///< The worst first.
+  std::vector<StepKind> kinds;          ///< The most frequent first.
+  std::vector<Site> sites;              ///< The costliest first.
+  std::optional<Totals> totals;
 
   /// Throws std::out_of_range if no module has this path.
   const ModuleRecord& module(std::string_view path) const;

@@ -1,0 +1,60 @@
+// A step's tokens and samples, from what its models were called with.
+#pragma once
+
+#include <span>
+
+#include "profiler/steps/logged_value.h"
+
+namespace flopwatch::detail {
+
+/// What one call of a model, or of its first block, was given. At kOutside it is a loader's batch.
+struct Batch {
+  /// Counts what `mask` keeps, without waiting for its device.
+  void read_mask(const at::Tensor& mask);
+  /// Returns whether that count has arrived.
+  bool has_arrived();
+
+  ModuleId module = kOutside;
+  bool has_gradients = true;
+  std::optional<int64_t> tokens = std::nullopt;
+  std::optional<int64_t> rows = std::nullopt;
+  bool is_packed = false;  ///< A row may hold several samples.
+  std::optional<LoggedValue> kept = std::nullopt;
+  std::optional<LoggedValue> highest_in_mask = std::nullopt;
+};
+
+/// Of some calls of one module. A figure is empty if any of them lacks it.
+struct BatchSum {
+  static BatchSum of(const Batch& batch);
+  bool is_like(const BatchSum& other) const {
+    return module == other.module && has_gradients == other.has_gradients;
+  }
+  void add(const BatchSum& other);
+
+  ModuleId module = kOutside;
+  bool has_gradients = true;
+  int64_t calls = 1;
+  std::optional<int64_t> tokens = std::nullopt;
+  std::optional<int64_t> padding = std::nullopt;
+  std::optional<int64_t> rows = std::nullopt;
+  bool is_packed = false;
+};
+void add_to(std::vector<BatchSum>& sums, const BatchSum& more);
+/// Takes out those of the model around `module`, or with kOutside those of all models.
+void drop_batches(auto& batches, ModuleId module, const ModuleTree& tree) {
+  std::erase_if(batches, [&](const auto& batch) {
+    return batch.module != kOutside && tree.contains(tree.root_of(module), batch.module);
+  });
+}
+
+struct Amounts {
+  std::optional<int64_t> tokens = std::nullopt;
+  std::optional<int64_t> padding = std::nullopt;
+  std::optional<int64_t> samples = std::nullopt;
+};
+/// Those of the step's `models`, as far as they agree. In training, only calls with gradients
+/// count.
+Amounts amounts_of(std::span<const BatchSum> batches, std::span<const ModuleId> models,
+                   const ModuleTree& tree, bool is_training);
+
+}  // namespace flopwatch::detail

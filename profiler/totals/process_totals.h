@@ -1,0 +1,23 @@
+#pragma once
+
+#include "profiler/steps/ended_step.h"
+
+namespace flopwatch::detail {
+
+/// All FLOPs and all time of the process, by the host's clock.
+class ProcessTotals {
+ public:
+  ProcessTotals();
+
+  void add_flops(double flops) { totals_.flops += flops; }
+  /// In order. A step has all the time since the one before it.
+  void add(const EndedStep& step);
+  Totals until_now() const;
+
+ private:
+  const HostTime process_start_;
+  std::optional<HostTime> last_end_;
+  Totals totals_;
+};
+
+}  // namespace flopwatch::detail
