@@ -1,5 +1,5 @@
 # These targets install what they need first. Plain CMake works too: see docs/building.md.
-.PHONY: demo wheel offline-kit test test-sanitizers test-simulated test-libraries test-traces gpu-check test-torch-versions lint overhead overhead-python block-times long-runs count-agreement diagnosis clean
+.PHONY: demo wheel offline-kit test test-sanitizers test-simulated test-loops test-libraries test-traces gpu-check test-torch-versions lint overhead overhead-python block-times long-runs count-agreement diagnosis clean
 
 demo:
 	@tools/setup/build.sh flopwatch_command
@@ -23,6 +23,9 @@ test-sanitizers:
 
 test-simulated:
 	@tools/setup/python.sh simulated
+
+test-loops:
+	@tools/setup/python.sh loops
 
 test-libraries:
 	@tools/setup/python.sh libraries

@@ -123,8 +123,12 @@ ScopeToken enter_region(std::string_view name) noexcept {
   uint64_t step = 0;
   write([&](Pen& pen) {
     const Scopes& scopes = pen.track.marker.scopes();
-    if (scopes.phase_at(pen.at) == kBackward) return;  // That work belongs to its node.
     if (pen.track.settings.is_between_steps) return;
+    // That work belongs to its node, unless an optimizer steps there, which needs its row.
+    if (scopes.phase_at(pen.at) == kBackward) {
+      if (name == "optimizer") ThreadState::as_it_is().recording().modules().region(kOutside, name);
+      return;
+    }
     step = pen.track.step;
     region =
         ThreadState::as_it_is().recording().modules().region(scopes.innermost(pen.at.pass), name);
@@ -220,6 +224,7 @@ void abandon_rule(const ScopeToken& token) noexcept {
         is_timed_ = pen.track.settings.is_detailed;
         std::tie(at_, step_, epoch_) = std::tuple(pen.at, pen.track.step, thread.epoch());
         product_.is_on_other_thread = !pen.track.is_openers && at_.pass == kNoPass;
+        product_.is_between_steps = pen.track.settings.is_between_steps;
         product_.needs_gradient =
             at_.grad_mode && std::ranges::any_of(inputs, &at::Tensor::requires_grad);
         // One of ATen's own nodes stands for one product, whose owner is known already.

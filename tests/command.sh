@@ -25,7 +25,7 @@ expect 0 out '"forward_flops": 12111347712' count dit-s-2 --json
 expect 0 out '"forward_flops": 24222695424' count dit-s-2 --json --batch 2
 
 expect 0 out "dit.blocks.0-3" bench wan-tiny --steps 2 --batch 2 --dtype bf16 --checkpoint --output "a run"
-grep -q '^step 3 | rank 0 | loss .* TFLOP text_encoder .* vae .* dit .* TFLOPS 3x' err
+grep -q '^step 3 | rank 0 | loss .* text_encoder .* vae .* dit .* TFLOPS 3x .* dit blocks' err
 [[ $(wc -l <"a run/steps.jsonl") == 4 && $(wc -l <"a run/steps.csv") == 4 ]]
 [[ -s "a run/report.json" && -s "a run/modules.csv" ]]
 if grep -q $'\033' out err; then

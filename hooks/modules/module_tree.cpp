@@ -12,6 +12,7 @@ ModuleId ModuleTree::add(ModuleId parent, ModuleNode node, bool is_timed) {
   node.timed = is_timed || parent == kOutside ? id : above.timed;
   std::tie(node.dtype, node.gpu) = std::pair(above.dtype, above.gpu);
   if (parent == kOutside) roots_.push_back(id);
+  if (parent == kOutside && node.is_optimizer) optimizer_ = id;
   nodes_.push_back(node);
   ++version_;
   return id;

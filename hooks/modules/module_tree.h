@@ -107,6 +107,8 @@ class ModuleTree {
     return id;
   }
 
+  /// The region of that name outside all models, or kOutside.
+  ModuleId optimizer() const { return optimizer_; }
   /// Its part, or else its root.
   ModuleId model_of(ModuleId id) const {
     const ModuleId part = part_of(id);
@@ -153,6 +155,7 @@ class ModuleTree {
   std::vector<ModuleId> roots_;
   std::vector<ModuleId> parts_;
   std::vector<ModuleId> blocks_;
+  ModuleId optimizer_ = kOutside;
   uint64_t version_ = 0;
 };
 

@@ -130,6 +130,8 @@ struct StepCounts {
   std::vector<Posting> open;
   int64_t masked_out_flops = 0;  ///< Only in a step that samples its masks.
   double flops_of_other_threads = 0;
+  /// Of other threads between steps. They are in no tally, as no step can have them.
+  int64_t flops_beside_steps = 0;
   std::optional<double> compile_ms;
   bool has_tuned_script = false;      ///< TorchScript's executor has profiled or optimised a graph.
   bool has_captured = false;          ///< The step has waited for the capture of a CUDA graph.

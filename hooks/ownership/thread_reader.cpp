@@ -273,15 +273,14 @@ void ThreadReader::read(const tape::Product& product, const Position& at) {
   enter_phase(scopes_.phase_at(at), at);
   if (product.gpu >= 0) books_.ledger.counts().gpus.set(product.gpu);
   books_.ledger.counts().has_other_device |= product.is_on_other_device;
-  if (product.is_on_other_thread)
-    books_.ledger.counts().flops_of_other_threads += static_cast<double>(product.work.flops);
+  if (product.is_on_other_thread && count_beside_loop(product, at)) return;
   if (phase_ != kBackward) time_.read(product.weight);
   if (live_depth_ > 0) {
     live_.back().add(product.work);
   } else if (product.is_trial) {
     books_.trials.add(owner_at(at), phase_, product.work);
   } else if (product.is_optimizers) {
-    bookkeeper_.book(scope(), kOptimizer, product.work);
+    bookkeeper_.book(at.pass == kNoPass ? scope() : tree().optimizer(), kOptimizer, product.work);
   } else if (phase_ == kBackward) {
     read_backward(product, at);
   } else {
@@ -289,6 +288,20 @@ void ThreadReader::read(const tape::Product& product, const Position& at) {
   }
   if (phase_ != kBackward && product.weight)
     time_.begin_tail(tree().reader_of(*product.weight, scope()).module, at);
+}
+
+// Returns whether that is all there is to do.
+bool ThreadReader::count_beside_loop(const tape::Product& product, const Position& at) {
+  StepCounts& counts = books_.ledger.counts();
+  const bool is_plain = !product.needs_gradient && !product.is_trial && !product.work.open &&
+                        live_depth_ == 0 && !is_ruled(at);
+  if (product.is_between_steps && is_plain) {
+    counts.flops_beside_steps +=
+        std::min(product.work.flops, INT64_MAX - counts.flops_beside_steps);
+    return true;
+  }
+  counts.flops_of_other_threads += static_cast<double>(product.work.flops);
+  return false;
 }
 
 void ThreadReader::read_forward(const tape::Product& product, const Position& at) {

@@ -84,6 +84,7 @@ class ThreadReader {
   size_t open_scope(ModuleId module, const Position& at);
 
   std::optional<ModuleId> owner_by_weight(const NodeOwners::Run& node, const Weight* weight) const;
+  bool count_beside_loop(const tape::Product& product, const Position& at);
   void read_forward(const tape::Product& product, const Position& at);
   void read_backward(const tape::Product& product, const Position& at);
   ModuleId book_backward(const NodeOwners::Run& nodes, const tape::Product& product,

@@ -133,6 +133,7 @@ struct Product {
   bool is_on_other_device = false;  ///< Neither a CPU nor CUDA, as XPU and MPS are.
   bool is_optimizers = false;
   bool is_on_other_thread = false;  ///< Than the step's, and outside backward.
+  bool is_between_steps = false;
   bool is_trial =
       false;  ///< It is on meta tensors, and counts only in a step without real products.
   // These have a bit for each operand, and are set only where grad mode is off.

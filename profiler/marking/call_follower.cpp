@@ -61,6 +61,7 @@ void CallFollower::begin_pass(const PassJudge::Pass& pass, const Chain& chain) {
 void CallFollower::record(Role role, PassId pass) {
   turn_.has_work = true;
   turn_.role = role;
+  turn_.is_only_in_doubt &= role == Role::doubt;
   session_->record(role, role == Role::doubt ? pass : 0, marker_.likely_step());
 }
 
@@ -83,19 +84,38 @@ void CallFollower::note_result(bool failed) {
 void CallFollower::note_loading(ChainOf chain_of) {
   if (!marker_.is_training() || is_in_backward()) return;
   end_due_turn();
+  const uint64_t site = absl::HashOf(chain_of());
+  marker_.visit({site});
+  hand_on_cuts();
+  // Validation is over when the loop turns to the loader of its training.
+  if (turn_.has_work && turn_.is_only_in_doubt && site == training_loader_) {
+    turn_ = {};
+    session_->end_stretch();
+    begin_rest();
+  }
+  last_loader_ = site;
+}
+
+// Branches may call their models from different lines, and still share what follows.
+void CallFollower::visit_after_calls(ChainOf chain_of) {
+  if (!turn_.pass || !marker_.is_training()) return;
   marker_.visit({absl::HashOf(chain_of())});
   hand_on_cuts();
 }
 
-void CallFollower::begin_backward() {
+void CallFollower::begin_backward(ChainOf chain_of, bool is_in_call) {
   if (is_in_backward()) return;
   end_due_turn();
+  visit_after_calls(chain_of);
   leave_rest();
   const bool is_in_doubt = turn_.has_work && turn_.role == Role::doubt && !turn_.lacks_gradients;
   // Validation may have a backward of its own.
   const bool is_evaluating = is_in_doubt && judge_.is_evaluating(turn_.pass.value_or(0));
+  if (!is_evaluating)
+    std::tie(training_loader_, turn_.is_only_in_doubt) = std::pair(last_loader_, false);
   // So has a pass that is alone, and a fused loss is counted best if its two halves stay together.
   const bool is_alone = std::exchange(turn_.passes_with_gradients, 0) == 1;
+  if (is_in_doubt && (is_alone || is_in_call)) judge_.note_reached(turn_.pass.value_or(0));
   if (!is_evaluating && !(is_in_doubt && is_alone)) record(Role::step);
   turn_.model = kOutside;
   flow::look_at_ops(is_evaluating);
@@ -119,8 +139,9 @@ void CallFollower::note_cleared_gradients() {
   hand_on_cuts();
 }
 
-void CallFollower::begin_update() {
+void CallFollower::begin_update(ChainOf chain_of) {
   if (is_in_backward()) return;
+  if (turn_.updates == 0) visit_after_calls(chain_of);
   leave_rest();
   record(Role::step);
   turn_.model = kOutside;
@@ -149,14 +170,20 @@ void CallFollower::end_due_turn() {
 
 void CallFollower::end_turn(Sign sign) {
   if (sign == Sign::update) {
+    if (turn_.pass) marker_.visit({.site = absl::HashOf(turn_.updated), .is_of_weights = true});
+    hand_on_cuts();
     take_evidence();
     judge_.note_update();
     is_after_update_ = true;
-    if (!turn_.has_work) leave_rest();
+    leave_rest();
   }
   session_->end_turn(std::exchange(turn_, {}).updated);
   marker_.end_turn(sign);
   hand_on_cuts();
+  begin_rest();
+}
+
+void CallFollower::begin_rest() {
   session_->rest(had_work_in_rest_ ? std::optional(marker_.likely_step() + 1) : std::nullopt);
   first_node_of_rest_ = at::sequence_number::peek();
   flow::look_at_ops(true);

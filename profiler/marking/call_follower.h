@@ -32,12 +32,13 @@ class CallFollower {
   /// After the call of a whole model, unless a backward may follow.
   void note_result(bool failed);
   void note_loading(ChainOf chain_of);
-  void begin_backward();
+  /// `is_in_call`: a model's own `forward` starts it.
+  void begin_backward(ChainOf chain_of, bool is_in_call);
   void end_backward();
   /// It matters only until an optimizer has stepped.
   void note_cleared_gradients();
   /// Before an optimizer's work, which is the step's whatever the last call was.
-  void begin_update();
+  void begin_update(ChainOf chain_of);
   /// An optimizer has stepped, which holds weights of `modules`. The thread may be a backward's.
   void note_update(std::span<const void* const> modules);
   /// The script has ended, by an error or not, or takes a break.
@@ -52,6 +53,8 @@ class CallFollower {
 
   void begin_pass(const PassJudge::Pass& pass, const Chain& chain);
   void record(Role role, PassId pass = 0);
+  void visit_after_calls(ChainOf chain_of);
+  void begin_rest();
   void leave_rest();
   void end_turn(Sign sign);
   void end_due_turn();
@@ -68,6 +71,7 @@ class CallFollower {
   // Of the open turn.
   struct Turn {
     bool has_work = false;
+    bool is_only_in_doubt = true;
     Role role = Role::step;
     std::optional<PassId> pass = std::nullopt;
     ModuleId model = kOutside;  ///< Of the last call, like the next.
@@ -81,6 +85,8 @@ class CallFollower {
   int updates_in_row_ = 0;        ///< With no call between them.
   /// The fewest that there have been. Only the last of so many ends a turn, which saves time.
   std::optional<int> usual_updates_in_row_;
+  uint64_t last_loader_ = 0;      ///< Its site, like the next.
+  uint64_t training_loader_ = 0;  ///< The last before a backward.
   uint64_t first_node_of_rest_ = 0;
   bool had_work_in_rest_ = false;
 };

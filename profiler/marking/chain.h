@@ -17,6 +17,7 @@ struct Place {
   int line = 0;
   Author author = Author::user;
   bool is_wrapper = false;  ///< It only hands its arguments on, as a decorator's function does.
+  bool is_entry = false;    ///< The function has done nothing yet.
 
   /// Otherwise it is part of the machinery below every program.
   bool is_of_program() const { return author <= Author::library; }

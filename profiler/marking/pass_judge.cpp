@@ -146,23 +146,23 @@ Verdicts PassJudge::judge_unfinished() {
   return verdicts;
 }
 
+// A pass is known by the first function on the way to it that no way to training leads through.
 Verdict PassJudge::verdict_on(PassId pass) const {
-  return {pass, is_evaluating(pass), name_of(records_[pass].chain)};
-}
-
-// It is the first function that the way to the pass does not share with any way to training.
-const Place* PassJudge::name_of(const Chain& chain) const {
-  if (chain.empty()) return nullptr;
+  const Chain& chain = records_[pass].chain;
+  if (chain.empty()) return {pass, is_evaluating(pass)};
   ptrdiff_t shared = 0;
+  absl::flat_hash_set<std::string> of_training;
   for (const Record& record : records_) {
-    if (record.is_training)
-      shared = std::max(shared, std::ranges::mismatch(chain, record.chain).in1 - chain.begin());
+    if (!record.is_training) continue;
+    shared = std::max(shared, std::ranges::mismatch(chain, record.chain).in1 - chain.begin());
+    for (const Place* place : record.chain) of_training.insert(place->function);
   }
   const auto fork = chain.begin() + std::min(shared, std::ssize(chain) - 1);
-  const auto called = std::find_if(fork + 1, chain.end(), [](const Place* place) {
-    return !place->is_wrapper && !place->function.starts_with('<');
+  const auto own = std::find_if(fork + 1, chain.end(), [&](const Place* place) {
+    return !place->is_wrapper && !place->function.starts_with('<') &&
+           !of_training.contains(place->function);
   });
-  return called == chain.end() ? *fork : *called;
+  return {pass, is_evaluating(pass), own == chain.end() ? *fork : *own, own != chain.end()};
 }
 
 std::vector<std::string> PassJudge::unseen_functions() const {

@@ -79,7 +79,6 @@ class PassJudge {
   bool has_any(const Chain& chain, std::span<const std::string> functions);
   bool is_in_every_step(const Visit& visit) const;
   Verdict verdict_on(PassId pass) const;
-  const Place* name_of(const Chain& chain) const;
 
   const MarkedFunctions marked_;
   absl::flat_hash_set<std::string> seen_functions_;

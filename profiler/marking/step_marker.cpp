@@ -87,6 +87,8 @@ bool StepMarker::cut_training() {
     for (const Visit& visit : turn_at(place).visits) {
       const size_t first = first_turn_of.try_emplace(visit.site, place).first->second;
       if (first >= ended) continue;
+      if (visit.is_of_weights && !(steps_ > 0 && is_new(turn_at(place).visits.front().site)))
+        continue;
       // Where a new loop has come round, the updates before its beginning were another's.
       size_t earlier = is_new(visit.site) ? first : 0;
       while (earlier > 0 && turns_[earlier - 1].sign < needed_) --earlier;

@@ -20,6 +20,9 @@ class StepMarker {
     uint64_t site = 0;
     int32_t model = 0;  ///< It is 0 at a loader, like the next.
     int32_t entry = 0;  ///< The module that is called.
+    /// It stands for the models that are updated. A step may update them twice, so it shows only
+    /// that a loop is over: they come round in a turn that no earlier step has had.
+    bool is_of_weights = false;
   };
   /// Turns are numbered from 0.
   struct Cut {

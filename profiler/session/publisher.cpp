@@ -107,6 +107,7 @@ void Publisher::check_writer() {
 }
 
 void Publisher::close(const SharedTree& tree) {
+  totals_.stop();
   callbacks_.clear();  // They may hold the user's models.
   const std::unique_ptr<RunWriter> writer = std::move(writer_);
   if (!writer) return;

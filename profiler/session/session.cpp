@@ -166,16 +166,17 @@ StepQueue::Item Session::read_stretch(bool may_replay) {
   return item;
 }
 
-void Session::end_stretch() {
-  if (!stretches_.is_open()) return;
-  stretches_.stop();
-  const ActivityScope own_time(LoopActivity::profiler);
-  StepQueue::Item item = read_stretch(/*may_replay=*/!is_closed_);
-  if (!item.stretch.is_clocked && item.stretch.measured.counts.tallies.empty() &&
-      item.stretch.measured.counts.open.empty())
-    return;
-  queue_.push(std::move(item));
-  queue_.collect();
+void Session::end_stretch() noexcept {
+  if (is_inert() || !stretches_.is_open()) return;
+  warnings_.guard([&] {
+    stretches_.stop();
+    const ActivityScope own_time(LoopActivity::profiler);
+    StepQueue::Item item = read_stretch(/*may_replay=*/!is_closed_);
+    const StepCounts& counts = item.stretch.measured.counts;
+    if (!item.stretch.is_clocked && flops_in(counts) == 0 && counts.open.empty()) return;
+    queue_.push(std::move(item));
+    queue_.collect();
+  });
 }
 
 StepLabel Session::next_label() const {
@@ -188,7 +189,7 @@ void Session::begin_step(std::optional<std::string> kind) {
   TORCH_CHECK_VALUE(kind != "", "flopwatch: a step's kind needs a name that is not empty");
   if ((evaluations_ > 0 && !open_) || is_thread_capturing()) return;
   check_no_open_step();
-  warnings_.guard([&] { end_stretch(); });
+  end_stretch();
   {
     const ActivityScope own_time(LoopActivity::profiler);
     warnings_.guard([&] { queue_.publish(); });
@@ -259,14 +260,14 @@ void Session::record(Role role, PassId pass, int64_t step) noexcept {
 
 void Session::end_turn(std::vector<ModuleId> updated, bool may_replay) noexcept {
   if (is_inert() || is_closed_) return;
+  // The turn must end whatever fails, or all later cuts would land on the wrong one.
+  StepQueue::Item item{{.is_clocked = false}};
+  if (stretches_.is_open()) warnings_.guard([&] { stretches_.stop(); });
+  exit_all(LoopActivity::optimizer);
+  const ActivityScope own_time(LoopActivity::profiler);
+  if (stretches_.is_open()) warnings_.guard([&] { item = read_stretch(may_replay); });
+  item.updated = std::move(updated);
   warnings_.guard([&] {
-    const bool has_stretch = stretches_.is_open();
-    if (has_stretch) stretches_.stop();
-    if (current_position().pass == kNoPass) exit_all(LoopActivity::optimizer);
-    const ActivityScope own_time(LoopActivity::profiler);
-    StepQueue::Item item =
-        has_stretch ? read_stretch(may_replay) : StepQueue::Item{{.is_clocked = false}};
-    item.updated = std::move(updated);
     queue_.push(std::move(item));
     queue_.publish();
   });
@@ -275,7 +276,7 @@ void Session::end_turn(std::vector<ModuleId> updated, bool may_replay) noexcept 
 void Session::give_rest_to(Role role, PassId pass) {
   Stretch& stretch = stretches_.item().stretch;
   std::tie(stretch.role, stretch.pass) = std::pair(role, pass);
-  warnings_.guard([&] { end_stretch(); });
+  end_stretch();
 }
 
 void Session::forget_time_of_stretch() {
@@ -298,9 +299,8 @@ void Session::add_batch(const void* key, Batch batch, const at::Tensor* mask) {
   stretches_.add(std::move(batch));
 }
 
-void Session::drop_batches(const void* key) {
-  if (is_inert()) return;
-  if (const auto module = key ? find(key) : kOutside) stretches_.drop_batches_of(*module, *tree_);
+void Session::drop_batches() {
+  if (!is_inert()) stretches_.drop_batches();
 }
 
 void Session::check_activity(std::string_view name) {

@@ -55,8 +55,8 @@ class Session {
 
   /// `batch` is of the module with this key, or with none of a loader.
   void add_batch(const void* key, Batch batch, const at::Tensor* mask);
-  /// The gradients of this module's model, or with no key those of all, have been thrown away.
-  void drop_batches(const void* key);
+  /// The models are about to read the same batches again.
+  void drop_batches();
   /// For what the process has counted before this session.
   void add_earlier_flops(double flops) { publisher_.totals().add_flops(flops); }
 
@@ -66,6 +66,7 @@ class Session {
   // With these, a CallFollower records turns, and makes steps of them afterwards.
   /// Goes on in a stretch of this role. `step` is the likely number of its step.
   void record(Role role, PassId pass, int64_t step) noexcept;
+  void end_stretch() noexcept;
   void end_turn(std::vector<ModuleId> updated, bool may_replay = true) noexcept;
   /// Records until the next stretch. Work in it is likely to be that of `step`, if that is given.
   void rest(std::optional<int64_t> step = std::nullopt) noexcept;
@@ -111,7 +112,6 @@ class Session {
   void prepare();
   void begin_stretch(Role role, PassId pass, std::optional<int64_t> step);
   StepQueue::Item read_stretch(bool may_replay);
-  void end_stretch();
   void cut(Role role) noexcept;
   StepLabel next_label() const;
   void end_step(Ending ending) noexcept;

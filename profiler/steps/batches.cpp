@@ -30,6 +30,7 @@ Amounts amounts_of_model(std::span<const BatchSum> batches, ModuleId model, cons
   if (of_block && of_model && of_block->calls != of_model->calls) of_block.reset();
 
   Amounts amounts;
+  if (of_root && of_root->is_in_doubt) return amounts;
   bool is_packed = false;
   for (const auto& level : {of_root, of_model, of_block}) {
     if (!level) continue;
@@ -38,10 +39,6 @@ Amounts amounts_of_model(std::span<const BatchSum> batches, ModuleId model, cons
     if (!amounts.samples) amounts.samples = level->rows;
     is_packed |= level->is_packed;
   }
-  // A loader's sample may fill several rows, as a pair of answers or the frames of a clip do.
-  const auto loaded = find([](ModuleId id) { return id == kOutside; });
-  const int64_t samples = loaded ? loaded->rows.value_or(0) : 0;
-  if (samples > 0 && amounts.samples && *amounts.samples % samples == 0) amounts.samples = samples;
   if (is_packed) amounts.samples.reset();
   return amounts;
 }
@@ -68,8 +65,8 @@ bool Batch::has_arrived() {
 }
 
 BatchSum BatchSum::of(const Batch& batch) {
-  BatchSum sum{batch.module, batch.has_gradients, 1, batch.tokens, std::nullopt,
-               batch.rows,   batch.is_packed};
+  BatchSum sum{batch.module,    batch.has_gradients, 1, batch.tokens, std::nullopt, batch.rows,
+               batch.is_packed, batch.is_in_doubt};
   if (batch.tokens && batch.kept && !std::isnan(batch.kept->get()))
     sum.padding = *batch.tokens - std::llround(batch.kept->get());
   // Such a mask numbers the samples in each row.
@@ -83,6 +80,7 @@ void BatchSum::add(const BatchSum& other) {
   if (other.padding) padding = padding.value_or(0) + *other.padding;
   add_if_both(rows, other.rows);
   is_packed |= other.is_packed;
+  is_in_doubt |= other.is_in_doubt;
 }
 
 void add_to(std::vector<BatchSum>& sums, const BatchSum& more) {
@@ -91,13 +89,28 @@ void add_to(std::vector<BatchSum>& sums, const BatchSum& more) {
   like == sums.end() ? sums.push_back(more) : like->add(more);
 }
 
-Amounts amounts_of(std::span<const BatchSum> batches, std::span<const ModuleId> models,
-                   const ModuleTree& tree, bool is_training) {
+// A loader's sample may fill several rows, as a pair of answers or the frames of a clip do.
+int64_t BatchCounter::samples_in(int64_t rows, int64_t loaded, ModuleId model) {
+  if (loaded == 0 && !ratios_.contains(model)) return rows;
+  Ratio& ratio = ratios_[model];
+  ratio.rows += static_cast<double>(rows);
+  ratio.loaded += static_cast<double>(loaded);
+  const int64_t each = std::llround(ratio.rows / ratio.loaded);
+  const bool is_whole = std::abs((ratio.rows / ratio.loaded / static_cast<double>(each)) - 1) < 0.2;
+  return each > 1 && is_whole && rows % each == 0 ? rows / each : rows;
+}
+
+Amounts BatchCounter::count(std::span<const BatchSum> batches, std::span<const ModuleId> models,
+                            const ModuleTree& tree, bool is_training) {
+  const auto loaded = std::ranges::find(batches, kOutside, &BatchSum::module);
   Amounts all;
   bool have_same_tokens = true;
   bool have_same_samples = true;
   for (const ModuleId model : batches.empty() ? std::span<const ModuleId>() : models) {
-    const Amounts own = amounts_of_model(batches, model, tree, is_training);
+    Amounts own = amounts_of_model(batches, model, tree, is_training);
+    if (own.samples && is_training)
+      own.samples =
+          samples_in(*own.samples, loaded == batches.end() ? 0 : loaded->rows.value_or(0), model);
     if (!all.tokens) std::tie(all.tokens, all.padding) = std::tie(own.tokens, own.padding);
     if (!all.samples) all.samples = own.samples;
     have_same_tokens &= !own.tokens || own.tokens == all.tokens;

@@ -1,6 +1,7 @@
 // A step's tokens and samples, from what its models were called with.
 #pragma once
 
+#include <map>
 #include <span>
 
 #include "profiler/steps/logged_value.h"
@@ -18,7 +19,8 @@ struct Batch {
   bool has_gradients = true;
   std::optional<int64_t> tokens = std::nullopt;
   std::optional<int64_t> rows = std::nullopt;
-  bool is_packed = false;  ///< A row may hold several samples.
+  bool is_packed = false;    ///< A row may hold several samples.
+  bool is_in_doubt = false;  ///< The gradients of some of the model's batches may be thrown away.
   std::optional<LoggedValue> kept = std::nullopt;
   std::optional<LoggedValue> highest_in_mask = std::nullopt;
 };
@@ -38,13 +40,12 @@ struct BatchSum {
   std::optional<int64_t> padding = std::nullopt;
   std::optional<int64_t> rows = std::nullopt;
   bool is_packed = false;
+  bool is_in_doubt = false;
 };
 void add_to(std::vector<BatchSum>& sums, const BatchSum& more);
-/// Takes out those of the model around `module`, or with kOutside those of all models.
-void drop_batches(auto& batches, ModuleId module, const ModuleTree& tree) {
-  std::erase_if(batches, [&](const auto& batch) {
-    return batch.module != kOutside && tree.contains(tree.root_of(module), batch.module);
-  });
+/// Leaves only the loaders'.
+void drop_batches(auto& batches) {
+  std::erase_if(batches, [](const auto& batch) { return batch.module != kOutside; });
 }
 
 struct Amounts {
@@ -52,9 +53,24 @@ struct Amounts {
   std::optional<int64_t> padding = std::nullopt;
   std::optional<int64_t> samples = std::nullopt;
 };
-/// Those of the step's `models`, as far as they agree. In training, only calls with gradients
-/// count.
-Amounts amounts_of(std::span<const BatchSum> batches, std::span<const ModuleId> models,
-                   const ModuleTree& tree, bool is_training);
+
+/// Turns the batches of each step into its amounts.
+class BatchCounter {
+ public:
+  /// Those of the step's `models`, as far as they agree. In training, only calls with gradients
+  /// count.
+  Amounts count(std::span<const BatchSum> batches, std::span<const ModuleId> models,
+                const ModuleTree& tree, bool is_training);
+
+ private:
+  /// Over the run, since a loader may be some batches ahead of the step.
+  struct Ratio {
+    double rows = 0;
+    double loaded = 0;
+  };
+  int64_t samples_in(int64_t rows, int64_t loaded, ModuleId model);
+
+  std::map<ModuleId, Ratio> ratios_;
+};
 
 }  // namespace flopwatch::detail

@@ -22,6 +22,7 @@ struct StepLabel {
 /// A pass that is no part of its step, though nothing says that it is evaluation.
 struct Aside {
   const Place* place = nullptr;  ///< Null if it is known only to lie between steps.
+  bool has_own_function = false;
   int64_t flops = 0;
   double ms = 0;        ///< Without the activities and the sampled functions in it.
   double model_ms = 0;  ///< The part of that in attached models.

@@ -91,6 +91,11 @@ PartTimes parts_of_gap(const Measured& step, const Measured& evaluation, const M
   PartTimes parts;
   add_gaps_before(step, parts);
   add_left_out(evaluation, LoopPart::eval, parts);
+  for (const SampledTime& time : evaluation.sampled) {
+    const double ms = time.is_in_gap ? 0 : std::min(time.ms, parts[LoopPart::eval]);
+    parts[LoopPart::eval] -= ms;
+    parts[LoopPart::other] += ms;
+  }
   add_left_out(aside, LoopPart::other, parts);
   return parts;
 }

@@ -97,7 +97,7 @@ std::vector<StackSample> take_samples() {
 void add_to(std::vector<SampledTime>& times, const SampledTime& more) {
   const auto like = std::ranges::find_if(times, [&](const SampledTime& each) {
     return each.place == more.place && each.is_in_model == more.is_in_model &&
-           each.is_in_gap == more.is_in_gap;
+           each.is_in_gap == more.is_in_gap && each.is_evaluating == more.is_evaluating;
   });
   like == times.end() ? times.push_back(more) : void(like->ms += more.ms);
 }
@@ -114,7 +114,8 @@ std::vector<SampledTime> times_of(std::span<const StackSample> samples, HostTime
                *sample.segment < times.segments->size()) {
       ms = time_within(sample, (*times.segments)[*sample.segment].ms, *sample.segment_end);
     }
-    if (ms > 0) add_to(sampled, {sample.place, sample.is_in_model, is_in_gap, ms});
+    if (ms > 0)
+      add_to(sampled, {sample.place, sample.is_in_model, is_in_gap, sample.is_evaluating, ms});
   }
   return sampled;
 }

@@ -15,6 +15,7 @@ using HostTime = std::chrono::steady_clock::time_point;
 struct StackSample {
   const Place* place = nullptr;
   bool is_in_model = false;
+  bool is_evaluating = false;  ///< Gradients are off, or a model that trains is in `eval()` mode.
   double ms = 0;
   int64_t ticks = 1;
   HostTime last_tick = {};
@@ -36,6 +37,7 @@ struct SampledTime {
   const Place* place;
   bool is_in_model;
   bool is_in_gap;
+  bool is_evaluating;
   double ms;
 };
 void add_to(std::vector<SampledTime>& times, const SampledTime& more);

@@ -19,8 +19,9 @@ void leave_out(double paused_ms, Measured& step) {
                            "if it waits for the GPU before it pauses and before it resumes"});
 }
 
-Aside aside_of(const Measured& pass, const Place* place) {
-  Aside aside{place, flops_in(pass.counts), pass.times.time_ms.value_or(0)};
+Aside aside_of(const Measured& pass, const Verdict& verdict) {
+  Aside aside{verdict.place, verdict.has_own_function, flops_in(pass.counts),
+              pass.times.time_ms.value_or(0)};
   if (!pass.times.segments) aside.model_ms = aside.ms;
   for (size_t i = 0; pass.times.segments && i < pass.times.segments->size(); ++i) {
     const auto& [segment, ms] = (*pass.times.segments)[i];
@@ -37,10 +38,18 @@ Aside aside_of(const Measured& pass, const Place* place) {
   return aside;
 }
 
+// Unless it is marked, a pass lasts until the next, so what is sampled in it may have come after
+// it.
+void drop_samples_of_evaluation(Measured& pass, bool is_marked) {
+  std::erase_if(pass.sampled, [&](const SampledTime& time) {
+    return !time.is_in_gap && (is_marked || time.is_in_model || time.is_evaluating);
+  });
+}
+
 // The step has the time of what is left out in its gap, and so takes over what is known of that.
 void take_over(const Measured& left_out, bool is_evaluation, Measured& step) {
   for (const SampledTime& time : left_out.sampled) {
-    if (time.is_in_gap || !(is_evaluation || time.is_in_model)) add_to(step.sampled, time);
+    if (time.is_in_gap || !time.is_in_model) add_to(step.sampled, time);
   }
   for (const BatchSum& batch : left_out.batches) {
     if (batch.module == kOutside && !is_evaluation) add_to(step.batches, batch);
@@ -54,15 +63,13 @@ void take_over(const Measured& left_out, bool is_evaluation, Measured& step) {
 }  // namespace
 
 void StepAssembler::add(Stretch stretch) {
-  for (const ModuleId model : stretch.dropped_batches) {
-    for (Piece& piece : open_.pieces)
-      drop_batches(piece.measured.batches, model, *stretch.measured.counts.tree);
-  }
-  if (!stretch.is_clocked) {
-    open_.unclocked_flops =
-        capped(absl::int128(open_.unclocked_flops) + flops_in(stretch.measured.counts));
-    return;
-  }
+  for (size_t i = 0; stretch.drops_batches && i < open_.pieces.size(); ++i)
+    drop_batches(open_.pieces[i].measured.batches);
+  StepCounts& counts = stretch.measured.counts;
+  const int64_t unclocked =
+      stretch.is_clocked ? std::exchange(counts.flops_beside_steps, 0) : flops_in(counts);
+  open_.unclocked_flops = capped(absl::int128(open_.unclocked_flops) + unclocked);
+  if (!stretch.is_clocked) return;
   if (open_.pieces.empty()) open_.has_gap = stretch.measured.times.gap_ms.has_value();
   open_.follows_replay |= stretch.follows_replay;
   open_.add({stretch.role, stretch.pass, std::move(stretch.measured)});
@@ -92,6 +99,17 @@ void StepAssembler::Turn::go_on_with(Turn later) {
 }
 
 int64_t StepAssembler::end_turn(std::vector<ModuleId> updated) {
+  // The gradients of other models are thrown away, as those of a critic in the actor's turn are.
+  for (Piece& piece : open_.pieces) {
+    const ModuleTree& tree = *piece.measured.counts.tree;
+    std::erase_if(piece.measured.batches, [&](const BatchSum& batch) {
+      const auto is_related = [&](ModuleId model) {
+        return model < tree.size() &&
+               (tree.contains(batch.module, model) || tree.contains(model, batch.module));
+      };
+      return !updated.empty() && std::ranges::none_of(updated, is_related);
+    });
+  }
   open_.updated = std::move(updated);
   ended_.push_back(std::exchange(open_, {open_.number + 1}));
   join_turns();
@@ -119,9 +137,10 @@ std::optional<EndedStep> StepAssembler::Turn::finish(StepLabel label, const Verd
         role == Role::doubt ? std::ranges::find(verdicts, pass, &Verdict::pass) : verdicts.end();
     const bool is_left_out = verdict != verdicts.end();
     if (role == Role::evaluation || (is_left_out && verdict->is_evaluation)) {
+      drop_samples_of_evaluation(measured, /*is_marked=*/role == Role::evaluation);
       evaluation.add(std::move(measured));
     } else if (role == Role::rest || is_left_out) {
-      step.asides.push_back(aside_of(measured, is_left_out ? verdict->place : nullptr));
+      step.asides.push_back(aside_of(measured, is_left_out ? *verdict : Verdict{}));
       aside.add(std::move(measured));
     } else {
       own.add(std::move(measured));

@@ -176,7 +176,7 @@ void Measured::take_in_gap() {
 }
 
 int64_t flops_in(const StepCounts& counts) {
-  absl::int128 flops = 0;
+  absl::int128 flops = counts.flops_beside_steps;
   for (const auto& [id, tally] : counts.tallies)
     flops += std::reduce(tally.flops.begin(), tally.flops.end());
   return capped(flops);

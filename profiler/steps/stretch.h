@@ -55,8 +55,7 @@ struct Stretch {
   PassId pass = 0;
   bool is_clocked = true;
   bool follows_replay = false;  ///< That has lengthened the gap before it.
-  /// What these models have read earlier in the turn does not count. kOutside stands for all.
-  std::vector<ModuleId> dropped_batches = {};
+  bool drops_batches = false;   ///< What models have read earlier in the turn does not count.
   Measured measured = {};
 };
 

@@ -54,10 +54,9 @@ void StretchRecorder::add(Batch batch) {
   if (batches_.size() < kMostBatches) batches_.push_back(std::move(batch));
 }
 
-void StretchRecorder::drop_batches_of(ModuleId model, const ModuleTree& tree) {
-  drop_batches(batches_, model, tree);
-  if (open_ && std::ranges::count(item().stretch.dropped_batches, model) == 0)
-    item().stretch.dropped_batches.push_back(model);
+void StretchRecorder::drop_batches() {
+  detail::drop_batches(batches_);
+  if (open_) item().stretch.drops_batches = true;
 }
 
 void StretchRecorder::stop() {

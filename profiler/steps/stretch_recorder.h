@@ -35,7 +35,7 @@ class StretchRecorder {
   StepQueue::Item& item() { return open_.value(); }
   /// It goes with the next stretch that has a clock.
   void add(Batch batch);
-  void drop_batches_of(ModuleId model, const ModuleTree& tree);
+  void drop_batches();
 
   void begin(const Plan& plan);
   /// Stops the clock. All that follows is no part of the stretch.

@@ -39,7 +39,7 @@ bool has_replicas(const StepTimes& times) {
 
 }  // namespace
 
-Sums Aggregator::sums_of_step(const EndedStep& step, std::span<const ModuleId> models) const {
+Sums Aggregator::sums_of_step(const EndedStep& step, std::span<const ModuleId> models) {
   const Measured& own = step.own;
   const StepTimes& times = own.times;
   const bool is_timed = times.time_ms.has_value();
@@ -54,7 +54,7 @@ Sums Aggregator::sums_of_step(const EndedStep& step, std::span<const ModuleId> m
   sums.gap_ms = {Mean::of(times.gap_ms)};
   sums.gap_other_ms = {Mean::of(step.gap_other_ms)};
   sums.compile_ms = {own.counts.compile_ms.value_or(0)};
-  const Amounts seen = amounts_of(own.batches, models, *own.counts.tree, sums.backward.all > 0);
+  const Amounts seen = batches_.count(own.batches, models, *own.counts.tree, sums.backward.all > 0);
   sums.tokens = Amount::of(step.tokens ? step.tokens : seen.tokens, times.time_ms);
   sums.padding_tokens = Amount::of(step.tokens ? std::nullopt : seen.padding, times.time_ms);
   sums.samples = Amount::of(step.samples ? step.samples : seen.samples, times.time_ms);

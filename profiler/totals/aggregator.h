@@ -42,7 +42,7 @@ class Aggregator {
     double flops_of_other_threads = 0;
   };
 
-  Sums sums_of_step(const EndedStep& step, std::span<const ModuleId> models) const;
+  Sums sums_of_step(const EndedStep& step, std::span<const ModuleId> models);
   void look_for_frozen_weights(const ModuleTree& tree);
   void list_modules(StepRecord& record, const EndedStep& step) const;
   void compare_with_peers(const StepRecord& record, const ModelNames& models,
@@ -53,6 +53,7 @@ class Aggregator {
   int64_t blocks_every_;
   int64_t other_parameters_ = 0;
   Seen seen_;
+  BatchCounter batches_;
   RunSums run_;
   SlowSteps slow_steps_;
   std::optional<SlowSteps::Peers> peers_;

@@ -78,10 +78,12 @@ void sum_up_the_tree(const StepCounts& counts, const StepTimes& times, StepTotal
   for (size_t i = 0; times.segments && i < times.segments->size(); ++i) {
     const auto& [segment, ms] = (*times.segments)[i];
     // The replicas have segments of their own.
-    if (segment.owner == kOutside || segment.activity == LoopActivity::replicas) continue;
-    if (segment.activity == LoopActivity::optimizer && segment.phase != kForward) continue;
-    ModuleTotal& total = total_of(segment.owner);
-    total.ms[segment.phase] += ms;
+    if (segment.activity == LoopActivity::replicas) continue;
+    const bool is_update = segment.activity == LoopActivity::optimizer && segment.phase != kForward;
+    const ModuleId owner = is_update ? tree.optimizer() : segment.owner;
+    if (owner == kOutside) continue;
+    ModuleTotal& total = total_of(owner);
+    total.ms[is_update ? kForward : segment.phase] += ms;
     total.has_time = true;
   }
   for (size_t i = items.size() - 1; i > 0; --i) {

@@ -53,7 +53,7 @@ void ProcessTotals::add(const EndedStep& step) {
 }
 
 Totals ProcessTotals::until_now() const {
-  const HostTime now = std::chrono::steady_clock::now();
+  const HostTime now = stopped_at_.value_or(std::chrono::steady_clock::now());
   Totals totals = totals_;
   totals.wall_ms = Milliseconds(now - process_start_).count();
   (last_end_ ? totals.ms.shut_down : totals.ms.start_up) =

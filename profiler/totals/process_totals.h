@@ -12,11 +12,14 @@ class ProcessTotals {
   void add_flops(double flops) { totals_.flops += flops; }
   /// In order. A step has all the time since the one before it.
   void add(const EndedStep& step);
+  /// The clock stands still from now on.
+  void stop() { stopped_at_ = std::chrono::steady_clock::now(); }
   Totals until_now() const;
 
  private:
   const HostTime process_start_;
   std::optional<HostTime> last_end_;
+  std::optional<HostTime> stopped_at_;
   Totals totals_;
 };
 

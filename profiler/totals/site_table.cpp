@@ -26,20 +26,25 @@ Site SiteTable::add(const EndedStep& step, int64_t weight) {
   SiteRows of_step;
   for (const SampledTime& time : step.own.sampled) {
     sampled_[{time.place, time.is_in_model}] += time.ms;
-    of_step.add(site_at(time.place, time.ms));
+    if (!time.is_in_model) of_step.add(site_at(time.place, time.ms));
   }
   for (const Aside& aside : step.asides) {
     Aside& sum = asides_[aside.place];
+    sum.has_own_function = aside.has_own_function;
     sum.flops = capped(absl::int128(sum.flops) + aside.flops);
     sum.ms += step.own.times.gap_ms ? aside.ms : 0;
     sum.model_ms += step.own.times.gap_ms ? aside.model_ms : 0;
   }
   if (!step.own.is_sampled && weight > 0) add_places(step.own, weight);
-  return step.own.sampled.empty() ? Site{} : of_step.get(1).at(0);
+  const std::vector<Site> sites = of_step.get(1);
+  return sites.empty() ? Site{} : sites.front();
 }
 
 void SiteTable::add_places(const Measured& step, int64_t weight) {
-  if (step.course.is_partial || !step.times.segments) return;
+  // On a GPU, a place would also have the time of its kernels.
+  if (step.course.is_partial || !step.times.segments || step.times.timer != "host" ||
+      step.times.times_launches)
+    return;
   weight_of_places_ += weight;
   const ModuleTree& tree = *step.counts.tree;
   for (const Course::Leg& leg : step.course.legs) {
@@ -96,20 +101,25 @@ void SiteTable::fill(Report& report, const ModuleTree& tree) const {
   if (!summary.time_ms) return;
   const auto steps = static_cast<double>(summary.steps);
   SiteRows rows;
-  double room_ms = summary.loop_ms.other.value_or(0) * steps;
+  // Samples are an estimate, and the clock says how much time there is, outside models and in them.
+  std::array room_ms = {summary.loop_ms.other.value_or(0) * steps, *summary.time_ms * steps};
+  if (summary.cells_ms && summary.device_ms.idle) {
+    const double idle_ms = table_of(*summary.cells_ms)[LoopPart::other][DeviceState::idle];
+    room_ms = {(idle_ms + summary.gap_other_ms.value_or(0)) * steps,
+               *summary.device_ms.idle * steps};
+  }
   for (const auto& [place, aside] : asides_) {
     rows.add(site_at(place, aside.ms));
-    room_ms -= aside.ms;
+    room_ms[0] -= aside.ms;
   }
-  // Samples are an estimate, and the clock says how much time there is to give out.
-  double outside_ms = 0;
-  for (const auto& [key, ms] : sampled_) outside_ms += key.second ? 0 : ms;
-  const double scale = outside_ms > room_ms ? std::max(room_ms, 0.0) / outside_ms : 1;
-  for (const auto& [key, ms] : sampled_)
-    rows.add(site_at(key.first, key.second ? ms : ms * scale, key.second));
-  if (!has_launch_times(report)) {
-    for (const Site& site : between_neighbours(tree, steps)) rows.add(site);
+  std::array<double, 2> sampled_ms = {};
+  for (const auto& [key, ms] : sampled_) sampled_ms.at(key.second ? 1 : 0) += ms;
+  for (const auto& [key, ms] : sampled_) {
+    const size_t side = key.second ? 1 : 0;
+    rows.add(site_at(key.first, ms * std::clamp(room_ms.at(side) / sampled_ms.at(side), 0.0, 1.0),
+                     key.second));
   }
+  for (const Site& site : between_neighbours(tree, steps)) rows.add(site);
   report.sites = rows.get(steps);
   std::erase_if(report.sites, [&](const Site& site) { return site.ms * steps < kLeastTotalMs; });
   warn_of_asides(report);
@@ -133,8 +143,9 @@ void SiteTable::warn_of_asides(Report& report) const {
                          return each.second.model_ms;
                        })->first;
   std::string remedy = R"(put them inside the step, or inside activity("eval"))";
-  if (place && place->function.starts_with('<')) {
-    remedy = "move them into a function, and name that with --training or --evaluation";
+  if (place && !asides_.at(place).has_own_function) {
+    remedy =
+        "move them into a function of their own, and name that with --training or --evaluation";
   } else if (place) {
     remedy =
         absl::StrCat("run with --training ", place->function, " or --evaluation ", place->function);

@@ -127,14 +127,13 @@ class BatchReader {
     }
   }
 
-  // A loader may run a batch ahead, so its short last one must not be taken for an earlier one.
-  void note_loaded(py::handle loaded) {
+  // The first tensor of a list of samples is no batch, and a dataset may make batches itself.
+  void note_loaded(py::handle loaded, int64_t batch_size) {
     Inputs inputs;
     inputs.add("", loaded, 2);
     const at::Tensor* given = inputs.ids ? inputs.ids : inputs.first;
-    if (!given) return;
-    largest_load_ = std::max(largest_load_, sizes_of(*given)[0]);
-    session_->add_batch(nullptr, {.rows = largest_load_}, nullptr);
+    if (given)
+      session_->add_batch(nullptr, {.rows = std::max(batch_size, sizes_of(*given)[0])}, nullptr);
   }
 
   CapturedBatches take_captured() { return std::exchange(captured_, {}); }
@@ -142,9 +141,8 @@ class BatchReader {
     for (const auto& [key, has_gradients, tokens, rows, is_packed] : batches.calls)
       session_->add_batch(key, {detail::kOutside, has_gradients, tokens, rows, is_packed}, nullptr);
   }
-  void drop(py::handle module) {
-    session_->drop_batches(module.is_none() ? nullptr : module.ptr());
-  }
+  void doubt(py::handle model) { session_->add_batch(model.ptr(), {.is_in_doubt = true}, nullptr); }
+  void drop() { session_->drop_batches(); }
 
  private:
   static constexpr size_t kMostCaptured = 1024;
@@ -161,7 +159,6 @@ class BatchReader {
   const std::shared_ptr<detail::Session> session_;
   const py::function traits_of_;
   std::map<detail::ModuleId, Traits> traits_;
-  int64_t largest_load_ = 0;
   CapturedBatches captured_;
 };
 
@@ -179,14 +176,14 @@ void bind_batches(py::module_& module) {
       .def(py::init<std::shared_ptr<detail::Session>, py::function>())
       .def("take_captured", &BatchReader::take_captured)
       .def("add", &BatchReader::add)
-      .def("drop", &BatchReader::drop)
+      .def("doubt", &BatchReader::doubt)
       .def("close", &BatchReader::close);
-  module.def("note_loaded", [](py::handle loaded) {
+  module.def("note_loaded", [](py::handle loaded, int64_t batch_size) {
     if (are_batches_read() && detail::is_step_open() && detail::this_thread().track()->is_openers)
-      BatchReader::open().back()->note_loaded(loaded);
+      BatchReader::open().back()->note_loaded(loaded, batch_size);
   });
   module.def("drop_batches", [] {
-    if (are_batches_read()) BatchReader::open().back()->drop(py::none());
+    if (are_batches_read()) BatchReader::open().back()->drop();
   });
 }
 

@@ -5,6 +5,7 @@
 #include "profiler/marking/call_follower.h"
 #include "profiler/marking/flow.h"
 #include "profiler/session/prologue.h"
+#include "python/binding/boundaries.h"
 #include "python/binding/conversions.h"
 #include "python/binding/stack.h"
 
@@ -20,6 +21,8 @@ void on_collection(const py::str& phase, py::handle /*info*/) {
   (is_start ? detail::enter_activity : detail::exit_activity)(LoopActivity::gc);
 }
 
+PyObject* trainee = nullptr;  // A weak reference. Python's lock guards it.
+
 bool is_in_eval(py::handle module) {
   return py::getattr(module, "training", py::none()).ptr() == Py_False;
 }
@@ -29,7 +32,9 @@ class PythonFollower : public CallFollower {
  public:
   PythonFollower(const std::shared_ptr<detail::Session>& session, std::vector<std::string> training,
                  std::vector<std::string> evaluation)
-      : CallFollower(session, {std::move(training), std::move(evaluation)}), session_(session) {}
+      : CallFollower(session, {std::move(training), std::move(evaluation)}), session_(session) {
+    Py_CLEAR(trainee);
+  }
 
   /// Returns whether a pass begins, and whether that may train its model.
   std::pair<bool, bool> note_module(py::handle module, bool is_whole) {
@@ -40,20 +45,20 @@ class PythonFollower : public CallFollower {
         !detail::lacks_gradients() && tree[tree.root_of(*id)].has_trained_weights;
     const bool has_eval_mode = is_in_eval(module);
     const bool is_trainee = may_train && !has_eval_mode;
-    if (!note_call(
-            {module.ptr(), is_whole, has_eval_mode, !is_trainee && is_in_eval(target_of(trainee_))},
-            program_stack))
+    if (!note_call({module.ptr(), is_whole, has_eval_mode, !is_trainee && is_trainee_in_eval()},
+                   program_stack))
       return {};
-    if (is_trainee) trainee_ = py::weakref(module);
+    if (is_trainee) Py_XSETREF(trainee, py::weakref(module).release().ptr());
     return {true, may_train};
   }
 
  private:
   const std::shared_ptr<detail::Session> session_;
-  py::object trainee_ = py::none();
 };
 
 }  // namespace
+
+bool is_trainee_in_eval() { return trainee && is_in_eval(target_of(trainee)); }
 
 void bind_loop(py::module_& module) {
   py::enum_<LoopActivity>(module, "Activity")
@@ -85,13 +90,15 @@ void bind_loop(py::module_& module) {
             // A custom Function's result gets its node where no op is seen.
             if (detail::flow::is_on())
               detail::flow::note_hidden_work(tensors_in({roots}), tensors_in({roots}));
-            follower.begin_backward();
+            follower.begin_backward(program_stack, is_in_model_call());
           },
           warns)
       .def("end_backward", &PythonFollower::end_backward, warns)
       .def("has_updated", &PythonFollower::has_updated)
       .def("note_cleared_gradients", &PythonFollower::note_cleared_gradients, warns)
-      .def("begin_update", &PythonFollower::begin_update, warns)
+      .def(
+          "begin_update", [](PythonFollower& follower) { follower.begin_update(program_stack); },
+          warns)
       .def(
           "note_update",
           [](PythonFollower& follower, const py::list& references) {

@@ -8,4 +8,7 @@ namespace flopwatch::python {
 /// steps.
 void bind_loop(pybind11::module_& module);
 
+/// Under `flopwatch run`: whether the module that has last trained in training mode has left it.
+bool is_trainee_in_eval();
+
 }  // namespace flopwatch::python

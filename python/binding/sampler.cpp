@@ -11,6 +11,7 @@
 #include "profiler/steps/samples.h"
 #include "profiler/support/threads.h"
 #include "python/binding/boundaries.h"
+#include "python/binding/loop.h"
 #include "python/binding/stack.h"
 
 namespace flopwatch::python {
@@ -109,13 +110,16 @@ void take_sample(StackSample sample) {
   if (sample.ms <= 0 || detail::current_activity() != detail::LoopActivity::none) return;
   const detail::ThreadState& thread = detail::ThreadState::as_it_is();
   if (thread.is_hiding() && !thread.is_in_graph()) return;
-  const Chain stack = whole_stack();
+  Chain stack = whole_stack();
+  // Python makes no pending call after an operator, and may first do so as it enters a function.
+  if (!stack.empty() && stack.back()->is_entry) stack.pop_back();
   if (stack.empty() || stack.back()->author == Place::Author::flopwatch) return;
   if (is_in_model_call() || thread.is_in_graph() || std::ranges::any_of(stack, is_backward)) {
     above_models->insert(stack.begin(), stack.end());
     add_in_model(sample, stack, before, last);
     return;
   }
+  sample.is_evaluating = detail::lacks_gradients() || is_trainee_in_eval();
   sample.place = place_in(stack, *above_models);
   if (sample.place) detail::add_sample(sample);
 }

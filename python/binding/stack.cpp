@@ -66,8 +66,13 @@ const Place* make_place(PyFrameObject* frame, PyCodeObject* code) {
   const std::string path = text(code->co_filename);
   const std::string function = text(code->co_name);
   constexpr int kTakesAll = CO_VARARGS | CO_VARKEYWORDS | CO_NESTED;
-  const Place place{function, text(qualified_name), path.substr(path.rfind('/') + 1),
-                    line,     author_of(path),      (code->co_flags & kTakesAll) == kTakesAll};
+  const Place place{function,
+                    text(qualified_name),
+                    path.substr(path.rfind('/') + 1),
+                    line,
+                    author_of(path),
+                    (code->co_flags & kTakesAll) == kTakesAll,
+                    /*is_entry=*/line == code->co_firstlineno && column == 0};
   return &places().by_position.try_emplace({path, function, line, column}, place).first->second;
 }
 

@@ -32,11 +32,12 @@ time_loading = _timing(_core.Activity.data)
 time_saving = _timing(_core.Activity.save)
 
 
-def load_batch(load: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def load_batch(load: Callable[..., Any], iterator: object, /) -> Any:
     if loading_listener:
         loading_listener()
-    batch = time_loading(load, *args, **kwargs)
-    _core.note_loaded(batch)
+    batch = time_loading(load, iterator)
+    size = getattr(getattr(iterator, "_index_sampler", None), "batch_size", None)
+    _core.note_loaded(batch, size if isinstance(size, int) else 0)
     return batch
 
 

@@ -49,9 +49,9 @@ std::string why_backward_is_small(const Report& report, const Seen& seen) {
   if (!without_backward.empty())
     causes.push_back("there is no backward in " + absl::StrJoin(without_backward, ", "));
   if (seen.has_frozen_weights_in_backward) causes.emplace_back("frozen weights need no gradient");
-  return causes.empty()
-             ? "backward does less than twice the work, as when an input needs no gradient"
-             : absl::StrJoin(causes, "; ");
+  return causes.empty() ? "backward does less than twice the work, as when an input or a whole "
+                          "pass needs no gradient"
+                        : absl::StrJoin(causes, "; ");
 }
 
 }  // namespace

@@ -61,7 +61,10 @@ class Inspector {
 
   // One stall is listed among the slow steps, and is no steady loss.
   double longest_stall_in(const Site& site) const {
-    const auto stall = std::ranges::find(report_.slow_steps, site.function, &SlowStep::cause);
+    // Inside a model, its block has the blame.
+    const auto stall = std::ranges::find_if(report_.slow_steps, [&](const SlowStep& step) {
+      return site.is_in_model || step.cause == site.function;
+    });
     return stall == report_.slow_steps.end() ? 0 : stall->ms - stall->usual_ms;
   }
 
@@ -209,7 +212,7 @@ class Inspector {
     found_.push_back(
         {0,
          {"uncounted",
-          absl::StrCat("The rates ", effect, ": ", most.op, " (", most.calls, " a step)",
+          absl::StrCat("The rates ", effect, ": ", most.op, " (up to ", most.calls, " a step)",
                        others == 0 ? "" : absl::StrCat(" and ", others, " more"),
                        " went uncounted."),
           "Give what holds products a rule, with register_rule or add_flops."}});

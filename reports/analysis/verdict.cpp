@@ -16,9 +16,14 @@ WorkUnit unit_of(const Summary& before, const Summary& after) {
   const auto per_step = [](const Summary& summary, std::optional<double> per_s) {
     return per_s.value_or(0) * summary.time_ms.value_or(0) / 1000;  // The counts are rounded.
   };
+  // Padding is no work, so a run that has less of it is not the slower for that.
+  const auto kilotokens_in = [&](const Summary& summary) {
+    return (per_step(summary, summary.tokens_per_s) -
+            static_cast<double>(summary.padding_tokens.value_or(0))) /
+           1000;
+  };
   const WorkUnit units[] = {
-      {"wall ms per 1,000 tokens", per_step(before, before.tokens_per_s) / 1000,
-       per_step(after, after.tokens_per_s) / 1000},
+      {"wall ms per 1,000 tokens", kilotokens_in(before), kilotokens_in(after)},
       {"wall ms per sample", per_step(before, before.samples_per_s),
        per_step(after, after.samples_per_s)}};
   for (const WorkUnit& unit : units) {
@@ -52,7 +57,8 @@ bool have_one_mix(const Report& before, const Report& after) {
     return Sample{sizes.mean.get().value_or(0), sizes.deviation(), sizes.mean.count};
   };
   const Change change = change_of("", sizes_in(before), sizes_in(after));
-  return !change.margin || change.is_noise();
+  // A mix that is wrongly taken for another fails a gate by itself, so the margin is doubled.
+  return !change.margin || std::abs(change.after - change.before) <= 2 * *change.margin;
 }
 
 double sure_share_of(const Change& time, const WorkUnit& unit, const Summary& before,

@@ -25,7 +25,8 @@ std::vector<Site> SiteRows::get(double shares) const {
 
 std::string name_of(const Site& site) {
   if (!site.file) return site.function;
-  return absl::StrCat(site.function, " (", *site.file, ":", site.line.value_or(0), ")");
+  return absl::StrCat(site.function, " (", *site.file, ":", site.line.value_or(0), ")",
+                      site.is_in_model ? " in a model" : "");
 }
 
 double time_in_sites(const std::vector<Site>& sites, bool in_models) {

@@ -181,7 +181,7 @@ std::vector<Fact> facts_of(const Report& report) {
     facts.emplace_back("Failed steps", absl::StrCat(summary.failed_steps));
   for (const auto& [op, calls, ms] : report.uncounted) {
     const std::string time = ms ? absl::StrCat(", ", decimal(ms), " ms") : "";
-    facts.emplace_back("Uncounted", absl::StrCat(op, " (", calls, " per step", time, ")"));
+    facts.emplace_back("Uncounted", absl::StrCat(op, " (up to ", calls, " per step", time, ")"));
   }
   return facts;
 }

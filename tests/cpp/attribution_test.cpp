@@ -127,7 +127,7 @@ TEST(Attribution, FollowsWorkAcrossThreadsAndSteps) {
   EXPECT_EQ(profiler.report().module("m.out").backward_flops, 2 * kLayer);
 }
 
-TEST(Attribution, GivesNoModuleTheBackwardOfAForwardBetweenSteps) {
+TEST(Attribution, KnowsTheOwnerOfAForwardBetweenSteps) {
   Block block;
   Profiler profiler;
   profiler.attach("m", block);
@@ -140,7 +140,7 @@ TEST(Attribution, GivesNoModuleTheBackwardOfAForwardBetweenSteps) {
     const StepGuard step = profiler.step();
     loss.backward();
   }
-  EXPECT_EQ(profiler.report().module("(other)").backward_flops, 3 * kLayer);
+  EXPECT_EQ(profiler.report().module("m").backward_flops, 3 * kLayer);
 }
 
 TEST(Attribution, CountsThreadsThatRunAtOnce) {

@@ -14,7 +14,7 @@ TEST(Findings, AreNoneInAHealthyRun) { EXPECT_TRUE(detail::findings_of(healthy()
 
 TEST(Findings, GiveTheirNumberAndARemedy) {
   const std::tuple<void (*)(Report&), const char*, const char*> cases[] = {
-      {[](Report& r) { r.summary.unexplained_gap_ms = r.summary.gap_ms = 25; }, "data_wait",
+      {[](Report& r) { r.summary.unexplained_gap_ms = r.summary.gap_ms = 25; }, "slow_function",
        "25.0 ms a step, 20.0% of the time"},
       {[](Report& r) { r.summary.loop_ms.data = 51; }, "data_wait",
        "for data takes 51.0 ms a step, 50.0%"},
@@ -38,7 +38,7 @@ TEST(Findings, GiveTheirNumberAndARemedy) {
        },
        "recompiling", "42.0 s, in 7 steps"},
       {[](Report& r) { r.uncounted = {{"a::b", 1}, {"c::d", 30}}; }, "uncounted",
-       "c::d (30 a step) and 1 more"},
+       "c::d (up to 30 a step) and 1 more"},
   };
   for (const auto& [spoil, code, text] : cases) {
     Report report = healthy();
@@ -126,7 +126,22 @@ TEST(Diff, TakesTheNoiseIntoAccount) {
   EXPECT_EQ(detail::diff_of(healthy(), after).slowdown_percent, 0);
   EXPECT_TRUE(has_text(detail::diff_of(healthy(), after).text, "+1.7%  ± 1.7%  within the noise"));
   after.summary.time_ms = 101.73;
-  EXPECT_NEAR(detail::diff_of(healthy(), after).slowdown_percent, 1.73, 1e-9);
+  EXPECT_NEAR(detail::diff_of(healthy(), after).slowdown_percent, 100 * 1.73 / 102, 1e-9);
+}
+
+TEST(Diff, JudgesTheSameTokensWithoutTheirPadding) {
+  const auto with_tokens = [](double ms, int64_t tokens, int64_t padding) {
+    Report report = healthy();
+    Summary& summary = report.summary;
+    std::tie(summary.time_ms, summary.gap_ms, summary.padding_tokens) = std::tuple(ms, 0, padding);
+    summary.tokens_per_s = 1000 * static_cast<double>(tokens) / ms;
+    return report;
+  };
+  const Report before = with_tokens(100, 1000, 0);
+  EXPECT_NEAR(detail::diff_of(before, with_tokens(200, 4000, 0)).slowdown_percent, -50, 1e-6);
+  const auto padded = detail::diff_of(before, with_tokens(200, 4000, 3000));
+  EXPECT_NEAR(padded.slowdown_percent, 100, 1e-6);
+  EXPECT_NEAR(Json::parse(padded.json).at("rows").at("step ms").at("after"), 200, 1e-6);
 }
 
 TEST(Diff, ListsTheBlocksThatChangedMostAndNotesOtherFlops) {

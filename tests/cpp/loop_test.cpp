@@ -92,6 +92,39 @@ TEST(Loop, KeepsValidationSavingAndTheOptimizerApart) {
   }
 }
 
+TEST(Loop, CountsWorkBetweenStepsAndNamesKindsAndPlaces) {
+  LoopWrapper model;
+  const Tensor x = torch::ones({5, 8});
+  Profiler profiler;
+  profiler.attach("m", model);
+  for (int i = 0; i < 7; ++i) {
+    {
+      const StepGuard step = i % 3 == 0 ? profiler.step("rare") : profiler.step();
+      model.forward(x).backward();
+      std::this_thread::sleep_for(milliseconds(40));
+    }
+    const torch::NoGradGuard no_grad;
+    model.forward(x);
+  }
+  const Report report = profiler.report();
+
+  EXPECT_EQ(report.summary.eval_flops, 8 * kTowerLayer);
+  ASSERT_EQ(report.kinds.size(), 2);
+  EXPECT_EQ(std::pair(report.kinds[0].kind, report.kinds[0].steps),
+            std::pair(std::string("m.dit"), int64_t{4}));
+  EXPECT_EQ(std::pair(report.kinds[1].kind, report.kinds[1].steps),
+            std::pair(std::string("rare"), int64_t{2}));
+  ASSERT_FALSE(report.sites.empty());
+  EXPECT_EQ(report.sites[0].function, "after backward");
+  EXPECT_GE(report.sites[0].ms, 40);
+  const Totals totals = report.totals.value_or(Totals{});
+  EXPECT_EQ(totals.flops, 7 * (8 + 7 + 8) * kTowerLayer);
+  EXPECT_GE(totals.ms.steady, 6 * 40);
+  EXPECT_NEAR(totals.ms.start_up + totals.ms.warmup + totals.ms.steady + totals.ms.shut_down,
+              totals.wall_ms, 1e-3);
+  EXPECT_TRUE(fails_with([&] { const auto step = profiler.step(""); }, "kind"));
+}
+
 TEST(Loop, RefusesAnUnknownActivityOrPart) {
   const LoopWrapper model;
   Profiler profiler({.parts = {"vae"}});

@@ -53,11 +53,10 @@ TEST(LowerBounds, AreMarkedInTheTableAndItsFacts) {
            "\nvae 0 1.00 G 0 3.00 0 21.0 22.0 23.0%\n",
            "\nwhole step ≥12.0 G ≥24.0 G - - ≥11.0 ≥12.0 ≥13.0%\n",
            "By kind: matmul ≥0,",
-           "wall clock: ≥16.0 TFLOPS model, MFU ≥17.0%, 18.0 tokens/s",
+           "wall clock: 18.0 tokens/s, 102 ms a step, ≥16.0 TFLOPS model, MFU ≥17.0%",
            "from ≥1.00 G forward FLOPs in 50.0 ms to 3.00 G forward",
            "Per device: ≥43.0 TFLOPS 3x, ≥44.0 TFLOPS model",
            "MFU: ≥13.0%, HFU: ≥14.0%",
-           "Tokens/s: 15.0",
            "\n0 20 ≥0 ≥0 - - - ≥41.0 ≥42.0% ",
        })
     EXPECT_TRUE(has_text(text, part));
@@ -77,8 +76,8 @@ TEST(LowerBounds, KeepColumnsAligned) {
   const std::vector<std::string> lines = absl::StrSplit(
       absl::StrReplaceAll(text.substr(0, text.find("\nFLOPs per")), {{"≥", ">"}}), '\n');
   // The first line of the headings has nothing above "MFU".
-  for (const std::string& line : std::span(lines).subspan(1))
-    EXPECT_EQ(line.size(), lines[1].size()) << text;
+  for (const std::string& line : std::span(lines).subspan(3))
+    EXPECT_EQ(line.size(), lines[3].size()) << text;
 }
 
 TEST(LowerBounds, AreMarkedInTheLiveLine) {
@@ -90,7 +89,8 @@ TEST(LowerBounds, AreMarkedInTheLiveLine) {
   step.flops_source = "incomplete";
   step.roots = {report.modules.front(), report.modules.back()};
   EXPECT_EQ(testing::PrintToString(step),
-            "step 1 | rank 0 | 100 ms | TFLOP dit ≥0.003 vae 0.001 | TFLOPS 3x ≥1.00 model ≥2.00 "
+            "step 1 | rank 0 | 100 ms | dit ≥0.003 TFLOP 78.0 ms ≥22.0 TFLOPS | vae 0.001 TFLOP "
+            "3.00 ms 22.0 TFLOPS | TFLOPS 3x ≥1.00 model ≥2.00 "
             "hardware ≥3.00 (incomplete) | MFU ≥3.0%");
   step.parts = {report.modules.front()};
   step.blocks = {report.modules[5], report.modules[6]};
@@ -108,7 +108,7 @@ TEST(LowerBounds, AreMarkedOnThePageAndInItsChart) {
   run.series.add(detail::record_of(detail::SummedStep::of(step)));
   const std::string page = page_of(run);
   for (const char* part :
-       {"<b>≥11.0</b>", "<b>≥12.0</b>", "<b>≥44.0</b>", "<b>≥13.0%</b>", "<b>15.0</b>",
+       {"<b>≥11.0</b>", "<b>≥12.0</b>", "<b>≥44.0</b>", "<b>≥13.0%</b>", "<b>18.0</b>",
         "TFLOPS model (≥", "step 1: 3.00<", "step 2: ≥3.00<", "step 2: 100<", ">≥31.0<", ">≥32.0%<",
         ">33.0<", ">≥41.0<", ">≥42.0%<", R"(<td data-value="21">≥21.0<)", ">21.0<", ">≥2.00 G<",
         ">≥23.0%<", ">23.0%<"})
@@ -169,8 +169,9 @@ TEST(LowerBounds, GiveNoNoteThatMissingFlopsCouldCause) {
 }
 
 TEST(LowerBounds, AreExplainedByTheFindingOnUncountedOps) {
-  for (auto [report, text] : {std::pair(incomplete(), "are lower bounds (≥): a::b (2 a step)"),
-                              std::pair(healthy(), "may be too low: a::b (2 a step)")}) {
+  for (auto [report, text] :
+       {std::pair(incomplete(), "are lower bounds (≥): a::b (up to 2 a step)"),
+        std::pair(healthy(), "may be too low: a::b (up to 2 a step)")}) {
     report.uncounted = {{"a::b", 2}};
     EXPECT_TRUE(has_text(detail::findings_of(report).at(0).message, text));
   }

@@ -30,6 +30,7 @@ Report run(const Options& options, const std::function<void(StepGuard&, int)>& l
     x.sum().backward();
     if (log) log(step, i);
   }
+  profiler.close();
   return profiler.report();
 }
 
@@ -167,16 +168,18 @@ TEST(Reports, PrintALiveLine) {
   const auto lines = lines_of(testing::internal::GetCapturedStderr());
   ASSERT_EQ(lines.size(), 1);
   EXPECT_TRUE(lines[0].starts_with("step 2 | rank 0 | lo?ss 0.25 | ")) << lines[0];
-  EXPECT_TRUE(has_text(lines[0], " ms | TFLOP dit 7.68e-09 | TFLOPS 3x "));
+  EXPECT_TRUE(has_text(lines[0], " ms | dit 7.68e-09 TFLOP "));
+  EXPECT_TRUE(has_text(lines[0], " | each of 2 dit blocks 3.84e-09 TFLOP "));
 }
 
-TEST(Reports, LeadWithTheBlocks) {
+TEST(Reports, LeadWithTheWallClockAndTheBlocks) {
   const Report report = run({});
   std::ostringstream table;
   table << report;
   const auto lines = lines_of(table.str());
-  EXPECT_TRUE(lines.at(3).starts_with("dit.0           72  1.28 k  2.56 k")) << table.str();
-  EXPECT_TRUE(lines.at(6).starts_with("dit            144  2.56 k  5.12 k")) << table.str();
+  EXPECT_TRUE(lines.at(0).starts_with("By the wall clock: ")) << table.str();
+  EXPECT_TRUE(lines.at(5).starts_with("dit.0           72  1.28 k  2.56 k")) << table.str();
+  EXPECT_TRUE(lines.at(8).starts_with("dit            144  2.56 k  5.12 k")) << table.str();
   EXPECT_TRUE(has_text(report.tree(), "\n    0    Linear          72      1  1.28 k"));
   EXPECT_THROW(report.module("dit.9"), std::out_of_range);
 }

@@ -274,7 +274,7 @@ TEST(Waterfall, TellsOfALongerGapThoughTheStepsAreNoisy) {
   cell_of(after.summary, "data.gap") = 43;
   const std::string text = single_spaced(detail::diff_of(healthy_on_gpu(), after).text);
   EXPECT_PRED_FORMAT2(IsSubstring, "waiting for data ms 3.00 43.0", text);
-  EXPECT_PRED_FORMAT2(IsSubstring, "a step went from 100 to 140 ms (+40.0%)", text);
+  EXPECT_PRED_FORMAT2(IsSubstring, "wall ms per step 100 140 +40.0%", text);
 }
 
 TEST(Waterfall, TellsADifferenceWhichPartMoved) {

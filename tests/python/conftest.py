@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import pytest
@@ -17,6 +18,13 @@ _numbers = itertools.count()
 def _fresh_state():
     torch.compiler.reset()
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def follow(tmp_path):
+    from following import following
+
+    return functools.partial(following, tmp_path)
 
 
 @pytest.fixture

@@ -48,6 +48,10 @@ def train(profiler, steps, after_step=lambda index: None):
 def figures(line, incomplete=0):
     keys = "tflops_3x", "tflops_model", "tflops_hardware", "mfu", "time_ms", "gap_ms"
     known = {f"flopwatch/{key}": line[key] for key in keys if line[key] is not None}
+    wall = {
+        f"wall_{key}" if "_per_" not in key else key: rate for key, rate in line["wall"].items()
+    }
+    known |= {f"flopwatch/{name}": rate for name, rate in wall.items() if rate is not None}
     return known | {"flopwatch/incomplete": incomplete}
 
 

@@ -3,36 +3,17 @@
 import gc
 import random
 import time
-from contextlib import contextmanager, suppress
-from types import SimpleNamespace
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 import torch
-from flopwatch._run.auto_profiler import AutoProfiler
-from processes import lines_of, stored
+from loop_generator import outcome_of
+from processes import lines_of
 from support import Net, phases
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from towers import LAYER, TOWER, TRAINED, Cell, Tower, X, by_pieces, layer, sgd, train_once
-
-
-@pytest.fixture
-def follow(tmp_path):
-    @contextmanager
-    def following(**options):
-        run, profiler = SimpleNamespace(), AutoProfiler({"output": tmp_path, **options})
-        try:
-            yield run
-        except MemoryError as error:
-            profiler.note_error(error)
-        finally:
-            profiler.finish()
-        run.steps, run.report = lines_of(tmp_path), stored(tmp_path)
-        run.flops = list(map(phases, run.steps))
-        run.rows = {row["path"]: row for row in run.report["modules"]}
-        run.codes = {each["code"] for each in run.report["warnings"]}
-
-    return following
 
 
 @torch.no_grad()
@@ -41,9 +22,14 @@ def infer(model, times=1):
         model(X)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_a_generated_script(seed, tmp_path):
+    assert outcome_of(seed, tmp_path) in ("right", "warned")
+
+
 @pytest.mark.parametrize("calls", [1, 3, 200])
 @pytest.mark.parametrize("teacher_calls", [0, 2])
-def test_a_step_keeps_the_calls_that_its_neighbours_have(follow, calls, teacher_calls):
+def test_a_step_keeps_the_passes_that_every_step_has(follow, calls, teacher_calls):
     with follow() as run:
         model, teacher = Tower(), Tower()
         optimizer = sgd(model)
@@ -58,8 +44,7 @@ def test_a_step_keeps_the_calls_that_its_neighbours_have(follow, calls, teacher_
     assert [step["eval_flops"] for step in run.steps] == [
         0 if i % 4 else 2 * calls * TOWER for i in range(9)
     ]
-    for step in run.steps:
-        assert (step["loop_ms"]["eval"] > 0) == (step["eval_flops"] > 0)
+    assert run.report["summary"]["loop_ms"]["eval"] == 0  # Nothing has said that they evaluate.
     assert "never_ran" not in run.codes
 
 
@@ -70,7 +55,9 @@ def test_evaluation_has_its_time_by_the_clock(follow):
         for i in range(7):
             if i == 3:
                 start = time.perf_counter()
+                model.eval()
                 infer(judge)
+                model.train()
             train_once(model, optimizer)
             if i == 3:
                 clock_ms = (time.perf_counter() - start) * 1000
@@ -90,14 +77,143 @@ def test_a_rollout_of_changing_length_is_part_of_its_step(follow):
     assert run.flops == [((1 + length) * LAYER, 2 * LAYER, 0) for length in lengths]
 
 
-def test_the_report_says_when_evaluation_is_in_doubt(follow):
-    with pytest.warns(UserWarning, match="taken for evaluation"), follow() as run:  # noqa: PT031
-        model = layer()
+def test_what_follows_evaluation_has_its_own_name(follow):
+    def upload():
+        time.sleep(0.2)
+
+    with follow() as run:
+        model = Tower()
+        optimizer = sgd(model)
+        for i in range(6):
+            train_once(model, optimizer)
+            if i % 2 == 0:
+                infer(model.eval())
+                model.train()
+                upload()
+    assert run.report["sites"][0]["function"] == "upload"
+    assert run.report["summary"]["loop_ms"]["eval"] < 0.5 * 3 * 200 / 5
+
+
+@pytest.mark.parametrize(("flag", "kept"), [(None, 0), ("training", 5), ("evaluation", 0)])
+def test_passes_in_doubt_are_named_and_a_flag_settles_them(follow, flag, kept):
+    def draw():
+        infer(model, 5)
+
+    with follow(**{flag: ["draw"]} if flag else {}) as run:
+        model = Net(lambda self, x: time.sleep(0.005) or self.top(x), top=layer())
         optimizer = sgd(model)
         for i in range(8):
-            infer(model, 5 * (i % 2))
+            if i % 2:
+                draw()
             train_once(model, optimizer)
-    assert "evaluation_assumed" in run.codes
+    assert [flops[0] // LAYER for flops in run.flops] == [1, 1 + kept] * 4
+    assert ("--training draw" in run.said.get("evaluation_assumed", "")) == (flag is None)
+    assert (run.report["summary"]["loop_ms"]["eval"] > 0) == (flag == "evaluation")
+
+
+def test_no_flag_is_offered_for_a_function_that_also_trains(follow):
+    with follow() as run:
+        model = Net(lambda self, x: time.sleep(0.005) or self.top(x), top=layer())
+        optimizer = sgd(model)
+        for i in range(8):
+            with torch.no_grad():
+                for _ in range(i % 2):
+                    model(X)
+            train_once(model, optimizer)
+    assert "into a function of their own" in run.said["evaluation_assumed"]
+
+
+def test_a_flag_that_names_no_function_warns(follow):
+    with pytest.warns(UserWarning, match='"<b>draw"'), follow(training=["<b>draw"]) as run:  # noqa: PT031
+        model = Tower()
+        train_once(model, sgd(model))
+    assert "function_unseen" in run.codes
+
+
+def test_an_attack_in_eval_mode_that_feeds_the_loss_is_training(follow):
+    with follow() as run:
+        model = Tower()
+        optimizer = sgd(model)
+        for _ in range(6):
+            (gradient,) = torch.autograd.grad(model.eval()(X).square().sum(), X)
+            train_once(model.train(), optimizer, X + gradient.sign())
+    assert run.flops == [(2 * TOWER, 3 * TOWER, 0)] * 6
+
+
+def test_a_compiled_teacher_is_followed_into_a_compiled_loss(follow):
+    with follow() as run:
+        model, teacher = Tower(), Tower()
+        optimizer = sgd(model)
+        teach = torch.compile(lambda x: teacher(x) * 2, backend="aot_eager")
+        loss_of = torch.compile(lambda a, b: (a - b).sum(), backend="aot_eager")
+        for i in range(8):
+            with torch.no_grad():
+                target = teach(X) if i % 4 == 1 else X.detach()
+            loss_of(model(X), target).backward()
+            optimizer.step()
+    assert [flops[0] // TOWER for flops in run.flops] == [1, 2, 1, 1] * 2
+
+
+def test_branches_that_share_only_their_update_have_a_step_each(follow):
+    with follow() as run:
+        model = Tower()
+        optimizer = sgd(model)
+        for is_video in (0, 1, 0, 0, 1, 1, 0, 1):
+            if is_video:
+                model(X.repeat(2, 1)).sum().backward()
+            else:
+                model(X).sum().backward()
+            optimizer.step()
+    assert [flops[0] // TOWER for flops in run.flops] == [1, 2, 1, 1, 2, 2, 1, 2]
+
+
+def test_an_optimizer_inside_backward_keeps_its_time(follow):
+    class Slow(torch.optim.SGD):
+        def step(self):
+            time.sleep(0.02)
+
+    with follow() as run:
+        model = Tower()
+        for weight in model.parameters():
+            weight.register_post_accumulate_grad_hook(lambda _, own=Slow([weight]): own.step())  # noqa: B008
+        for _ in range(4):
+            model(X).sum().backward()
+    summary = run.report["summary"]
+    assert run.rows["optimizer"]["forward_ms"] >= 6 * 20
+    assert summary["loop_ms"]["optimizer"] >= 6 * 20 > 2 * summary["backward_ms"]
+
+
+def test_a_loop_without_updates_is_told_so_early(follow, monkeypatch, capfd):
+    monkeypatch.setattr("flopwatch._run.run.PATIENCE_S", 0)
+    with follow():
+        model = Tower()
+        optimizer = sgd(model)
+        for _ in range(3):
+            model(X).sum().backward()
+        assert capfd.readouterr().err.count("no step has been found yet") == 1
+        optimizer.step()
+
+
+def test_weights_that_train_outside_the_models_have_a_row_but_master_copies_none(follow):
+    with follow() as run:
+        model, prompt = Tower(), nn.Parameter(torch.ones(5, 8))
+        masters = [nn.Parameter(weight.detach()) for weight in model.parameters()]
+        optimizer = torch.optim.SGD([prompt, *masters])
+        for _ in range(2):
+            train_once(model, optimizer, prompt)
+    assert run.rows["(other)"]["parameters"] == 5 * 8
+
+
+def test_work_of_other_threads_in_a_step_is_noted(follow):
+    with follow() as run, ThreadPoolExecutor(1) as actor:
+        model = Tower()
+        optimizer = sgd(model)
+        for _ in range(3):
+            loss = model(X).sum()
+            actor.submit(infer, model).result()
+            loss.backward()
+            optimizer.step()
+    assert "other_threads" in run.codes
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -181,8 +297,7 @@ def test_without_an_optimizer_each_call_is_a_step(follow):
         for _ in range(2):
             second(X).sum().backward()
     assert run.flops == [(TOWER, 0, 0)] * 4 + [(2 * LAYER, 4 * LAYER, 0)] * 2
-    # Nothing has told when the last backward ended.
-    assert [step["time_ms"] is None for step in run.steps] == [False] * 5 + [True]
+    assert all(step["time_ms"] for step in run.steps)
 
 
 def test_training_after_precomputed_embeddings_is_a_new_run(follow, tmp_path):
@@ -250,27 +365,6 @@ def test_a_pattern_that_matches_nothing_only_warns(follow):
         train_once(model, sgd(model))
     assert run.flops == [TRAINED]
     assert "pattern_unmatched" in run.codes
-
-
-@pytest.mark.parametrize(
-    ("batch", "expected"),
-    [
-        ({"input_ids": 0}, (2 * 21, 2 * 3)),
-        ({"input_ids": 0, "position_ids": 0}, (2 * 21, None)),
-        ({"ids": 0}, (None, None)),
-    ],
-)
-def test_tokens_and_samples_are_recorded_where_they_are_certain(follow, batch, expected):
-    batch = dict.fromkeys(batch, torch.zeros(3, 7, dtype=torch.long))
-    with follow() as run:
-        model, teacher = (Net(lambda net, **batch: net.top(X), top=layer()) for _ in range(2))
-        optimizer = sgd(model)
-        for _ in range(2):
-            with torch.no_grad():
-                teacher(**batch)
-            model(**batch).sum().backward()
-        optimizer.step()
-    assert (run.steps[0]["tokens"], run.steps[0]["samples"]) == expected
 
 
 def test_a_step_whose_error_the_script_catches_ends_with_the_next(follow):
@@ -353,30 +447,14 @@ def test_an_optimizer_around_others_ends_the_step(follow):
     assert [step["optimizer_flops"] for step in run.steps] == [LAYER] * 3
 
 
-@pytest.mark.parametrize(("is_one_model", "steps"), [(False, 22), (True, 5)])
-def test_an_optimizer_whose_turn_never_comes(follow, is_one_model, steps):
+@pytest.mark.parametrize("is_one_model", [False, True])
+def test_an_optimizer_whose_turn_never_comes(follow, is_one_model):
     with follow() as run:
         first, second = Tower(), Tower()
         second = first if is_one_model else second
         early, late = sgd(first.top), sgd(second)
         for _ in range(0 if is_one_model else 3):
             train_once(first, early)
-        for _ in range(21 if is_one_model else 20):
+        for _ in range(20):
             train_once(second, late)
-    assert (len(run.steps), "round_assumed" in run.codes) == (steps, is_one_model)
-
-
-@pytest.mark.parametrize(("is_same_text", "tokens"), [(True, 40), (False, None)])
-def test_the_tokens_of_two_models_are_known_only_if_both_read_them(follow, is_same_text, tokens):
-    class Reader(Tower):
-        def forward(self, input_ids):
-            return super().forward(input_ids)
-
-    with follow() as run:
-        first, second, other = Reader(), Reader(), X.repeat(3, 1)
-        optimizer = sgd(nn.ModuleList([first, second]))
-        for _ in range(2):
-            loss = first(input_ids=X).sum() + second(input_ids=X if is_same_text else other).sum()
-            loss.backward()
-            optimizer.step()
-    assert [step["tokens"] for step in run.steps] == [tokens] * 2
+    assert run.flops == [TRAINED] * (20 if is_one_model else 23)

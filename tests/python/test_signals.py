@@ -54,7 +54,9 @@ def test_in_a_callback(raised):
 def test_as_a_step_begins(raised):
     with flopwatch.Profiler({}) as profiler:
         session = profiler._session
-        profiler._session = mock.Mock(wraps=session, begin_step=lambda: send(session.begin_step()))
+        profiler._session = mock.Mock(
+            wraps=session, begin_step=lambda _: send(session.begin_step())
+        )
         with pytest.raises(raised), profiler.step():
             pass
         profiler._session = session

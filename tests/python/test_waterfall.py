@@ -95,12 +95,16 @@ def test_each_pause_shows_in_its_own_row(planted, tmp_path, capfd):
     assert clock.allows(rows["waiting for data"], "data in the gap", "data in the step")
     assert clock.allows(rows["saving"], "save")
     assert clock.allows(rows["optimizer"], "optimizer")
-    assert rows["between steps"] >= 0.99 * clock.inside["logging"]
-    assert rows["other ops"] + rows.get("flopwatch itself", 0) >= 0.9 * clock.inside["forward"]
     assert not {"unexplained", "recomputed products"} & rows.keys()
+    named = {name: rows.pop(name) for name in list(rows) if name.startswith("pause (")}
+    assert any("in a model" not in name for name in named)
 
+    # The lines have no functions, so their time goes back to the rows that they are taken from.
     (tmp_path / "report.json").unlink()
-    assert waterfall_of(tmp_path, capfd) == rows
+    plain = waterfall_of(tmp_path, capfd)
+    assert plain["between steps"] >= 0.99 * clock.inside["logging"]
+    assert plain["other ops"] + plain.get("flopwatch itself", 0) >= 0.9 * clock.inside["forward"]
+    assert all(plain[name] == rows[name] for name in ("products", "saving", "optimizer"))
 
 
 def test_each_pause_lies_in_its_own_cell(planted, tmp_path):

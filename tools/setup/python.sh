@@ -3,6 +3,7 @@
 #
 #   python.sh test            the tests, on Python 3.11 and on the newest from 3.12 on
 #   python.sh simulated       only those on the simulated GPU, with a rehearsal of gpu-check
+#   python.sh loops           `flopwatch run` on 500 generated scripts
 #   python.sh overhead        the benchmark, on the same two
 #   python.sh torch-versions  the tests, on the oldest supported torch and on the newest
 #   python.sh libraries       the tests with real kernel libraries, on the newest Python
@@ -134,6 +135,12 @@ case ${1:-} in
     install_package "$environment" wheel
     "$environment/bin/python" "bench/${1/-/_}.py"
     ;;
+  loops)
+    environment=$(users_environment)
+    set_up_test_tools "$environment"
+    install_package "$environment" wheel
+    "$environment/bin/python" tests/python/loop_generator.py 500 2>build/loops.log
+    ;;
   torch-versions)
     test_on_torch torch-oldest '3\.1[0-3]' 'torch==2.8.*'
     test_on_torch torch-newest '3\.[0-9]+' torch torchvision
@@ -153,5 +160,5 @@ case ${1:-} in
     wait $! || rm -f build/release/tools/flopwatch_gpu_check
     "$environment/bin/python" tools/gpu_check/run.py --program build/release/tools/flopwatch_gpu_check
     ;;
-  *) die "usage: $0 test|simulated|overhead|count-agreement|diagnosis|growth|torch-versions|libraries|wheel|gpu-check" ;;
+  *) die "usage: $0 test|simulated|loops|overhead|count-agreement|diagnosis|growth|torch-versions|libraries|wheel|gpu-check" ;;
 esac

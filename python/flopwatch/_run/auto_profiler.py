@@ -82,8 +82,8 @@ class AutoProfiler:
         _activities.loading_listener = guarded(self._note_loading)
         undo.callback(setattr, _activities, "loading_listener", None)
         optimizers.listener = Listener(
-            guarded(self._before_work),
-            guarded(self._after_work),
+            guarded(self._before_work, in_backward_too=True),
+            guarded(self._after_work, in_backward_too=True),
             guarded(self._note_step, in_backward_too=True),
         )
         undo.callback(setattr, optimizers, "listener", None)
@@ -187,7 +187,7 @@ class AutoProfiler:
 
     def _note_loading(self) -> None:
         if self._run and not open_capture():
-            self._run.follower.note_loading()
+            self._run.note_loading()
 
     def _before_backward(self, roots: object) -> None:
         if self._run and not open_capture():
@@ -201,7 +201,7 @@ class AutoProfiler:
 
     def _before_work(self) -> None:
         if self._run and not open_capture():
-            self._run.follower.begin_update()
+            self._run.begin_update()
         self._regions.setdefault(threading.get_ident(), []).append(_core.enter_region("optimizer"))
 
     def _after_work(self) -> None:

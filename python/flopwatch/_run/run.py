@@ -45,6 +45,9 @@ class Run:
         self.batches = read_batches_for(self.session)
         self._gradients = GradientWatch()
         self._impatient_at: float | None = None
+        self._updates = 0  # Those in a row count as one.
+        self._has_had_backward = False
+        self._last_loss = -1  # So many updates had been made when gradients were last lost.
 
     def note_call(self, module: nn.Module, is_first: bool) -> bool:
         """Returns whether it wants the result. Of a graph's modules, the first makes its call."""
@@ -52,22 +55,35 @@ class Run:
         if not name or not is_first:
             return False
         is_whole = self.models.is_whole(name, module)
+        self._look_for_cleared_gradients()
         begins_pass, may_train = self.follower.note_call(module, is_whole)
-        if begins_pass and (change := self._gradients.take_change()):
-            layer, is_gone = change
-            self.follower.note_cleared_gradients()
-            if is_gone and self.follower.has_updated():
-                self.batches.drop(layer)
+        if begins_pass and (change := self._gradients.take_change()) and change.is_gone:
+            self._note_lost_gradients(change.layer)
         if may_train and (model := self.models.named(name)) is not None:
             self._gradients.note_pass(model)
         return begins_pass and is_whole and not self.is_training
 
-    def begin_backward(self, roots: object) -> None:
+    def _look_for_cleared_gradients(self) -> None:
         if not self.follower.has_updated() and self._gradients.take_change():
+            self._last_loss = 0
             self.follower.note_cleared_gradients()
+
+    def _note_lost_gradients(self, layer: nn.Module) -> None:
+        """If it happens before each update, they are added up elsewhere, as DeepSpeed does."""
+        last, self._last_loss = self._last_loss, self._updates
+        if last < self._updates - 1:
+            self.batches.doubt(self.models.named(self.models.name_of_model(layer)))
+
+    def note_loading(self) -> None:
+        self._look_for_cleared_gradients()
+        self.follower.note_loading()
+
+    def begin_backward(self, roots: object) -> None:
+        self._look_for_cleared_gradients()
         self.follower.begin_backward(roots)
 
     def end_backward(self) -> None:
+        self._has_had_backward = True
         has_left_none = self._gradients.note_backward()
         self.follower.end_backward()
         if has_left_none:
@@ -83,7 +99,13 @@ class Run:
             if self.session.rank() == 0:
                 say(_NO_STEP_YET)
 
+    def begin_update(self) -> None:
+        self._gradients.note_update()
+        self.follower.begin_update()
+
     def note_update(self, optimizer: Optimizer) -> None:
+        self._updates += self._has_had_backward
+        self._has_had_backward = False
         self._gradients.note_update()
         self.follower.note_update(self.models.weights.models_in(optimizer))
         adopt_new_formulas()

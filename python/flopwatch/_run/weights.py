@@ -1,6 +1,7 @@
 """Whose weights an optimizer holds, and what becomes of the gradients that a backward leaves."""
 
 import weakref
+from collections import deque
 from typing import NamedTuple
 
 import torch
@@ -75,45 +76,56 @@ class Weights:
         return _Held(list(models.values()), is_whole, self._found_models)
 
 
-class GradientWatch:
-    """Looks at a few weights of the model that a backward is for."""
+class Change(NamedTuple):
+    layer: nn.Module
+    is_gone: bool
 
-    _WATCHED = 4  # Layers at each end of a model, as some may be unused.
+
+class GradientWatch:
+    """Looks at a few weights of the models that a backward may be for."""
+
+    _WATCHED = 4  # So many models, and layers at each end of one, as some may be unused.
 
     def __init__(self) -> None:
         self._layers = WeakIdKeyDictionary()  # By model.
-        self._model: weakref.ref[nn.Module] | None = None
+        self._models: deque[weakref.ref[nn.Module]] = deque(maxlen=self._WATCHED)
         self._left: tuple[weakref.ref[nn.Module], int] | None = None
 
     def note_pass(self, model: nn.Module) -> None:
-        self._model = self._model or weakref.ref(model)
+        if not (self._models and self._models[0]() is model):
+            self._models.appendleft(weakref.ref(model))
 
     def note_backward(self) -> bool:
         """Returns whether it has left no gradients, as when it makes the update itself."""
-        model, self._model = self._model and self._model(), None
+        layers = [layer for model in self._models for layer in self._layers_of(model())]
+        self._models.clear()
+        for layer in layers:
+            if (version := _version_of_gradient(layer())) is not None:
+                self._left = layer, version
+                return False
+        return bool(layers)
+
+    def _layers_of(self, model: nn.Module | None) -> Modules:
         if model is None:
-            return False
+            return []
         if model not in self._layers:
             trained = [weakref.ref(each) for each in walk(model) if _trained_in(each)]
             self._layers[model] = trained[: self._WATCHED] + trained[-self._WATCHED :]
-        for reference in self._layers[model]:
-            if (version := _version_of_gradient(reference())) is not None:
-                self._left = reference, version
-                return False
-        return bool(self._layers[model])
+        layers: Modules = self._layers[model]
+        return layers
 
     def note_update(self) -> None:
         self._left = None
 
-    def take_change(self) -> tuple[nn.Module, bool] | None:
-        """If a gradient has changed since its backward: its layer, and whether it is gone."""
+    def take_change(self) -> Change | None:
+        """Of a gradient since its backward."""
         if not self._left or (layer := self._left[0]()) is None:
             return None
         version = _version_of_gradient(layer)
         if version == self._left[1]:
             return None
         self._left = None
-        return layer, version is None
+        return Change(layer, is_gone=version is None)
 
 
 def _trained_in(layer: nn.Module) -> list[torch.Tensor]:
