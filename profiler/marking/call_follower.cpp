@@ -41,6 +41,7 @@ bool CallFollower::note_call(const Call& call, ChainOf chain_of) {
   hand_on_cuts();
   begin_pass({site, model, !has_no_gradients, call.is_in_eval, call.is_trainee_in_eval}, chain);
   std::tie(turn_.model, turn_.lacks_gradients) = std::pair(model, has_no_gradients);
+  has_called_since_update_ = true;
   turn_.passes_with_gradients += has_no_gradients ? 0 : 1;
   return true;
 }
@@ -81,24 +82,22 @@ void CallFollower::note_result(bool failed) {
   if (!marker_.is_training() && turn_.has_work && !failed) end_turn(Sign::result);
 }
 
-void CallFollower::note_loading(ChainOf chain_of) {
+void CallFollower::note_loading(ChainOf chain_of, bool is_trainee_in_eval) {
   if (!marker_.is_training() || is_in_backward()) return;
   end_due_turn();
-  const uint64_t site = absl::HashOf(chain_of());
-  marker_.visit({site});
+  marker_.visit({absl::HashOf(chain_of())});
   hand_on_cuts();
-  // Validation is over when the loop turns to the loader of its training.
-  if (turn_.has_work && turn_.is_only_in_doubt && site == training_loader_) {
+  // Validation is over when the loop loads a batch in the modes of training.
+  if (turn_.has_work && turn_.is_only_in_doubt && !lacks_gradients() && !is_trainee_in_eval) {
     turn_ = {};
     session_->end_stretch();
     begin_rest();
   }
-  last_loader_ = site;
 }
 
 // Branches may call their models from different lines, and still share what follows.
 void CallFollower::visit_after_calls(ChainOf chain_of) {
-  if (!turn_.pass || !marker_.is_training()) return;
+  if (!has_called_since_update_ || !marker_.is_training()) return;
   marker_.visit({absl::HashOf(chain_of())});
   hand_on_cuts();
 }
@@ -111,8 +110,7 @@ void CallFollower::begin_backward(ChainOf chain_of, bool is_in_call) {
   const bool is_in_doubt = turn_.has_work && turn_.role == Role::doubt && !turn_.lacks_gradients;
   // Validation may have a backward of its own.
   const bool is_evaluating = is_in_doubt && judge_.is_evaluating(turn_.pass.value_or(0));
-  if (!is_evaluating)
-    std::tie(training_loader_, turn_.is_only_in_doubt) = std::pair(last_loader_, false);
+  turn_.is_only_in_doubt &= is_evaluating;
   // So has a pass that is alone, and a fused loss is counted best if its two halves stay together.
   const bool is_alone = std::exchange(turn_.passes_with_gradients, 0) == 1;
   if (is_in_doubt && (is_alone || is_in_call)) judge_.note_reached(turn_.pass.value_or(0));
@@ -170,7 +168,8 @@ void CallFollower::end_due_turn() {
 
 void CallFollower::end_turn(Sign sign) {
   if (sign == Sign::update) {
-    if (turn_.pass) marker_.visit({.site = absl::HashOf(turn_.updated), .is_of_weights = true});
+    if (std::exchange(has_called_since_update_, false))
+      marker_.visit({.site = absl::HashOf(turn_.updated), .is_of_weights = true});
     hand_on_cuts();
     take_evidence();
     judge_.note_update();

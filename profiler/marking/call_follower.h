@@ -31,7 +31,7 @@ class CallFollower {
   bool note_call(const Call& call, ChainOf chain_of);
   /// After the call of a whole model, unless a backward may follow.
   void note_result(bool failed);
-  void note_loading(ChainOf chain_of);
+  void note_loading(ChainOf chain_of, bool is_trainee_in_eval);
   /// `is_in_call`: a model's own `forward` starts it.
   void begin_backward(ChainOf chain_of, bool is_in_call);
   void end_backward();
@@ -85,8 +85,7 @@ class CallFollower {
   int updates_in_row_ = 0;        ///< With no call between them.
   /// The fewest that there have been. Only the last of so many ends a turn, which saves time.
   std::optional<int> usual_updates_in_row_;
-  uint64_t last_loader_ = 0;      ///< Its site, like the next.
-  uint64_t training_loader_ = 0;  ///< The last before a backward.
+  bool has_called_since_update_ = false;
   uint64_t first_node_of_rest_ = 0;
   bool had_work_in_rest_ = false;
 };

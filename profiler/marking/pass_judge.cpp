@@ -62,8 +62,11 @@ void PassJudge::note_visit(PassId pass, int64_t turn) {
 
 bool PassJudge::is_training(PassId pass, bool is_after_update) const {
   const Record& record = records_[pass];
-  return record.is_training || (!is_after_update && !is_evaluating(pass) &&
-                                record.last_step == steps_ && record.streak >= kFewSteps);
+  if (record.is_training || is_after_update || is_evaluating(pass) || !record.name)
+    return record.is_training;
+  const auto streak = streaks_.find(record.name->place);
+  return streak != streaks_.end() && streak->second.last_step == steps_ &&
+         streak->second.steps >= kFewSteps;
 }
 
 bool PassJudge::is_watched(PassId pass) const {
@@ -87,7 +90,9 @@ bool PassJudge::is_evaluating(PassId pass) const {
 void PassJudge::note_update() {
   for (const PassId pass : std::exchange(reached_, {})) {
     Record& record = records_[pass];
-    record.is_training = !record.is_marked_evaluation;
+    if (!record.is_marked_evaluation && !std::exchange(record.is_training, true)) {
+      for (Record& other : records_) other.name.reset();
+    }
     if (record.is_training && record.pass.has_gradients && !record.pass.is_in_eval)
       trainees_.insert(record.pass.model);
   }
@@ -97,22 +102,26 @@ void PassJudge::end_step(int64_t last_turn) {
   ++steps_;
   std::vector<Visit>& step = ended_.emplace_back();
   std::erase_if(open_, [&](const Visit& visit) {
-    Record& record = records_[visit.pass];
-    if (visit.turn <= last_turn && record.last_step < steps_) {
-      record.streak = record.last_step == steps_ - 1 ? record.streak + 1 : 1;
-      record.last_step = steps_;
-      step.push_back({visit.pass, visit.turn, record.streak});
-    }
-    return visit.turn <= last_turn;
+    if (visit.turn > last_turn) return false;
+    if (std::ranges::count(step, visit.pass, &Visit::pass) > 0) return true;
+    Visit& ended = step.emplace_back(visit);
+    if (records_[visit.pass].is_training || is_evaluating(visit.pass)) return true;
+    ended.name = verdict_on(visit.pass).place;
+    Streak& streak = streaks_[ended.name];
+    if (streak.last_step < steps_)
+      streak = {steps_, streak.last_step == steps_ - 1 ? streak.steps + 1 : 1};
+    ended.streak = streak.steps;
+    return true;
   });
 }
 
 // It is a visit of the oldest step.
 bool PassJudge::is_in_every_step(const Visit& visit) const {
+  const auto is_like = [&](const Visit& each) {
+    return each.streak > 0 && each.name == visit.name;
+  };
   int64_t streak = visit.streak;
-  for (size_t i = 1;
-       i < ended_.size() && std::ranges::count(ended_[i], visit.pass, &Visit::pass) > 0; ++i)
-    ++streak;
+  for (size_t i = 1; i < ended_.size() && std::ranges::any_of(ended_[i], is_like); ++i) ++streak;
   return streak >= kFewSteps || (streak == steps_ && ended_.size() <= kLookAhead);
 }
 
@@ -146,10 +155,15 @@ Verdicts PassJudge::judge_unfinished() {
   return verdicts;
 }
 
+Verdict PassJudge::verdict_on(PassId pass) {
+  Record& record = records_[pass];
+  const Name name = record.name ? *record.name : record.name.emplace(name_of(record.chain));
+  return {pass, is_evaluating(pass), name.place, name.is_own};
+}
+
 // A pass is known by the first function on the way to it that no way to training leads through.
-Verdict PassJudge::verdict_on(PassId pass) const {
-  const Chain& chain = records_[pass].chain;
-  if (chain.empty()) return {pass, is_evaluating(pass)};
+PassJudge::Name PassJudge::name_of(const Chain& chain) const {
+  if (chain.empty()) return {};
   ptrdiff_t shared = 0;
   absl::flat_hash_set<std::string> of_training;
   for (const Record& record : records_) {
@@ -162,7 +176,7 @@ Verdict PassJudge::verdict_on(PassId pass) const {
     return !place->is_wrapper && !place->function.starts_with('<') &&
            !of_training.contains(place->function);
   });
-  return {pass, is_evaluating(pass), own == chain.end() ? *fork : *own, own != chain.end()};
+  return {own == chain.end() ? *fork : *own, own != chain.end()};
 }
 
 std::vector<std::string> PassJudge::unseen_functions() const {

@@ -61,29 +61,41 @@ class PassJudge {
   std::vector<std::string> unseen_functions() const;
 
  private:
+  struct Name {
+    const Place* place = nullptr;
+    bool is_own = false;
+  };
   struct Record {
     Pass pass;
     Chain chain;
     bool is_marked_evaluation = false;
     bool is_training = false;  ///< By a mark, or by the flow of its results.
     int64_t judged_steps = 0;
-    int64_t last_step = 0;  ///< That has ended and has had it.
-    int64_t streak = 0;     ///< The steps in a row up to that one.
+    std::optional<Name> name = std::nullopt;  ///< Until another pass is found to be training.
   };
   struct Visit {
     PassId pass;
     int64_t turn;
+    const Place* name = nullptr;
     int64_t streak = 0;
+  };
+  /// Steps in a row with a pass of some name, which the branches of a loop may reach by several
+  /// ways.
+  struct Streak {
+    int64_t last_step = 0;
+    int64_t steps = 0;
   };
 
   bool has_any(const Chain& chain, std::span<const std::string> functions);
   bool is_in_every_step(const Visit& visit) const;
-  Verdict verdict_on(PassId pass) const;
+  Verdict verdict_on(PassId pass);
+  Name name_of(const Chain& chain) const;
 
   const MarkedFunctions marked_;
   absl::flat_hash_set<std::string> seen_functions_;
   absl::flat_hash_map<std::tuple<uint64_t, bool, bool, bool>, PassId> ids_;
   std::vector<Record> records_;
+  absl::flat_hash_map<const Place*, Streak> streaks_;
   absl::flat_hash_set<PassId> reached_;    ///< Since the last update.
   absl::flat_hash_set<int32_t> trainees_;  ///< The models that have trained in training mode.
   std::vector<Visit> open_;                ///< In turns that are in no step yet.

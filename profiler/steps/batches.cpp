@@ -91,8 +91,10 @@ void add_to(std::vector<BatchSum>& sums, const BatchSum& more) {
 
 // A loader's sample may fill several rows, as a pair of answers or the frames of a clip do.
 int64_t BatchCounter::samples_in(int64_t rows, int64_t loaded, ModuleId model) {
-  if (loaded == 0 && !ratios_.contains(model)) return rows;
-  Ratio& ratio = ratios_[model];
+  // The first batches were loaded before the run began.
+  const auto [entry, is_first] = ratios_.try_emplace(model);
+  Ratio& ratio = entry->second;
+  if (is_first || ratio.loaded + static_cast<double>(loaded) == 0) return rows;
   ratio.rows += static_cast<double>(rows);
   ratio.loaded += static_cast<double>(loaded);
   const int64_t each = std::llround(ratio.rows / ratio.loaded);

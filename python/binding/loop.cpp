@@ -82,7 +82,10 @@ void bind_loop(py::module_& module) {
       .def("note_call", &PythonFollower::note_module, warns)
       .def("note_result", &PythonFollower::note_result, warns)
       .def(
-          "note_loading", [](PythonFollower& follower) { follower.note_loading(program_stack); },
+          "note_loading",
+          [](PythonFollower& follower) {
+            follower.note_loading(program_stack, is_trainee_in_eval());
+          },
           warns)
       .def(
           "begin_backward",

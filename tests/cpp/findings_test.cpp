@@ -141,7 +141,7 @@ TEST(Diff, JudgesTheSameTokensWithoutTheirPadding) {
   EXPECT_NEAR(detail::diff_of(before, with_tokens(200, 4000, 0)).slowdown_percent, -50, 1e-6);
   const auto padded = detail::diff_of(before, with_tokens(200, 4000, 3000));
   EXPECT_NEAR(padded.slowdown_percent, 100, 1e-6);
-  EXPECT_NEAR(Json::parse(padded.json).at("rows").at("step ms").at("after"), 200, 1e-6);
+  EXPECT_NEAR(nlohmann::json::parse(padded.json).at("rows").at("step ms").at("after"), 200, 1e-6);
 }
 
 TEST(Diff, ListsTheBlocksThatChangedMostAndNotesOtherFlops) {
