@@ -178,21 +178,16 @@ def checkpoint(loop: Loop) -> str:
     return "save"
 
 
-def validation(loop: Loop) -> str:
-    def validate() -> None:
-        with loop.profiler.activity("eval"), torch.no_grad():
-            for _ in range(12):
-                loop.subject.loss_of(loop.subject.model)
-
-    loop.after_step = loop.once(validate)
-    return "eval"
+def stalled_function(loop: Loop) -> str:
+    loop.after_step = loop.once(partial(loop.pause, 4))
+    return "pause"
 
 
 LASTING = (
     *(slow_loader, frozen_encoder, checkpointing, slow_block, math_attention),
     *(elementwise_passes, slow_optimizer, collecting, fourier_layer),
 )
-IN_ONE_STEP = (stalled_block, stalled_loader, checkpoint, validation)
+IN_ONE_STEP = (stalled_block, stalled_loader, checkpoint, stalled_function)
 
 
 def first(entries: list[dict[str, Any]], key: str) -> str | None:

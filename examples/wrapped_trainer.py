@@ -88,7 +88,8 @@ def main() -> None:
         optimizer.step()
         optimizer.zero_grad()
         if step % 10 == 0:
-            model.sample(words)
+            model.eval().sample(words)
+            model.train()
             torch.save(model.dit.state_dict(), io.BytesIO())
 
 

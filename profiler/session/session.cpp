@@ -133,7 +133,7 @@ void Session::refresh(bool thorough) {
 void Session::prepare() {
   warnings_.guard(intercept_new_ops);
   // The first step may also create weights, as lazy modules do.
-  refresh(/*thorough=*/std::exchange(needs_weights_, false) || steps_ <= 1);
+  refresh(/*thorough=*/needs_weights_ || steps_ <= 1);
   instruments_.prepare();
   if (std::exchange(is_step_over_, false)) hooks_.recording()->forget_old_nodes();
   if (std::exchange(has_begun_, true)) return;
@@ -195,8 +195,10 @@ void Session::begin_step(std::optional<std::string> kind) {
     warnings_.guard([&] { queue_.publish(); });
     TORCH_CHECK(!is_closed_, "flopwatch: this profiler is closed");
     if (steps_ == 0) check_patterns();
+    end_stretch();  // A callback may have begun another rest.
     prepare();
   }
+  needs_weights_ = false;
   begin_stretch(Role::step, 0, steps_ + 1);
   open_ = {next_label()};
   open_->label.kind = std::move(kind);
@@ -253,6 +255,7 @@ void Session::record(Role role, PassId pass, int64_t step) noexcept {
       const ActivityScope own_time(LoopActivity::profiler);
       queue_.publish();
       prepare();
+      needs_weights_ = false;
     }
     begin_stretch(role, pass, step);
   });

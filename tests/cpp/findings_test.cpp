@@ -3,6 +3,8 @@
 
 #include <absl/strings/str_split.h>
 
+#include <nlohmann/json.hpp>
+
 #include "reports/analysis/diff.h"
 #include "reports/html/page.h"
 #include "tests/cpp/healthy_report.h"

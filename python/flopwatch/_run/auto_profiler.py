@@ -100,7 +100,7 @@ class AutoProfiler:
 
         def guarded(*args: object) -> object:
             # A graph that any thread captures may be replayed by the loop.
-            is_of_loop = threading.get_ident() == self._home[1] or open_capture()
+            is_of_loop = threading.get_ident() == self._home[1] or bool(open_capture())
             is_of_loop = is_of_loop or (in_backward_too and self._is_in_loops_backward())
             if os.getpid() != self._home[0] or not is_of_loop:
                 return None
@@ -127,6 +127,7 @@ class AutoProfiler:
                 capture,
                 guarded(self._on_call),
                 guarded(self._note_result),
+                guarded(self._note_replayed_backward),
                 guarded(self._note_step),
             )
         return self._replayed[capture] if capture else None
@@ -190,9 +191,15 @@ class AutoProfiler:
             self._run.note_loading()
 
     def _before_backward(self, roots: object) -> None:
-        if self._run and not open_capture():
+        if replayed := self._in_capture():
+            replayed.note_backward()
+        elif self._run:
             self._waits_for_backward = True
             self._run.begin_backward(roots)
+
+    def _note_replayed_backward(self) -> None:
+        self._before_backward(None)
+        self._after_backward()
 
     def _after_backward(self) -> None:
         if self._run and not open_capture():

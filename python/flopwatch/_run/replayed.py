@@ -22,13 +22,15 @@ class Replayed:
         capture: Capture,
         on_call: Callable[[nn.Module, bool], object],
         on_result: Callable[..., object],
+        on_backward: Callable[[], object],
         on_step: Callable[[Optimizer], object],
     ) -> None:
         self._on_call, self._on_result, self._on_step = on_call, on_result, on_step
         self._calls: list[weakref.ref[nn.Module]] = []
         self._results: list[tuple[object, ...]] = []
         self._steps: list[weakref.ref[Optimizer]] = []
-        self._has_gradients = False
+        self._on_backward = on_backward
+        self._has_gradients = self._has_backward = False
         capture.before_replay.append(self._before)
         capture.after_replay.append(self._after)
 
@@ -38,6 +40,9 @@ class Replayed:
 
     def note_result(self, *result: object) -> None:
         self._results.append(result)
+
+    def note_backward(self) -> None:
+        self._has_backward = True
 
     def note_step(self, optimizer: Optimizer) -> None:
         self._steps.append(weakref.ref(optimizer))
@@ -55,6 +60,8 @@ class Replayed:
     def _after(self) -> None:
         for result in self._results if _core.is_outer_call() else ():
             self._on_result(*result)
+        if self._has_backward and not _core.is_in_backward():
+            self._on_backward()
         for stepped in self._steps:
             if (optimizer := stepped()) is not None:
                 self._on_step(optimizer)
