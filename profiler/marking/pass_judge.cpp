@@ -1,5 +1,7 @@
 #include "profiler/marking/pass_judge.h"
 
+#include <absl/hash/hash.h>
+
 #include <algorithm>
 
 #include "profiler/marking/step_marker.h"
@@ -64,7 +66,7 @@ bool PassJudge::is_training(PassId pass, bool is_after_update) const {
   const Record& record = records_[pass];
   if (record.is_training || is_after_update || is_evaluating(pass) || !record.name)
     return record.is_training;
-  const auto streak = streaks_.find(record.name->place);
+  const auto streak = streaks_.find(record.name->branch);
   return streak != streaks_.end() && streak->second.last_step == steps_ &&
          streak->second.steps >= kFewSteps;
 }
@@ -106,8 +108,8 @@ void PassJudge::end_step(int64_t last_turn) {
     if (std::ranges::count(step, visit.pass, &Visit::pass) > 0) return true;
     Visit& ended = step.emplace_back(visit);
     if (records_[visit.pass].is_training || is_evaluating(visit.pass)) return true;
-    ended.name = verdict_on(visit.pass).place;
-    Streak& streak = streaks_[ended.name];
+    ended.branch = name_of(visit.pass).branch;
+    Streak& streak = streaks_[ended.branch];
     if (streak.last_step < steps_)
       streak = {steps_, streak.last_step == steps_ - 1 ? streak.steps + 1 : 1};
     ended.streak = streak.steps;
@@ -118,7 +120,7 @@ void PassJudge::end_step(int64_t last_turn) {
 // It is a visit of the oldest step.
 bool PassJudge::is_in_every_step(const Visit& visit) const {
   const auto is_like = [&](const Visit& each) {
-    return each.streak > 0 && each.name == visit.name;
+    return each.streak > 0 && each.branch == visit.branch;
   };
   int64_t streak = visit.streak;
   for (size_t i = 1; i < ended_.size() && std::ranges::any_of(ended_[i], is_like); ++i) ++streak;
@@ -156,14 +158,15 @@ Verdicts PassJudge::judge_unfinished() {
 }
 
 Verdict PassJudge::verdict_on(PassId pass) {
-  Record& record = records_[pass];
-  const Name name = record.name ? *record.name : record.name.emplace(name_of(record.chain));
+  const Name name = name_of(pass);
   return {pass, is_evaluating(pass), name.place, name.is_own};
 }
 
 // A pass is known by the first function on the way to it that no way to training leads through.
-PassJudge::Name PassJudge::name_of(const Chain& chain) const {
-  if (chain.empty()) return {};
+PassJudge::Name PassJudge::name_of(PassId pass) {
+  std::optional<Name>& known = records_[pass].name;
+  const Chain& chain = records_[pass].chain;
+  if (known || chain.empty()) return known ? *known : known.emplace();
   ptrdiff_t shared = 0;
   absl::flat_hash_set<std::string> of_training;
   for (const Record& record : records_) {
@@ -176,7 +179,8 @@ PassJudge::Name PassJudge::name_of(const Chain& chain) const {
     return !place->is_wrapper && !place->function.starts_with('<') &&
            !of_training.contains(place->function);
   });
-  return {own == chain.end() ? *fork : *own, own != chain.end()};
+  return known.emplace(Name{own == chain.end() ? *fork : *own, own != chain.end(),
+                            absl::HashOf(Chain(fork, chain.end()))});
 }
 
 std::vector<std::string> PassJudge::unseen_functions() const {

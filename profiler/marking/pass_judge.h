@@ -64,6 +64,8 @@ class PassJudge {
   struct Name {
     const Place* place = nullptr;
     bool is_own = false;
+    /// Stands for the way to it from where that leaves training. Branches of a loop may share it.
+    uint64_t branch = 0;
   };
   struct Record {
     Pass pass;
@@ -76,11 +78,10 @@ class PassJudge {
   struct Visit {
     PassId pass;
     int64_t turn;
-    const Place* name = nullptr;
+    uint64_t branch = 0;
     int64_t streak = 0;
   };
-  /// Steps in a row with a pass of some name, which the branches of a loop may reach by several
-  /// ways.
+  /// Steps in a row that have had a branch.
   struct Streak {
     int64_t last_step = 0;
     int64_t steps = 0;
@@ -89,13 +90,13 @@ class PassJudge {
   bool has_any(const Chain& chain, std::span<const std::string> functions);
   bool is_in_every_step(const Visit& visit) const;
   Verdict verdict_on(PassId pass);
-  Name name_of(const Chain& chain) const;
+  Name name_of(PassId pass);
 
   const MarkedFunctions marked_;
   absl::flat_hash_set<std::string> seen_functions_;
   absl::flat_hash_map<std::tuple<uint64_t, bool, bool, bool>, PassId> ids_;
   std::vector<Record> records_;
-  absl::flat_hash_map<const Place*, Streak> streaks_;
+  absl::flat_hash_map<uint64_t, Streak> streaks_;
   absl::flat_hash_set<PassId> reached_;    ///< Since the last update.
   absl::flat_hash_set<int32_t> trainees_;  ///< The models that have trained in training mode.
   std::vector<Visit> open_;                ///< In turns that are in no step yet.

@@ -55,6 +55,8 @@ void StepMarker::settle_for_weaker_sign() {
 }
 
 void StepMarker::finish(bool is_cut_short) {
+  is_loop_known_ = true;
+  cut_where_possible();
   settle_for_weaker_sign();
   // Nothing has looked at the last gradients.
   Sign enough = needed_ == Sign::cleared_gradients ? Sign::backward : needed_;
@@ -87,7 +89,7 @@ bool StepMarker::cut_training() {
     for (const Visit& visit : turn_at(place).visits) {
       const size_t first = first_turn_of.try_emplace(visit.site, place).first->second;
       if (first >= ended) continue;
-      if (visit.is_of_weights && !(steps_ > 0 && is_new(turn_at(place).visits.front().site)))
+      if (visit.is_of_weights && !(is_loop_known_ && is_new(turn_at(place).visits.front().site)))
         continue;
       // Where a new loop has come round, the updates before its beginning were another's.
       size_t earlier = is_new(visit.site) ? first : 0;
@@ -130,6 +132,7 @@ bool StepMarker::cut_inference() {
 
 void StepMarker::end_step(size_t turns) {
   ++steps_;
+  is_loop_known_ = true;
   cuts_.push_back({turns_[turns - 1].number});
   for (; turns > 0; --turns, turns_.pop_front()) {
     if (turns_.front().sign > Sign::result) weakest_used_ = std::min(weakest_used_, needed_);

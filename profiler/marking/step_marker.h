@@ -86,6 +86,7 @@ class StepMarker {
   std::vector<uint64_t> known_sites_;  ///< Of the steps that have ended, sorted.
   std::vector<Cut> cuts_;
   int64_t steps_ = 0;
+  bool is_loop_known_ = false;  ///< It has come round, or it never will.
 };
 
 }  // namespace flopwatch::detail

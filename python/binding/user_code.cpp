@@ -1,5 +1,8 @@
 #include "python/binding/user_code.h"
 
+#include <absl/cleanup/cleanup.h>
+#include <torch/csrc/jit/frontend/tracer.h>
+
 #include <thread>
 
 #include "hooks/face.h"
@@ -42,6 +45,12 @@ std::string text_from(const py::str& text) {
 }
 
 py::object call_user(absl::FunctionRef<py::object()> call) {
+  // Otherwise torch.jit.trace would record each look at a tensor's shape.
+  const auto trace = torch::jit::tracer::getTracingState();
+  if (trace) torch::jit::tracer::setTracingState(nullptr);
+  const absl::Cleanup resume = [&] {
+    if (trace) torch::jit::tracer::setTracingState(trace);
+  };
   try {
     return call();
   } catch (const py::error_already_set& error) {

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import sysconfig
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -42,12 +41,10 @@ def load_batch(load: Callable[..., Any], iterator: object, /) -> Any:
 
 
 def sample_stack(undo: ExitStack) -> None:
-    own, shared, of_torch = (
-        os.path.dirname(path) + os.sep
-        for path in (__file__, _flopwatch_shared.__file__, torch.__file__)
-    )
+    paths = __file__, _flopwatch_shared.__file__, torch.__file__, threading.__file__
+    own, shared, of_torch, of_python = (os.path.dirname(path) + os.sep for path in paths)
     command = shared.replace("_flopwatch_shared", "_flopwatch_command")
-    _core.set_folders([own, shared, command], of_torch, sysconfig.get_path("stdlib") + os.sep)
+    _core.set_folders([own, shared, command], of_torch, of_python)
     _core.start_sampling(threading.current_thread() is threading.main_thread())
     undo.callback(_core.stop_sampling)
 

@@ -134,7 +134,7 @@ TEST(Audit, FlagsAKernelOutsideEveryCountedOp) {
   EXPECT_MS(report.uncounted[0].ms, 5);
   EXPECT_EQ(run.steps.at(0).flops_source, "incomplete");
   EXPECT_EQ(run.steps.at(1).flops_source, "observed");
-  EXPECT_TRUE(has_text(testing::PrintToString(report), "m.blocks.* (2 per step, 5.00 ms)"));
+  EXPECT_TRUE(has_text(testing::PrintToString(report), "m.blocks.* (up to 2 per step, 5.00 ms)"));
 
   run.profiler.close();
   const auto stored = nlohmann::json::parse(folder.read("report.json"));

@@ -423,7 +423,7 @@ def test_an_unedited_script(run, tmp_path):
     assert_files_match(tmp_path / "out" / "previous" / "1", [2, 3])
     rows, lines = wandb_rows_in(tmp_path), lines_of(tmp_path / "out")
     assert [part_of(row, False) for row in rows] == [{"_step": i, "loss": i} for i in range(8)]
-    assert [part_of(row, True) for row in rows[-4:]] == list(map(numbered, lines[-4:]))
+    assert [part_of(row, True) for row in rows[-4:]] == list(map(numbered, lines[-5:-1]))
 
 
 @pytest.mark.slow

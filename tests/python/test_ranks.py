@@ -107,9 +107,9 @@ def test_ranks_are_one_run_after_an_early_call_and_a_lone_restart(tmp_path, merg
 
 
 def test_all_ranks_refuses_what_could_hang():
-    with flopwatch.Profiler({}) as profiler:
-        with profiler.step(), pytest.raises(RuntimeError, match="between steps"):
-            profiler.report(all_ranks=True)
-        assert profiler.report(all_ranks=True).to_dict() == profiler.report().to_dict()
+    profiler = flopwatch.Profiler({})
+    with profiler, profiler.step(), pytest.raises(RuntimeError, match="between steps"):
+        profiler.report(all_ranks=True)
+    assert profiler.report(all_ranks=True).to_dict() == profiler.report().to_dict()
     with pytest.raises(RuntimeError, match="needs the process group"):
         flopwatch.Profiler({}, rank=0, world_size=2).report(all_ranks=True)

@@ -4,6 +4,7 @@ Each planted pause is timed from inside and from outside, and its row must lie b
 no test depends on the machine's speed.
 """
 
+import gc
 import os
 import re
 import time
@@ -85,7 +86,9 @@ def planted(define_op, tmp_path):
         clock.inside["optimizer"] += clock.inside["optimizer's product"]
         return clock
 
-    return train
+    gc.disable()  # A collection in a pause would take some of its time.
+    yield train
+    gc.enable()
 
 
 def test_each_pause_shows_in_its_own_row(planted, tmp_path, capfd):

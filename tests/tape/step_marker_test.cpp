@@ -68,6 +68,7 @@ TEST(StepMarker, KeepsTheLastUpdateOfOneLoopOutOfTheNext) { expect_steps("a!|a!|
 
 TEST(StepMarker, TakesASecondUpdateOfAModelForAnotherLoopOnlyIfItsTurnIsNew) {
   expect_steps("aw!|aw!|bw!|");
+  expect_steps("aw!|bw!|cw!|");
   expect_steps("aw!bw!g!|aw!bw!g!|");
 }
 

@@ -46,6 +46,7 @@ torch::Dtype dtype_in(const ModelArguments& arguments) {
 
 Profiler profiler_for(const BenchArguments& arguments) {
   return Profiler({.output = arguments.output,
+                   .blocks_every = 1,
                    .timer = arguments.timer,
                    .peak_tflops = arguments.peak_tflops,
                    .peak_gbs = arguments.peak_gbs});
