@@ -142,7 +142,10 @@ void turn_off() {
 }
 
 void look_at_ops(bool looks) {
-  if (!looks && callback) at::removeCallback(*std::exchange(callback, std::nullopt));
+  if (!looks && callback) {
+    at::removeCallback(*callback);
+    callback.reset();
+  }
   if (!looks || callback || !is_on()) return;
   callback = at::addThreadLocalCallback(at::RecordFunctionCallback(on_op, after_op)
                                             .needsInputs(true)

@@ -49,7 +49,7 @@ void StepMarker::note_sign(Sign sign) {
 }
 
 void StepMarker::settle_for_weaker_sign() {
-  if (strongest_ >= needed_ || !(strongest_ == Sign::cleared_gradients || !has_optimizer_)) return;
+  if (strongest_ >= needed_ || (has_optimizer_ && strongest_ != Sign::cleared_gradients)) return;
   needed_ = strongest_ == Sign::backward ? Sign::result : strongest_;
   cut_where_possible();
 }

@@ -164,7 +164,8 @@ void Measured::take_in_gap() {
   if (!times.gap_ms || !times.time_ms) return;
   const double own_gap_ms =
       std::min(*times.gap_ms, in_gap[static_cast<size_t>(LoopActivity::profiler)]);
-  const double ms = *std::exchange(times.gap_ms, own_gap_ms) - own_gap_ms;
+  const double ms = *times.gap_ms - own_gap_ms;
+  times.gap_ms = own_gap_ms;
   *times.time_ms += ms;
   for (DeviceTimes& device : times.devices) device.idle_ms += ms;
   for (size_t i = 0; i < kLoopActivities; ++i) {

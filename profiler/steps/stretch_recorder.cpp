@@ -26,7 +26,7 @@ void StretchRecorder::begin(const Plan& plan) {
   plan_ = plan;
   plan_.surveys &= !is_rest && plan.role != Role::evaluation;
   plan_.settings.is_between_steps = is_rest;
-  open_ = {{plan.role, plan.pass}};
+  open_ = StepQueue::Item{{plan.role, plan.pass}};
   open_->stretch.measured.is_detailed = plan.settings.is_detailed;
   absl::Cleanup undo = [this] { open_.reset(); };
   is_rest ? late_start_.wait() : start_clock();

@@ -65,13 +65,13 @@ const Place* make_place(PyFrameObject* frame, PyCodeObject* code) {
   const auto text = [](PyObject* name) { return text_from(py::reinterpret_borrow<py::str>(name)); };
   const std::string path = text(code->co_filename);
   const std::string function = text(code->co_name);
-  constexpr int kTakesAll = CO_VARARGS | CO_VARKEYWORDS | CO_NESTED;
+  constexpr unsigned kTakesAll = CO_VARARGS + CO_VARKEYWORDS + CO_NESTED;
   const Place place{function,
                     text(qualified_name),
                     path.substr(path.rfind('/') + 1),
                     line,
                     author_of(path),
-                    (code->co_flags & kTakesAll) == kTakesAll,
+                    (static_cast<unsigned>(code->co_flags) & kTakesAll) == kTakesAll,
                     /*is_entry=*/line == code->co_firstlineno && column == 0};
   return &places().by_position.try_emplace({path, function, line, column}, place).first->second;
 }

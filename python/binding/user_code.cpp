@@ -46,10 +46,10 @@ std::string text_from(const py::str& text) {
 
 py::object call_user(absl::FunctionRef<py::object()> call) {
   // Otherwise torch.jit.trace would record each look at a tensor's shape.
-  const auto trace = torch::jit::tracer::getTracingState();
+  auto trace = torch::jit::tracer::getTracingState();
   if (trace) torch::jit::tracer::setTracingState(nullptr);
   const absl::Cleanup resume = [&] {
-    if (trace) torch::jit::tracer::setTracingState(trace);
+    if (trace) torch::jit::tracer::setTracingState(std::move(trace));
   };
   try {
     return call();
