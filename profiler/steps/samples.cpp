@@ -109,7 +109,8 @@ std::vector<SampledTime> times_of(std::span<const StackSample> samples, HostTime
     const bool is_in_gap = sample.last_tick < began;
     double ms = sample.ms;
     if (is_in_gap) {
-      ms = times.gap_ms ? time_within(sample, *times.gap_ms, began) : 0;
+      if (times.timer != "host") ms = time_within(sample, times.gap_ms.value_or(0), began);
+      if (!times.gap_ms) ms = 0;
     } else if (sample.segment && sample.segment_end && times.segments &&
                *sample.segment < times.segments->size()) {
       ms = time_within(sample, (*times.segments)[*sample.segment].ms, *sample.segment_end);
