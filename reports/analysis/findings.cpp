@@ -28,13 +28,13 @@ class Inspector {
   std::vector<Finding> inspect(std::vector<PricedFinding> of_steps) {
     for (auto& [ms, finding] : of_steps) found_.push_back({ms, std::move(finding)});
     check_data_wait();
-    check_sites();
     check_padding();
     if (!has_launch_times(report_)) {
       check_frozen_models();
       check_recompute();
       for (const BlockGroup& group : block_groups(report_.modules)) check_blocks(group);
     }
+    check_sites();
     check_recompiling();
     check_uncounted();
     for (PricedFinding& loss : common_losses(report_, found_)) found_.push_back(std::move(loss));
@@ -78,6 +78,7 @@ class Inspector {
     };
     for (const Site& site : report_.sites) {
       if (!site.file && site.function == kBetweenSteps) continue;
+      if (site.is_in_model && has_slow_block_) continue;
       if (matters(site.ms - (longest_stall_in(site) / static_cast<double>(summary_.steps))))
         add(site.ms, site.file ? name_of(site) : "What runs " + site.function);
     }
@@ -171,12 +172,13 @@ class Inspector {
     if (period_ms_ <= 0 || typical <= 0 ||
         ms - typical < std::max({kLeastMs, 0.5 * typical, 0.02 * period_ms_, noise}))
       return;
-    // A function that waits in the model has a finding of its own, wherever it does so.
-    if (time_in_sites(report_.sites, /*in_models=*/true) >= (ms - typical) / 2 &&
+    // A function that also waits in other blocks has a finding of its own.
+    if (time_in_sites(report_.sites, /*in_models=*/true) >= 1.5 * (ms - typical) &&
         std::ranges::any_of(report_.sites, [this](const Site& site) {
           return site.is_in_model && matters(site.ms);
         }))
       return;
+    has_slow_block_ = true;
     found_.push_back({ms - typical,
                       {"slow_block",
                        absl::StrCat(names_.of(slowest), " takes ", decimal(ms),
@@ -224,6 +226,7 @@ class Inspector {
   const Modules models_ = models_of(report_);
   const ShortNames names_{models_};
   std::vector<PricedFinding> found_;
+  bool has_slow_block_ = false;
 };
 
 }  // namespace

@@ -183,8 +183,8 @@ class LossInspector {
     const double measured =
         fall_.other_ops - (fall_.is_coarse ? most_outside_models()
                                            : fall_.table[LoopPart::other][DeviceState::other_ops]);
-    const double ms =
-        measured - blamed_on("slow_block") - time_in_sites(report_.sites, /*in_models=*/true);
+    const double ms = measured - std::max(blamed_on("slow_block"),
+                                          time_in_sites(report_.sites, /*in_models=*/true));
     const bool are_only_kernels = is_gpu_ && fall_.has_idle;
     const bool is_too_much =
         ms - one_off_ms_ >= products * (are_only_kernels ? 1 : most_other_ops_per_product());
