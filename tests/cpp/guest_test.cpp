@@ -240,6 +240,8 @@ TEST(OwnThreads, BlockSignals) {
     return std::set<fs::path>(fs::directory_iterator("/proc/self/task"), {});
   };
   const ScratchFolder folder;
+  // ThreadSanitizer starts a thread of its own with the process's first.
+  std::thread([] {}).join();
   const std::set<fs::path> before = threads();
   const Profiler profiler({.output = folder.path});
   static std::atomic<int> deliveries = 0;
