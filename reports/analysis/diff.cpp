@@ -177,7 +177,7 @@ std::vector<DiffLine> lines_of_means(const Summary& before, const Summary& after
 }
 
 std::string note_on_groups(const std::vector<LikeSteps>& pairs, const Report& before,
-                           const Report& after, const Verdict& verdict) {
+                           const Report& after, const RunVerdict& verdict) {
   int64_t steps_before = 0;
   int64_t steps_after = 0;
   for (const LikeSteps& pair : pairs) {
@@ -240,7 +240,7 @@ std::string json_of(const std::vector<DiffLine>& lines, const std::string& notes
 }  // namespace
 
 Difference diff_of(const Report& before, const Report& after) {
-  const Verdict verdict = verdict_on(before, after);
+  const RunVerdict verdict = verdict_on(before, after);
   const std::vector<LikeSteps> pairs = like_steps_of(before, after, step_times_of);
   const Change step =
       pairs.empty() ? change_of("step ms", step_sample(before.summary), step_sample(after.summary))

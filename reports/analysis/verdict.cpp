@@ -73,12 +73,12 @@ double sure_share_of(const Change& time, const WorkUnit& unit, const Summary& be
 
 }  // namespace
 
-double Verdict::slowdown_percent() const {
+double RunVerdict::slowdown_percent() const {
   if (change.before <= 0) return 0;
   return 100 * (change.is_noise() ? sure_share : (change.after / change.before) - 1);
 }
 
-Verdict verdict_on(const Report& before, const Report& after) {
+RunVerdict verdict_on(const Report& before, const Report& after) {
   const WorkUnit unit = unit_of(before.summary, after.summary);
   Change change =
       change_of(unit.name, wall_sample(before, unit.before), wall_sample(after, unit.after));

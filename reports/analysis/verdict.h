@@ -5,7 +5,7 @@
 
 namespace flopwatch::detail {
 
-struct Verdict {
+struct RunVerdict {
   Change change;  ///< Its name says for what work.
   /// The share by which time and FLOPs have both changed, which is real however noisy the steps.
   double sure_share = 0;
@@ -16,6 +16,6 @@ struct Verdict {
 };
 
 /// Both must have a step time.
-Verdict verdict_on(const Report& before, const Report& after);
+RunVerdict verdict_on(const Report& before, const Report& after);
 
 }  // namespace flopwatch::detail
